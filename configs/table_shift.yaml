@@ -1,0 +1,18 @@
+# Train for rows that are spread differently from the labeled ones:
+# add --data.path FILE --data.target COLUMN --data.unlabeled_path FILE.
+# The target is a number. For classes, also add --model Classifier.
+model:
+  class_path: Regressor
+  init_args:
+    network: {class_path: lit_cs.nn.TableNet}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.003}}
+data:
+  class_path: TableDataModule
+  init_args:
+    weighting: {class_path: DensityRatio}
+    sampler: {class_path: Stratified}
+    batch_size: 256
+trainer:
+  max_epochs: 200
+checkpoints:
+  patience: 16

@@ -1,0 +1,114 @@
+"""best.ckpt and last.ckpt, and stopping when the best stops improving."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning.plugins import TorchCheckpointIO
+
+from lit_cs import distributed
+from lit_cs.checkpoints import read_checkpoint
+from lit_cs.errors import listed, require
+from lit_cs.files import write_whole
+
+
+class WholeCheckpointIO(TorchCheckpointIO):
+    """Lightning writes through the temp folder, which is not atomic when that is on another file system."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        buffer = io.BytesIO()
+        torch.save(checkpoint, buffer)
+        write_whole(Path(path), buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+
+class BestAndLast(Checkpoint):
+    """Keeps best.ckpt and last.ckpt. With no validation rows, best is last.
+
+    ModelCheckpoint's `save_last` goes stale when it has a monitor, and EarlyStopping forgets on resume that it stopped.
+
+    Args:
+        monitor: The validation figure that says which checkpoint is best.
+        mode: Whether lower (min) or higher (max) is better.
+        patience: Stop after this many validations without a new best. By default, never.
+        every_n_epochs: How often last.ckpt is written. It is also written at the end.
+    """
+
+    def __init__(
+        self,
+        *,
+        monitor: str = "val/loss",
+        mode: Literal["min", "max"] = "min",
+        patience: int | None = None,
+        every_n_epochs: int = 1,
+    ) -> None:
+        require(
+            every_n_epochs > 0 and (patience is None or patience > 0),
+            "checkpoints.every_n_epochs and .patience must be positive",
+        )
+        self.monitor, self.sign, self.patience, self.every_n_epochs = (
+            monitor,
+            1 if mode == "min" else -1,
+            patience,
+            every_n_epochs,
+        )
+        self.best_score, self.misses = math.inf, 0
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        folder = Path(trainer.default_root_dir, "checkpoints")
+        self.best_path, self.last_path = folder / "best.ckpt", folder / "last.ckpt"
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self.best_score, "misses": self.misses, "monitor": self.monitor}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # In a new folder, or by another figure, there is no best yet. Only the first process has the folder.
+        if distributed.gathered(self.best_path.exists())[0] and state_dict["monitor"] == self.monitor:
+            self.best_score, self.misses = state_dict["best_score"], state_dict["misses"]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop_if_out_of_patience(trainer)
+
+    def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
+        trainer.should_stop |= self.patience is not None and self.misses >= self.patience
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking or trainer.state.fn != "fit":
+            return
+        figures = trainer.callback_metrics
+        require(
+            self.monitor in figures,
+            f"checkpoints.monitor: {self.monitor!r} is not logged. The figures are {listed(figures)}",
+        )
+        score = self.sign * float(figures[self.monitor])
+        self.misses += 1
+        if score < self.best_score:
+            self.best_score, self.misses = score, 0
+            trainer.save_checkpoint(self.best_path, weights_only=False)
+        self._stop_if_out_of_patience(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        epochs = trainer.current_epoch + 1
+        ending = trainer.should_stop or epochs == trainer.max_epochs or 0 <= trainer.max_steps <= trainer.global_step
+        if epochs % self.every_n_epochs and not ending:
+            return
+        # best.ckpt is always written first, so that last.ckpt never refers to a best that is not there.
+        if self.best_score < math.inf:
+            trainer.save_checkpoint(self.last_path, weights_only=False)
+            return
+        trainer.save_checkpoint(self.best_path, weights_only=False)
+        if trainer.is_global_zero:
+            write_whole(self.last_path, self.best_path.read_bytes())
+
+    def restore_best(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Load best.ckpt into the task in every process, though only the first may be able to see the file."""
+        visible = trainer.is_global_zero and self.best_path.exists()
+        if checkpoint := distributed.gathered(read_checkpoint(self.best_path) if visible else None)[0]:
+            pl_module.on_load_checkpoint(checkpoint)
+            pl_module.load_state_dict(checkpoint["state_dict"])

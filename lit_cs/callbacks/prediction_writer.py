@@ -1,0 +1,81 @@
+"""Streaming predictions into a file."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+
+from lit_cs.batch import Batch
+from lit_cs.data.loader import own_share
+from lit_cs.errors import require, warn
+from lit_cs.files import replacing
+from lit_cs.inference import Chunk
+from lit_cs.spreadsheet import write_csv
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+class PredictionWriter(Callback):
+    """Serves chunks as batches, and appends each step's predictions to the output.
+
+    Use it as a context manager: the output takes its name only when all rows are in it.
+    """
+
+    def __init__(self, chunks: Iterable[Chunk], output: Path) -> None:
+        self.suffix = output.suffix.lower()
+        require(self.suffix in (*_SEPARATORS, ".parquet"), f"--output must end in .csv, .tsv or .parquet: {output}")
+        self.chunks, self.output = chunks, output
+        self.rows = self._marked = 0
+        self._in_flight: deque[Chunk] = deque()
+        self._open_files = ExitStack()
+        self._file: Any = None
+
+    def __enter__(self) -> "PredictionWriter":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._open_files.__exit__(*error)
+        if self._marked and not error[0]:
+            warn(
+                f"{self.output}: put a ' before {self._marked:,} cells that a spreadsheet would run as formulas. "
+                "Parquet output is verbatim"
+            )
+
+    def __iter__(self) -> Iterator[Batch]:
+        for chunk in self.chunks:
+            self._in_flight.append(chunk)
+            index, weight = own_share(torch.arange(len(chunk.x)), torch.ones(len(chunk.x)))
+            yield Batch(chunk.x[index], torch.zeros_like(index), weight, index)
+
+    def on_predict_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        table = self._in_flight.popleft().labelled(outputs)
+        if trainer.is_global_zero:
+            self._append(table)
+        self.rows += len(table)
+
+    def _append(self, table: pd.DataFrame) -> None:
+        keep_open = self._open_files.enter_context
+        if self.suffix == ".parquet":
+            rows = pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
+            self._file = self._file or keep_open(pq.ParquetWriter(keep_open(replacing(self.output)), rows.schema))
+            self._file.write_table(rows.cast(self._file.schema))
+        else:
+            self._file = self._file or keep_open(
+                keep_open(replacing(self.output)).open("w", encoding="utf-8", newline="")
+            )
+            self._marked += write_csv(table, self._file, header=not self.rows, separator=_SEPARATORS[self.suffix])

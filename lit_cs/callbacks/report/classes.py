@@ -1,0 +1,168 @@
+"""The report's tables and plots for classes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+from sklearn.metrics import precision_recall_curve
+
+from lit_cs.batch import Batch, DataDescription
+from lit_cs.callbacks.report.common import Plot, legend, plot_of
+from lit_cs.errors import listed
+from lit_cs.metrics.classification import share_interval
+from lit_cs.metrics.regression import binned_means
+from lit_cs.plotting import drawing, short
+from lit_cs.tasks.class_readout import ClassReadout
+
+_FEW_ROWS = 30
+_CLASSES_IN_CURVES = 6
+_CLASSES_IN_MATRIX = 20
+_POINTS_IN_CURVE = 400
+
+
+def class_tables(readout: ClassReadout, data: DataDescription, rows: Batch) -> dict[str, Any]:
+    y, predicted, weight = rows.y.numpy(), readout.decide(rows.x).numpy(), rows.weight.numpy()
+
+    def share(among: np.ndarray) -> tuple[float, ...] | None:
+        hit = (y == predicted)[among]
+        return (
+            (np.average(hit, weights=weight[among]), *share_interval(hit, weight[among]))
+            if weight[among].any()
+            else None
+        )
+
+    table: list[dict[str, Any]] = [
+        {
+            "name": name,
+            "training_rows": data.class_counts[number],
+            "weight": data.class_weights[number],
+            "rows": int((y == number).sum()),
+            "recall": share(y == number),
+            "precision": share(predicted == number),
+        }
+        for number, name in enumerate(readout.names)
+    ]
+    notes = [_decision_rule(readout)]
+    if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
+        notes.append(
+            f"Under {_FEW_ROWS} scored rows have the class {listed(few)}. So few prove little: read the intervals."
+        )
+    if absent := [row["name"] for row in table if not row["recall"]]:
+        notes.append(f"No scored row has the class {listed(absent)}, so it is left out of the averages.")
+    return {"classes": table, "notes": notes}
+
+
+def _decision_rule(readout: ClassReadout) -> str:
+    if readout.decides_by_cost:
+        return "Each prediction is the class with the least expected cost."
+    if wanted := readout.requirement:
+        return (
+            f"The model answers {readout.names[wanted.class_number]!r} from a probability of "
+            f"{expit(readout.threshold):.4g}. "
+            f"On the validation rows that gives a {wanted.figure} of {readout.reached:.3f}; "
+            f"{wanted.level} was required."
+        )
+    return "Each prediction is the class that the model, trained with the class weights, scores highest."
+
+
+def class_plots(readout: ClassReadout, rows: Batch) -> Iterator[Plot]:
+    y, weight = rows.y.numpy(), rows.weight.numpy()
+    present = np.flatnonzero(np.bincount(y, weight))
+    rarest_first = sorted(present.tolist(), key=lambda number: (float(readout.log_priors[number]), -number))
+    shown = rarest_first[: 1 if len(readout.names) == 2 else _CLASSES_IN_CURVES]
+    probabilities = readout.log_probabilities(rows.x).exp().numpy()
+    yield _confusion(readout, rows)
+    yield _precision_recall(readout, rows, shown)
+    yield _calibration(readout.names, probabilities, y, weight, shown)
+    yield _cost_against_threshold(readout, rows, readout.requirement.class_number if readout.requirement else shown[0])
+
+
+def _confusion(readout: ClassReadout, rows: Batch) -> Plot:
+    matrix = readout.confusion(rows, readout.decide(rows.x))
+    shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1e-300)
+    with drawing() as axes:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
+        axes.set(xlabel="predicted", ylabel="true")
+        if len(matrix) <= _CLASSES_IN_MATRIX:
+            names = [short(name, 16) for name in readout.names]
+            slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 40 else {}
+            axes.set_xticks(range(len(names)), names, **slanted)
+            axes.set_yticks(range(len(names)), names)
+            for true, predicted in np.argwhere(matrix > 0):
+                count, colour = matrix[true, predicted], "white" if shares[true, predicted] > 0.6 else "black"
+                label = f"{count:,.0f}" if count >= 10 or count % 1 == 0 else f"{count:.2g}"
+                axes.text(
+                    predicted, true, label, ha="center", va="center", color=colour, fontsize=9 if len(names) < 8 else 6
+                )
+        return plot_of(
+            axes,
+            "Confusion matrix",
+            "Rows, counted by the weight column if there is one. Colour is the share of the true class.",
+        )
+
+
+def _thinned(length: int) -> np.ndarray:
+    return np.unique(np.linspace(0, length - 1, _POINTS_IN_CURVE).astype(int))
+
+
+def _precision_recall(readout: ClassReadout, rows: Batch, shown: list[int]) -> Plot:
+    weight, entries = rows.weight.numpy(), []
+    with drawing() as axes:
+        for number in shown:
+            truth = (rows.y == number).numpy()
+            precision, recall, _ = precision_recall_curve(
+                truth, readout.log_odds(rows.x, number), sample_weight=weight, drop_intermediate=True
+            )
+            points = _thinned(len(recall))
+            (line,) = axes.step(recall[points], precision[points], where="post")
+            axes.axhline(np.average(truth, weights=weight), color=line.get_color(), linestyle=":", linewidth=0.8)
+            entries.append((line, readout.names[number]))
+        legend(axes, entries)
+        axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+        return plot_of(
+            axes, "Precision and recall", "For the rarest classes, each against the rest. A dotted line is guessing."
+        )
+
+
+def _calibration(
+    names: list[str], probabilities: np.ndarray, y: np.ndarray, weight: np.ndarray, shown: list[int]
+) -> Plot:
+    entries = []
+    with drawing() as axes:
+        axes.plot([0, 1], [0, 1], ":", color="0.5")
+        for number in shown:
+            claimed = probabilities[:, number]
+            (_, expected), (_, observed) = (binned_means(claimed, values, weight) for values in (claimed, y == number))
+            filled = ~np.isnan(expected)
+            entries.append((axes.plot(expected[filled], observed[filled], ".-")[0], names[number]))
+        legend(axes, entries)
+        axes.set(xlabel="predicted probability", ylabel="observed share")
+        return plot_of(
+            axes,
+            "Calibration",
+            "Ten equal-width bins. On the dotted line, probabilities mean what they say; bins of few rows are noisy.",
+        )
+
+
+def _cost_against_threshold(readout: ClassReadout, rows: Batch, number: int) -> Plot:
+    costs, y, share = readout.costs.numpy(), rows.y.numpy(), (rows.weight / rows.weight.sum()).numpy()
+    probabilities = readout.log_probabilities(rows.x).exp().numpy()
+    expected = probabilities @ costs
+    expected[:, number] = np.inf
+    order = np.argsort(probabilities[:, number])
+    # Raising the threshold past a row swaps its answer for the best other class.
+    swaps = (share * (costs[y, expected.argmin(1)] - costs[y, number]))[order]
+    curve = share @ costs[y, number] + np.concatenate([[0], swaps.cumsum()])
+    thresholds = np.linspace(0, 1, _POINTS_IN_CURVE + 1)
+    with drawing() as axes:
+        (line,) = axes.plot(thresholds, curve[np.searchsorted(probabilities[order, number], thresholds)])
+        in_use = axes.axhline(share @ costs[y, readout.decide(rows.x).numpy()], color="C1", linestyle="--")
+        majority = axes.axhline(share @ costs[y, int(readout.log_priors.argmax())], color="0.5", linestyle=":")
+        legend(axes, [(line, "at this threshold"), (in_use, "the rule in use"), (majority, readout.baseline_name)])
+        axes.set(xlabel=f"answer {short(readout.names[number])} from this probability", ylabel="mean cost")
+        return plot_of(
+            axes,
+            "Cost against threshold",
+            "Without costs, each error costs 1. A threshold picked from this curve is tuned on the scored rows.",
+        )

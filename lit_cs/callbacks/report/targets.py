@@ -1,0 +1,62 @@
+"""The report's plots for numeric targets."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lit_cs.batch import Batch
+from lit_cs.callbacks.report.common import Plot, legend, plot_of
+from lit_cs.data import WeightedDataModule
+from lit_cs.metrics.regression import binned_means
+from lit_cs.plotting import drawing, short
+from lit_cs.tasks.target_readout import TargetReadout
+
+_TARGETS_SHOWN = 4
+_DENSITY_BINS = 30
+_POINTS_IN_SCATTER = 1000
+
+
+def target_plots(readout: TargetReadout, datamodule: WeightedDataModule, rows: Batch) -> Iterator[Plot]:
+    predicted = readout.predictions(rows.x)["prediction"].numpy()
+    for column, name in enumerate(readout.names[:_TARGETS_SHOWN]):
+        y, label = rows.y[:, column].double().numpy(), short(name)
+        yield _density_and_weight(
+            datamodule.splits.train.y[:, column].double().numpy(), datamodule.train_weight.numpy(), label
+        )
+        yield _error(y, predicted[:, column], float(readout.median[column]), rows.weight.numpy(), label)
+        yield _scatter(y, predicted[:, column], label)
+
+
+def _density_and_weight(y: np.ndarray, weight: np.ndarray, label: str) -> Plot:
+    edges, mean_weight = binned_means(y, weight, np.ones_like(y), _DENSITY_BINS)
+    with drawing() as axes:
+        axes.hist(y, edges.tolist(), color="0.8")
+        axes.set(xlabel=label, ylabel="training rows")
+        twin = axes.twinx()
+        twin.plot((edges[:-1] + edges[1:]) / 2, mean_weight, "o", color="C1", markersize=4)
+        twin.set_ylim(bottom=0)
+        twin.set_ylabel("mean weight", color="C1")
+        return plot_of(axes, "Density and weights", "How many training rows have each value, and how much they weigh.")
+
+
+def _error(y: np.ndarray, predicted: np.ndarray, median: float, weight: np.ndarray, label: str) -> Plot:
+    entries = []
+    with drawing() as axes:
+        for answer, style, name in ((predicted, "o-", "model"), (median, ".:", TargetReadout.baseline_name)):
+            edges, error = binned_means(y, np.abs(answer - y), weight)
+            filled = ~np.isnan(error)
+            entries.append((axes.plot(((edges[:-1] + edges[1:]) / 2)[filled], error[filled], style)[0], name))
+        legend(axes, entries)
+        axes.set(xlabel=label, ylabel="mean absolute error", ylim=(0, None))
+        return plot_of(
+            axes, "Error along the target", "In ten equal-width bins; balanced MAE is the mean of these points."
+        )
+
+
+def _scatter(y: np.ndarray, predicted: np.ndarray, label: str) -> Plot:
+    rows = np.argsort(y)[np.unique(np.linspace(0, len(y) - 1, _POINTS_IN_SCATTER).astype(int))]
+    with drawing() as axes:
+        axes.plot(y[rows], predicted[rows], ".", alpha=0.4, markersize=4, rasterized=True)
+        axes.plot([y.min(), y.max()], [y.min(), y.max()], ":", color="0.4")
+        axes.set(xlabel=label, ylabel="prediction")
+        return plot_of(axes, "Prediction against truth", f"At most {_POINTS_IN_SCATTER:,} rows are shown.")

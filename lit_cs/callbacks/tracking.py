@@ -1,0 +1,73 @@
+"""What a Weights & Biases run gets beyond the logged figures."""
+
+from pathlib import Path
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.utilities import rank_zero_only
+
+from lit_cs.errors import warn
+from lit_cs.tasks import WeightedTask
+from lit_cs.tasks.class_readout import ClassReadout
+
+
+def wandb_mode() -> str:
+    """online, offline or disabled. Without an account it is offline, where wandb itself would fail or prompt."""
+    import wandb
+
+    mode = str(wandb.setup().settings.mode)
+    if mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
+        return mode
+    warn("no W&B login was found, so this run is tracked offline. To upload it: `wandb login`, then `wandb sync`")
+    return "offline"
+
+
+class WandbTracking(Callback):
+    """Logs the whole config, and keeps the run's id in checkpoints so that a resumed run goes on in it."""
+
+    def __init__(self, logger: WandbLogger) -> None:
+        self.logger = logger
+        self.run_id: str | None = None
+
+    @classmethod
+    def saved_run_id(cls, checkpoint: dict[str, Any]) -> str | None:
+        return checkpoint.get("callbacks", {}).get(cls.__qualname__, {}).get("run_id")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"run_id": self.run_id}
+
+    @rank_zero_only
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.run_id = self.logger.experiment.id
+        self.logger.experiment.config.update(pl_module.run_config, allow_val_change=True)
+
+    @rank_zero_only
+    def log_outcome(self, task: WeightedTask, best_checkpoint: Path) -> None:
+        import wandb
+
+        run, data = self.logger.experiment, task.description
+        assert data is not None
+        run.summary.update({f"data/{name}": value for name, value in data.figures.items()})
+        if isinstance(task.readout, ClassReadout):
+            classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)
+            run.log(
+                {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}
+            )
+            if test := task.evaluations.get("test"):
+                truth, answers = test.rows.y.tolist(), task.readout.decide(test.rows.x).tolist()
+                run.log(
+                    {
+                        "test/confusion_matrix": wandb.plot.confusion_matrix(
+                            y_true=truth, preds=answers, class_names=data.class_names
+                        )
+                    }
+                )
+        if not run.offline and best_checkpoint.exists():
+            run.log_artifact(str(best_checkpoint), name=f"model-{run.id}", type="model", aliases=["best"])
+
+    @rank_zero_only
+    def finish(self, *, succeeded: bool) -> None:
+        import wandb
+
+        wandb.finish(exit_code=int(not succeeded))

@@ -1,0 +1,38 @@
+"""Finding classes by the keys that users write in YAML."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import yaml
+
+from lit_cs.errors import UserError, listed, require
+
+T = TypeVar("T")
+
+
+def by_class_number(values: Mapping[Any, T], class_names: Sequence[str], option: str) -> dict[int, T]:
+    """`values`, keyed by position in `class_names`."""
+    numbered = {class_number(key, class_names, option): value for key, value in values.items()}
+    require(len(numbered) == len(values), f"{option} names one class twice: {listed(values)}")
+    return numbered
+
+
+def class_number(key: Any, class_names: Sequence[str], option: str) -> int:
+    """YAML turns `2`, `yes` and `010` into other types: such a key means the class whose name parses the same."""
+    if isinstance(key, str):
+        matches = [number for number, name in enumerate(class_names) if name == key]
+    else:
+        matches = [number for number, name in enumerate(class_names) if _parses_to(name, key)]
+    if len(matches) == 1:
+        return matches[0]
+    problem = "could mean several classes; put it in quotes" if matches else "is not a class"
+    raise UserError(f"{option}: {key!r} {problem}. The classes are {listed(class_names)}")
+
+
+def _parses_to(name: str, key: Any) -> bool:
+    value: Any = name
+    with suppress(yaml.YAMLError, ValueError):
+        value = yaml.safe_load(name)
+        value = float(value) if isinstance(value, str) else value  # the CLI reads 1e3 as a number; PyYAML does not
+    return bool(value == key) and isinstance(value, bool) == isinstance(key, bool)

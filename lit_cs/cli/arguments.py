@@ -1,0 +1,73 @@
+"""Completing a command line before LightningCLI parses it."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import yaml
+
+from lit_cs.checkpoints import importing_only_allowed, own_entry, read_checkpoint
+from lit_cs.cli.recipes import RECIPES, find_configs
+from lit_cs.errors import require
+
+_CONFIG_FLAGS = ("--config", "-c")
+
+
+def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow_modules",
+        nargs="+",
+        default=[],
+        metavar="MODULE",
+        help="Modules of your own that the checkpoint may import.",
+    )
+
+
+@contextmanager
+def completed(args: list[str]) -> Iterator[list[str]]:
+    """`args`, with the shipped recipes found and a checkpoint's own config in front, so that the flags override it."""
+    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    peek.add_argument("--ckpt_path")
+    add_checkpoint_options(peek)
+    given, _ = peek.parse_known_args(args[1:])
+    command, flags = args[0], _with_recipes_found(args[1:])
+    asks_help = any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in flags)
+    if given.ckpt_path in (None, "null"):
+        require(
+            command == "fit" or asks_help,
+            f"{command} needs a trained model: give --ckpt_path RUN/checkpoints/best.ckpt",
+        )
+        default = [] if asks_help or "--config" in flags else ["--config", str(RECIPES / "digits.yaml")]
+        yield [command, *default, *flags]
+        return
+    config = own_entry(read_checkpoint(given.ckpt_path))["config"]
+    config = config if command == "fit" else _for_scoring(config)
+    with TemporaryDirectory() as folder, importing_only_allowed(config, given.allow_modules):
+        saved = Path(folder, "checkpoint.yaml")
+        # Quoting every value keeps a class named 1e3 a string.
+        saved.write_text(yaml.safe_dump(config, default_style='"', sort_keys=False), encoding="utf-8")
+        yield [command, "--config", str(saved), *flags]
+
+
+def _with_recipes_found(flags: list[str]) -> list[str]:
+    result, remaining = [], iter(flags)
+    for flag in remaining:
+        name, joined, value = flag.partition("=")
+        if name not in _CONFIG_FLAGS:
+            result.append(flag)
+            continue
+        value = value if joined else next(remaining, "")
+        require(value, "--config needs a file")
+        for path in [value] if value.startswith("{") else find_configs(value):
+            result += ["--config", str(path)]
+    return result
+
+
+def _for_scoring(config: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the training machine's devices, loggers and callbacks. Of the precisions, keep only float64."""
+    kept = {key: config[key] for key in ("seed_everything", "model", "data") if key in config}
+    precision = config.get("trainer", {}).get("precision")
+    return kept | ({"trainer": {"precision": precision}} if str(precision).startswith("64") else {})

@@ -1,0 +1,65 @@
+"""The table and the plot of a comparison."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from lit_cs.errors import listed, require
+from lit_cs.files import write_whole
+from lit_cs.plotting import drawing, rendered
+from lit_cs.spreadsheet import write_csv
+
+_DEFAULT_METRICS = ("test/balanced_accuracy", "test/balanced_mae")
+_SHOWN_BESIDE = ("test/recall/", "test/mae")
+
+
+def summarise(runs: pd.DataFrame, metric: str, baseline: str) -> pd.DataFrame:
+    """For each variant: the mean and standard deviation, and the paired difference with its 95% t interval."""
+    by_seed = runs.pivot(index="seed", columns="variant", values=metric)[runs["variant"].unique()]
+    differences = by_seed.sub(by_seed[baseline], axis=0)
+    margin = differences.sem() * (stats.t.ppf(0.975, len(by_seed) - 1) if len(by_seed) > 1 else np.nan)
+    summary = pd.DataFrame(
+        {
+            "seeds": by_seed.count(),
+            "mean": by_seed.mean(),
+            "std": by_seed.std(),
+            "difference": differences.mean(),
+            "difference_low": differences.mean() - margin,
+            "difference_high": differences.mean() + margin,
+        }
+    )
+    beside = [name for name in runs if name.startswith(_SHOWN_BESIDE) and name != metric]
+    return summary.join(runs.groupby("variant")[beside].mean()).rename_axis("variant").reset_index()
+
+
+def write_comparison(rows: list[dict[str, Any]], metric: str | None, baseline: str, folder: Path) -> None:
+    runs = pd.DataFrame(rows)
+    metric = metric or next((name for name in _DEFAULT_METRICS if name in runs), _DEFAULT_METRICS[0])
+    require(metric in runs, f"--metric: the runs have no {metric!r}. They have {listed(runs.columns[2:])}")
+    summary = summarise(runs, metric, baseline)
+    for name, table in (("runs.csv", runs), ("summary.csv", summary)):
+        write_csv(table, text := io.StringIO())
+        write_whole(folder / name, text.getvalue())
+    shown = summary.rename(columns=lambda name: name.removeprefix("test/").removeprefix("difference_"))
+    report = (
+        f"{metric}, and its paired difference from {baseline} with a 95% interval (low, high)\n\n"
+        f"{shown.to_string(index=False, float_format='{:.4f}'.format, na_rep='-')}\n"
+    )
+    write_whole(folder / "summary.txt", report)
+    write_whole(folder / "comparison.png", _plot(runs, summary, metric))
+    print(f"\n{report}\nThe table and the plot are in {folder}")
+
+
+def _plot(runs: pd.DataFrame, summary: pd.DataFrame, metric: str) -> bytes:
+    order = summary["variant"].tolist()
+    with drawing(width=max(5.0, 1.6 * len(order))) as axes:
+        for _, seed in runs.groupby("seed"):
+            axes.plot([order.index(name) for name in seed["variant"]], seed[metric], ".-", color="0.75", linewidth=0.7)
+        axes.errorbar(range(len(order)), summary["mean"], summary["std"].fillna(0), fmt="o", capsize=4, zorder=3)
+        axes.set_xticks(range(len(order)), order)
+        axes.set(ylabel=metric, title="Mean and standard deviation; a grey line is one seed")
+        return rendered(axes, "png")

@@ -1,0 +1,86 @@
+"""export: a model that runs without lit_cs, and a JSON file that says how to feed and read it."""
+
+import importlib.util
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from jsonargparse import ArgumentParser
+from torch import Tensor, nn
+
+from lit_cs.cli.arguments import add_checkpoint_options
+from lit_cs.errors import require
+from lit_cs.files import replacing, write_whole
+from lit_cs.tasks import WeightedTask
+
+
+class _Exported(nn.Module):
+    """Standardization, the network and the decision rule."""
+
+    def __init__(self, task: WeightedTask) -> None:
+        super().__init__()
+        self.model, self.predictions = task.model, task.readout.predictions
+
+    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
+        outputs = tuple(self.predictions(self.model(x)).values())
+        return outputs if len(outputs) > 1 else outputs[0]
+
+
+def run(args: list[str]) -> None:
+    parser = ArgumentParser(prog="lit-cs export", description=__doc__)
+    parser.add_argument("--ckpt_path", type=str, required=True, help="The checkpoint.")
+    parser.add_argument("--output", type=str, default="model.onnx", help="A .onnx file, or .pt2 for torch.export.")
+    parser.add_argument(
+        "--model.costs", type=dict[Any, dict[Any, float]] | None, help="Costs to decide by, in place of the saved ones."
+    )
+    add_checkpoint_options(parser)
+    options = parser.parse_args(args[1:])
+    output = Path(options.output).expanduser()
+    require(output.suffix in (".onnx", ".pt2"), f"--output must end in .onnx or .pt2: {output}")
+    require(
+        output.suffix == ".pt2" or importlib.util.find_spec("onnxscript"),
+        "ONNX export needs the extra: pip install '.[onnx]'",
+    )
+    overrides = {"costs": options.model.costs} if options.model.costs else {}
+    task = WeightedTask.load_from_checkpoint(
+        options.ckpt_path, allow_modules=options.allow_modules, **overrides
+    ).float()
+    manual = output.with_suffix(".json")
+    require(
+        not manual.exists() or b'"input_shape"' in manual.read_bytes(),
+        f"{manual} would be overwritten: choose another --output",
+    )
+    export(task, output, manual)
+    print(f"Wrote {output} and {manual}")
+
+
+def export(task: WeightedTask, output: Path, manual: Path) -> None:
+    data = task.description
+    assert data is not None
+    module, example = _Exported(task).eval(), torch.zeros(2, *data.input_shape)
+    names = list(task.readout.predictions(task(example)))
+    dynamic = ({0: torch.export.Dim("batch")},)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with replacing(output) as draft, warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals
+        if output.suffix == ".onnx":
+            program = torch.onnx.export(
+                module, (example,), input_names=["x"], output_names=names, dynamic_shapes=dynamic, verbose=False
+            )
+            assert program is not None
+            draft.write_bytes(program.model_proto.SerializeToString())
+        else:
+            with draft.open("wb") as file:
+                torch.export.save(torch.export.export(module, (example,), dynamic_shapes=dynamic), file)
+    labels = {"classes": data.class_names} if data.class_names else {"targets": data.target_names}
+    columns = {"columns": data.encoding["columns"]} if data.encoding else {}
+    write_whole(
+        manual,
+        json.dumps(
+            {"input_shape": data.input_shape, "outputs": names, **labels, **columns}, indent=2, ensure_ascii=False
+        )
+        + "\n",
+    )

@@ -1,0 +1,19 @@
+"""Where a run keeps its files."""
+
+import secrets
+from datetime import datetime
+from pathlib import Path
+
+
+def folder_to_resume(ckpt_path: str | Path | None) -> Path | None:
+    """The run whose last.ckpt this is. Going on from any other checkpoint would overwrite a run's later state."""
+    if ckpt_path is None:
+        return None
+    path = Path(ckpt_path).expanduser().resolve()
+    is_last = path.parts[-2:] == ("checkpoints", "last.ckpt") and (path.parents[1] / "config.yaml").is_file()
+    return path.parents[1] if is_last else None
+
+
+def new_folder(root: str | Path) -> Path:
+    """A name that no other run has. `secrets` is used because `random` is seeded."""
+    return Path(root).expanduser() / f"{datetime.now().astimezone():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(3)}"

@@ -1,0 +1,29 @@
+"""DataModules, and the parts that their configs can name."""
+
+from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.image_folder import ImageFolderDataModule
+from lit_cs.data.imbalance import ClassCounts, Imbalance, LongTail, Step
+from lit_cs.data.rows import Rows, Splits
+from lit_cs.data.samplers import Sampler, Shuffled, Stratified
+from lit_cs.data.synthetic import GaussianMixtureDataModule
+from lit_cs.data.table.bundled import BundledTableDataModule
+from lit_cs.data.table.module import TableDataModule
+from lit_cs.data.vision import VisionDataModule
+
+__all__ = [
+    "BundledTableDataModule",
+    "ClassCounts",
+    "GaussianMixtureDataModule",
+    "ImageFolderDataModule",
+    "Imbalance",
+    "LongTail",
+    "Rows",
+    "Sampler",
+    "Shuffled",
+    "Splits",
+    "Step",
+    "Stratified",
+    "TableDataModule",
+    "VisionDataModule",
+    "WeightedDataModule",
+]

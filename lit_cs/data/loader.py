@@ -1,0 +1,148 @@
+"""Batches by tensor indexing, the same on one device as on many."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+
+from lit_cs import distributed
+from lit_cs.batch import PADDING, Batch
+from lit_cs.data.rows import Rows
+from lit_cs.data.samplers import Sampler
+from lit_cs.errors import UserError, require
+from lit_cs.stats import derived_seed
+
+
+def own_share(index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """This process's part of a step's rows. Every process must take the step, so one with no row gets padding."""
+    rank, processes = distributed.rank(), distributed.world_size()
+    if processes == 1:
+        return index, weight
+    if rank >= len(index):
+        return index.new_full((1,), PADDING), weight.new_zeros(1)
+    return index[rank::processes], weight[rank::processes].contiguous()
+
+
+class _Step(NamedTuple):
+    rows: Tensor
+    weight: Tensor
+    seed: int
+
+
+class BatchLoader:
+    """Cuts one order of rows into steps of `batch_size` rows per process.
+
+    It is no DataLoader, so Lightning does not add a DistributedSampler, which would count some rows twice.
+    An epoch's order and augmentation follow from the seed and the epoch's number, which makes resuming exact.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        weight: Tensor,
+        *,
+        batch_size: int,
+        order: Sampler | None = None,
+        seed: int = 0,
+        augmentation: Sequence[nn.Module] = (),
+        num_workers: int = 0,
+    ) -> None:
+        self.rows, self.weight, self.batch_size, self.order = rows, weight, batch_size, order
+        self.seed, self.augmentation, self.num_workers = seed, augmentation, num_workers
+        self.epoch = 0
+
+    batch_sampler = None  # Lightning looks here once it has found a `sampler`
+
+    @property
+    def sampler(self) -> "BatchLoader":
+        """Lightning tells `loader.sampler` the epoch."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def _step_sizes(self) -> list[int]:
+        size = self.batch_size * distributed.world_size()
+        full, rest = divmod(len(self.rows), size)
+        if rest == 1 and full and self.order:  # batch norm cannot train on a single row
+            return [size] * (full - 1) + [size + 1]
+        return [size] * full + [rest] * (rest > 0)
+
+    def __len__(self) -> int:
+        return len(self._step_sizes())
+
+    def __iter__(self) -> Iterator[Batch]:
+        index, factor = torch.arange(len(self.rows)), None
+        if self.order:
+            generator = torch.Generator().manual_seed(derived_seed(self.seed, "order", self.epoch))
+            index, factor = self.order.epoch(self.rows.y, self.batch_size * distributed.world_size(), generator)
+        weight, sizes = self.weight[index] if factor is None else self.weight[index] * factor, self._step_sizes()
+        first_seed = derived_seed(self.seed, "augmentation", self.epoch, distributed.rank())
+        steps = [
+            _Step(*own_share(*step), first_seed + number)
+            for number, step in enumerate(zip(index.split(sizes), weight.split(sizes), strict=True))
+        ]
+        yield from read_steps(_Reader(self.rows, self.augmentation), steps, self.num_workers)
+
+
+def read_steps(reader: Any, steps: Sequence[Any], num_workers: int) -> Iterator[Any]:
+    """`reader[step]` for each step, in worker processes if there are any."""
+    results: Iterable[Any] = map(reader.__getitem__, steps)
+    if num_workers:
+        # With a generator of its own, the DataLoader leaves the global random state alone.
+        results = DataLoader(
+            _Guarded(reader), batch_size=None, sampler=steps, num_workers=num_workers, generator=torch.Generator()
+        )
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+        yield result
+
+
+class _Guarded(Dataset[Any]):
+    """Returns a UserError in place of raising it, as a worker would bury its message in a traceback."""
+
+    def __init__(self, reader: Any) -> None:
+        self.reader = reader
+
+    def __getitem__(self, step: Any) -> Any:
+        try:
+            return self.reader[step]
+        except UserError as error:
+            return error
+
+
+class _Reader:
+    def __init__(self, rows: Rows, augmentation: Sequence[nn.Module]) -> None:
+        self.rows, self.augmentation = rows, augmentation
+
+    def __getitem__(self, step: _Step) -> Batch:
+        index = step.rows.clamp(min=0)
+        x = self.rows.x.index_select(0, index) if isinstance(self.rows.x, Tensor) else self.rows.x[index]
+        if self.augmentation:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(step.seed)
+                x = torch.stack([self._augmented(row) for row in x])
+        return Batch(x, self.rows.y.index_select(0, index), step.weight, step.rows)
+
+    def _augmented(self, row: Tensor) -> Tensor:
+        shape = row.shape
+        for transform in self.augmentation:
+            row = transform(row)
+        require(row.shape == shape, f"augmentation must keep a row's shape {tuple(shape)}, but gave {tuple(row.shape)}")
+        return row
+
+
+class WholeSet:
+    """The same batch for every process and epoch. A list would be taken for a list of loaders."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield self.batch

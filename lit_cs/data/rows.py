@@ -1,0 +1,90 @@
+"""The rows that a DataModule loads."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.errors import require
+from lit_cs.stats import check_weights
+
+
+class LazyInputs(ABC):
+    """Inputs that are read when a batch needs them."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def identity(self) -> bytes:
+        """Bytes that change when the inputs do."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One split: float inputs, class numbers or (N, m) targets, and optionally a weight column."""
+
+    x: Tensor | LazyInputs
+    y: Tensor
+    weight: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        require(len(self.x) == len(self.y), f"got {len(self.x)} inputs but {len(self.y)} targets")
+        if self.weight is not None:
+            check_weights(self.weight, len(self.y))
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        index = torch.from_numpy(rows)
+        return Rows(self.x[index], self.y[index], None if self.weight is None else self.weight[index])
+
+    def column_weight(self) -> Tensor:
+        """The weight column at mean 1, or ones."""
+        if self.weight is None or not self.weight.any():
+            return torch.ones(len(self)) if self.weight is None else self.weight.float()
+        return (self.weight.double() / self.weight.double().mean()).float()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splits:
+    """All the data of a run. Give `class_names` for classes, or `target_names` for numeric targets."""
+
+    train: Rows
+    val: Rows | None = None
+    test: Rows | None = None
+    class_names: Sequence[str] = ()
+    target_names: Sequence[str] = ()
+    unlabeled: Tensor | None = None
+    """Inputs from where the model will be used, for `DensityRatio`."""
+    encoding: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        require(len(self.train), "no training rows are left: lower the validation and test fractions")
+        require(bool(self.class_names) != bool(self.target_names), "Splits needs either class_names or target_names")
+        y = self.train.y
+        if self.class_names:
+            numbered = y.dim() == 1 and y.dtype == torch.long and y.min() >= 0 and y.max() < len(self.class_names)
+            require(numbered, "y must hold int64 positions in class_names")
+        else:
+            require(y.shape[1:] == (len(self.target_names),), f"y must have shape (N, {len(self.target_names)})")
+        for name, rows in (("training", self.train), ("validation", self.val), ("test", self.test)):
+            require(not rows or rows.column_weight().any(), f"all {name} rows have the weight 0")
+
+    def fingerprint(self) -> str:
+        """A digest of everything that training sees."""
+        digest = hashlib.sha256(repr([*map(str, self.class_names), *map(str, self.target_names)]).encode())
+        parts = [part for rows in (self.train, self.val) if rows for part in (rows.x, rows.y, rows.weight)]
+        for part in [*parts, self.unlabeled]:
+            if part is not None:
+                digest.update(part.identity() if isinstance(part, LazyInputs) else part.contiguous().numpy().data)
+        return digest.hexdigest()

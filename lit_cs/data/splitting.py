@@ -1,0 +1,76 @@
+"""Dividing row numbers into training, validation and test rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_cs.errors import require
+
+_TARGET_STRATA = 10
+
+
+class Parts(NamedTuple):
+    """Ascending row numbers."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+def check_fractions(val_fraction: float, test_fraction: float) -> None:
+    require(
+        min(val_fraction, test_fraction) >= 0 and val_fraction + test_fraction < 1,
+        f"val_fraction ({val_fraction}) and test_fraction ({test_fraction}) must be 0 or more, and under 1 together",
+    )
+
+
+def stratified(strata: np.ndarray, val_fraction: float, test_fraction: float, rng: np.random.Generator) -> Parts:
+    """Keep each stratum's share. Its first row goes to training, its second to test, and its third to validation."""
+    sizes = np.bincount(strata)
+    test = _allotted(sizes, test_fraction, room=sizes - 1 - ((sizes >= 3) & (val_fraction > 0)))
+    val = _allotted(sizes, val_fraction, room=sizes - 1 - test)
+    shuffled = rng.permutation(len(strata))
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    part = np.empty(len(strata), dtype=np.int8)
+    part[order] = np.repeat(np.tile([0, 1, 2], len(sizes)), np.stack([sizes - val - test, val, test], 1).ravel())
+    return _parts(part)
+
+
+def _allotted(sizes: np.ndarray, fraction: float, room: np.ndarray) -> np.ndarray:
+    """Round by largest remainder, so that the total is exact, then give each stratum a row if it has room."""
+    exact = sizes * fraction
+    counts = np.floor(exact + 1e-9).astype(int)
+    counts[np.argsort(counts - exact, kind="stable")[: max(0, round(exact.sum()) - counts.sum())]] += 1
+    return np.minimum(np.maximum(counts, fraction > 0), np.maximum(room, 0))
+
+
+def grouped(
+    strata: np.ndarray, groups: np.ndarray, val_fraction: float, test_fraction: float, rng: np.random.Generator
+) -> Parts:
+    """Split whole groups, each stratified by the rarest stratum it holds, and keep every stratum in training."""
+    rarity = np.bincount(strata).argsort(kind="stable").argsort()
+    group_strata = np.full(groups.max() + 1, rarity.max())
+    np.minimum.at(group_strata, groups, rarity[strata])
+    part = np.zeros(len(group_strata), dtype=np.int8)
+    _, val, test = stratified(group_strata, val_fraction, test_fraction, rng)
+    part[val], part[test] = 1, 2
+    for stratum in np.setdiff1d(strata, strata[part[groups] == 0]):
+        part[groups[np.argmax(strata == stratum)]] = 0
+    return _parts(part[groups])
+
+
+def time_ordered(times: np.ndarray, val_fraction: float, test_fraction: float) -> Parts:
+    """Train on the earliest rows and test on the latest. Rows of one time stay together."""
+    earlier = np.searchsorted(np.sort(times), times)
+    ends = np.round(len(times) * np.array([1 - val_fraction - test_fraction, 1 - test_fraction]))
+    return _parts(np.searchsorted(ends, earlier, side="right"))
+
+
+def target_strata(y: np.ndarray) -> np.ndarray:
+    """Up to ten equal-count bins of a numeric target, so that every part gets some of its tails."""
+    bins = int(np.clip(len(y) // 10, 1, _TARGET_STRATA))
+    return np.digitize(y, np.quantile(y, np.linspace(0, 1, bins + 1)[1:-1]))
+
+
+def _parts(part: np.ndarray) -> Parts:
+    return Parts(*(np.flatnonzero(part == number) for number in range(3)))

@@ -1,0 +1,42 @@
+"""The parts of a DataDescription that are about the labels."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lit_cs.data.rows import Splits
+from lit_cs.errors import listed, require, warn
+from lit_cs.metrics.regression import common_ranges
+from lit_cs.nn.standardizer import Standardizer
+from lit_cs.weighting import Weighting
+
+
+def class_summary(splits: Splits, weighting: Weighting, weight: Tensor) -> dict[str, Any]:
+    """`weight` is the weighting's alone, without the weight column."""
+    names, y, column = [str(name) for name in splits.class_names], splits.train.y, splits.train.column_weight().double()
+    priors = y.bincount(column, minlength=len(names)) / column.sum()
+    require(
+        priors.count_nonzero() >= 2, f"training needs rows of two classes, but has only {names[int(priors.argmax())]!r}"
+    )
+    if absent := [name for name, prior in zip(names, priors, strict=True) if not prior]:
+        warn(f"no training row counts for class {listed(absent)}, so the model cannot learn it")
+    return {
+        "class_names": names,
+        "class_counts": y.bincount(minlength=len(names)).tolist(),
+        "class_priors": priors.tolist(),
+        "class_weights": weighting.class_factors(y, weight, len(names)).tolist(),
+    }
+
+
+def target_summary(splits: Splits, weight: Tensor) -> dict[str, Any]:
+    y = splits.train.y.double()
+    standardizer = Standardizer().fit(splits.train.y, weight)
+    medians = np.quantile(y.numpy(), 0.5, axis=0, weights=splits.train.column_weight().numpy(), method="inverted_cdf")
+    return {
+        "target_names": [str(name) for name in splits.target_names],
+        "target_mean": standardizer.mean.tolist(),
+        "target_std": standardizer.scale.tolist(),
+        "target_median": medians.tolist(),
+        "target_common_ranges": [common_ranges(column) for column in y.numpy().T],
+    }

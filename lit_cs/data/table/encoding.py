@@ -1,0 +1,94 @@
+"""From a table's feature columns to a tensor of inputs."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.data.table import cells
+from lit_cs.data.table.columns import Column
+from lit_cs.data.table.reading import Source, read_chunks
+from lit_cs.data.table.table import Dialect, Table
+from lit_cs.errors import listed, require, warn
+
+MAX_WIDTH = 50_000
+MAX_VALUES = 2_000_000_000
+_VALUES_PER_BLOCK = 2**18
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableEncoding:
+    """All that is needed to read a new file as the training file was read."""
+
+    columns: list[Column]
+    id_column: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+
+    @classmethod
+    def of_numbers(cls, names: list[str]) -> "TableEncoding":
+        return cls(columns=[Column(name=name, kind="number") for name in names])
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "TableEncoding":
+        columns = [Column(**column) for column in saved["columns"]]
+        return cls(columns=columns, id_column=saved["id_column"], dialect=Dialect(**saved["dialect"]))
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    def inputs(self, values: list[np.ndarray]) -> Tensor:
+        """Assemble the columns' values, as `Column.read` gives them."""
+        rows, width = len(values[0]), self.width
+        require(
+            width <= MAX_WIDTH and rows * width <= MAX_VALUES,
+            f"the table would encode to {rows:,} rows of {width:,} inputs; the limits are {MAX_WIDTH:,} inputs and "
+            f"{MAX_VALUES:,} values. The widest column is {max(self.columns, key=lambda column: column.width).name!r}: "
+            "list columns in --data.exclude",
+        )
+        inputs, size = np.zeros((rows, width), dtype=np.float32), max(4096, _VALUES_PER_BLOCK // width)
+        for start in range(0, rows, size):  # in blocks, because a column's cells lie far apart in memory
+            block, left = slice(start, start + size), 0
+            for column, column_values in zip(self.columns, values, strict=True):
+                column.write(column_values[block], inputs[block, left : left + column.width])
+                left += column.width
+        return torch.from_numpy(inputs)
+
+    def read(
+        self, source: Source, dialect: Dialect, *, also_text: Iterable[str] = (), chunk_rows: int | None = None
+    ) -> Iterator[tuple[Table, Tensor]]:
+        """Another table's chunks, each with its inputs. One warning at the end tells what training never saw."""
+        names = [column.name for column in self.columns]
+        text_columns = {column.name for column in self.columns if column.kind != "number"} | {
+            self.id_column or "",
+            *also_text,
+        }
+        novel: dict[str, dict[str, None]] = {}
+        for table in read_chunks(source, dialect, text_columns=text_columns, expected=names, chunk_rows=chunk_rows):
+            table.require_columns(names, "the model was trained on it")
+            values = [column.read(table) for column in self.columns]
+            for column, column_values in zip(self.columns, values, strict=True):
+                if found := _novelties(table, column, column_values):
+                    examples = novel.setdefault(column.name, {})
+                    examples.update(dict.fromkeys(found[: max(0, 5 - len(examples))]))
+            yield table, self.inputs(values)
+        if novel:
+            places = "; ".join(f"column {name!r} has {listed(examples)}" for name, examples in novel.items())
+            warn(
+                f"{table.name} holds values that training never saw: {places}. They count as no category, "
+                "or as the median"
+            )
+
+
+def _novelties(table: Table, column: Column, values: np.ndarray) -> list[str]:
+    found = ["(empty)"] if not column.flags_empty and column.is_empty(values).any() else []
+    if column.kind == "category" and (values == -2).any():
+        text = cells.text(table, column.name)
+        found += text.values.iloc[np.unique(text.codes[values == -2])].tolist()
+    return found

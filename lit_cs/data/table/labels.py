@@ -1,0 +1,97 @@
+"""A table's target, weight, group and time columns."""
+
+import numpy as np
+import pandas as pd
+
+from lit_cs.data.table import cells
+from lit_cs.data.table.columns import kind_of
+from lit_cs.data.table.table import Table
+from lit_cs.errors import listed, require, warn
+
+MAX_CLASSES = 1000
+_MAX_FRACTIONAL_CLASSES = 20
+
+
+def find_classes(table: Table, column: str) -> list[str]:
+    """The labels, in numeric order if all are numbers."""
+    text = cells.text(table, column)
+    as_numbers = pd.to_numeric(text.values.str.replace(",", "."), errors="coerce")
+    numeric = bool(as_numbers.notna().all())
+    advice = " For a numeric target use configs/table_regression.yaml." if numeric else ""
+    where = f"{table.name}, column {column!r}"
+    require(
+        len(as_numbers) <= MAX_CLASSES,
+        f"{where} has {len(as_numbers):,} classes, and the limit is {MAX_CLASSES:,}.{advice}",
+    )
+    require(
+        not numeric or (as_numbers % 1 != 0).sum() <= _MAX_FRACTIONAL_CLASSES,
+        f"{where} holds measurements, not classes.{advice}",
+    )
+    respelled = text.values.str.fullmatch(r"-?\d+\.0+") & text.values.str.replace(r"\.0+$", "", regex=True).isin(
+        text.values
+    )
+    if respelled.any():
+        raise table.error(
+            column, text.spread(respelled, False), "{} is also written without decimals. Spell each label one way"
+        )
+    names = cells.merged_cases(table, column, text).values.tolist()
+    require(len(names) >= 2, f"{where} needs at least two classes, but has {listed(names) or 'none'}")
+    return sorted(names, key=lambda name: (float(name.replace(",", ".")) if numeric else 0.0, name))
+
+
+def class_numbers(table: Table, column: str, class_names: list[str]) -> np.ndarray:
+    """Positions in `class_names`, and -1 where the label is empty."""
+    numbers = cells.positions(table, cells.text(table, column), class_names)
+    if (unknown := numbers == -2).any():
+        raise table.error(
+            column, unknown, f"the label {{}} is not in the training data. The classes are {listed(class_names)}"
+        )
+    return numbers
+
+
+def numeric_targets(table: Table, columns: list[str]) -> np.ndarray:
+    for column in columns:
+        require(
+            kind_of(table, column) == "number",
+            f"{table.name}, column {column!r} does not hold numbers. For classes use configs/table.yaml, "
+            "or --model Classifier",
+        )
+    return np.stack([cells.numbers(table, column, feature=False) for column in columns], axis=1)
+
+
+def labelled(table: Table, y: np.ndarray) -> np.ndarray:
+    """Which rows have a target. The others are left out, and that is said."""
+    keep = y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+    require(keep.any(), f"{table.name}: the target is empty in every row")
+    if not keep.all():
+        rows = table.frame.index[~keep]
+        warn(
+            f"{table.name}: left out {len(rows):,} of {len(keep):,} rows, whose target is empty: "
+            f"row {', '.join(map(str, rows[:10]))}{', ...' * (len(rows) > 10)}"
+        )
+    return keep
+
+
+def row_weights(table: Table, column: str) -> np.ndarray:
+    weight = cells.numbers(table, column, feature=False)
+    if (invalid := ~(weight >= 0)).any():
+        raise table.error(column, invalid, "{} is no weight: a weight is a finite number, 0 or more")
+    return weight
+
+
+def group_numbers(table: Table, column: str) -> np.ndarray:
+    codes = cells.text(table, column).codes
+    if (codes < 0).any():
+        raise table.error(column, codes < 0, "{} names no group, and a grouped split needs one for every row")
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def times(table: Table, column: str) -> np.ndarray:
+    values = (
+        cells.numbers(table, column, feature=False)
+        if kind_of(table, column) == "number"
+        else cells.days(table, column)[0]
+    )
+    if np.isnan(values).any():
+        raise table.error(column, np.isnan(values), "{} is no time, and a time-ordered split needs one for every row")
+    return values

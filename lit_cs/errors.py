@@ -1,0 +1,30 @@
+"""The error and the warning that tell users about their own input."""
+
+import warnings
+from collections.abc import Iterable
+
+_LISTED = 12
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. The CLI prints it without a traceback."""
+
+
+class DataWarning(UserWarning):
+    """Something about the data that changes how the results should be read."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def listed(names: Iterable[object]) -> str:
+    """Quote names for a message, cutting a long list short."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - _LISTED:,} more" if len(quoted) > _LISTED else ""
+    return ", ".join(quoted[:_LISTED]) + rest
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)

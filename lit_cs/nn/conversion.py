@@ -1,0 +1,62 @@
+"""Giving any network weighted batch norm, and giving those layers their weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from lit_cs.errors import require
+from lit_cs.nn.batch_norm import WeightedBatchNorm, WeightedBatchNorm1d, WeightedBatchNorm2d, WeightedBatchNorm3d
+
+_COUNTERPARTS: dict[type[nn.Module], type[WeightedBatchNorm]] = {
+    nn.BatchNorm1d: WeightedBatchNorm1d,
+    nn.BatchNorm2d: WeightedBatchNorm2d,
+    nn.BatchNorm3d: WeightedBatchNorm3d,
+    nn.SyncBatchNorm: WeightedBatchNorm,
+}
+
+
+def convert_batchnorm(network: nn.Module, *, unbiased: bool = True) -> nn.Module:
+    """Replace every batch norm layer of `network`, in place, by a weighted one with the same parameters and buffers.
+
+    >>> convert_batchnorm(nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8)))[1].__class__.__name__
+    'WeightedBatchNorm2d'
+    """
+    converted = {layer: _weighted(layer, unbiased) for layer in network.modules() if isinstance(layer, _BatchNorm)}
+    for name, layer in list(network.named_modules(remove_duplicate=False)):
+        if name and layer in converted:
+            network.set_submodule(name, converted[layer])
+    return converted.get(network, network)  # type: ignore[call-overload]
+
+
+def _weighted(layer: _BatchNorm, unbiased: bool) -> WeightedBatchNorm:
+    # A subclass with its own forward, such as one with a fused activation, would silently lose it.
+    kinds = [kind for kind in _COUNTERPARTS if isinstance(layer, kind) and type(layer).forward is kind.forward]
+    require(kinds, f"cannot convert {type(layer).__name__} to weighted batch norm: use nn.BatchNorm1d, 2d or 3d")
+    weighted = _COUNTERPARTS[kinds[0]](
+        layer.num_features, layer.eps, layer.momentum, layer.affine, layer.track_running_stats, unbiased=unbiased
+    )
+    for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+        setattr(weighted, name, getattr(layer, name))
+    return weighted.train(layer.training)
+
+
+def weighted_layers(network: nn.Module) -> list[WeightedBatchNorm]:
+    return [layer for layer in network.modules() if isinstance(layer, WeightedBatchNorm)]
+
+
+@contextmanager
+def sample_weights(network: nn.Module, weight: Tensor) -> Iterator[None]:
+    """Give each row's weight to every weighted layer of `network`.
+
+    Keep the backward pass inside the block: activation checkpointing runs the layers again there.
+    """
+    before = {layer: layer.bound_weight for layer in weighted_layers(network)}
+    for layer in before:
+        layer.bound_weight = weight
+    try:
+        yield
+    finally:
+        for layer, outer_weight in before.items():
+            layer.bound_weight = outer_weight

@@ -1,0 +1,65 @@
+"""Small networks, written with ordinary batch norm: a task converts it.
+
+A layer in front of batch norm has no bias. Its gradient would be rounding noise, which Adam amplifies.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import nn
+
+from lit_cs.errors import require
+
+
+class MLP(nn.Sequential):
+    """Linear, batch norm and ReLU for each hidden layer.
+
+    Args:
+        input_shape: The shape of one row.
+        num_outputs: The number of classes or targets.
+        hidden_sizes: The hidden layers' widths. With none, the model is linear.
+        dropout: The dropout rate after each hidden layer.
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_outputs: int,
+        *,
+        hidden_sizes: Sequence[int] = (128, 128),
+        dropout: float = 0.0,
+    ) -> None:
+        require(all(size > 0 for size in hidden_sizes), f"hidden_sizes must be positive, got {list(hidden_sizes)}")
+        sizes = [math.prod(input_shape), *hidden_sizes]
+        layers: list[nn.Module] = [nn.Flatten()]
+        for before, after in pairwise(sizes):
+            layers += [nn.Linear(before, after, bias=False), nn.BatchNorm1d(after), nn.ReLU(), nn.Dropout(dropout)]
+        super().__init__(*layers, nn.Linear(sizes[-1], num_outputs))
+
+
+class CNN(nn.Sequential):
+    """Stride-2 convolutions with batch norm and ReLU, for small images.
+
+    Args:
+        input_shape: The channels, height and width of one image.
+        num_outputs: The number of classes or targets.
+        channels: Each convolution's output channels.
+        dropout: The dropout rate before the last layer.
+    """
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_outputs: int,
+        *,
+        channels: Sequence[int] = (16, 32, 64),
+        dropout: float = 0.0,
+    ) -> None:
+        require(len(input_shape) == 3, f"CNN needs images, but a row has shape {tuple(input_shape)}; use MLP")
+        depth, height, width = input_shape
+        layers: list[nn.Module] = []
+        for size in channels:
+            layers += [nn.Conv2d(depth, size, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(size), nn.ReLU()]
+            depth, height, width = size, math.ceil(height / 2), math.ceil(width / 2)
+        super().__init__(*layers, nn.Flatten(), nn.Dropout(dropout), nn.Linear(depth * height * width, num_outputs))

@@ -1,0 +1,75 @@
+"""The weighted z-score."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from lit_cs.errors import require
+from lit_cs.stats import check_weights, variance_correction, weighted_moments
+
+
+class Standardizer(nn.Module):
+    """Subtracts the weighted mean and divides by the unbiased weighted standard deviation.
+
+    A constant feature gets scale 1.
+
+    Args:
+        min_std: A floor for the scale, which keeps nearly constant features from exploding on new rows.
+        per_channel: One mean and scale for each channel of (N, C, ...) input, in place of one for each position.
+
+    >>> x = torch.tensor([[0.0], [4.0]])
+    >>> Standardizer().fit(x, torch.tensor([3.0, 1.0])).mean.item()
+    1.0
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, *, min_std: float = 0.0, per_channel: bool = False) -> None:
+        super().__init__()
+        require(min_std >= 0, f"min_std must not be negative, got {min_std}")
+        self.min_std, self.per_channel = min_std, per_channel
+        self.register_buffer("mean", torch.empty(0))
+        self.register_buffer("scale", torch.empty(0))
+
+    def fit(self, x: Tensor, weight: Tensor | None = None) -> Self:
+        """Fit on training rows, in float64. Without `weight`, this is the plain z-score."""
+        weight = torch.ones(len(x), device=x.device) if weight is None else weight
+        check_weights(weight, len(x))
+        require(weight.any(), "cannot standardize rows whose weights are all zero")
+        if self.per_channel and x.dim() > 2:
+            return self.fit_channels(x.detach().split(256), weight)
+        mean, var, squared_share_sum = weighted_moments(x.detach(), weight)
+        return self._set(mean, var * variance_correction(squared_share_sum), x.dtype)
+
+    def fit_channels(self, chunks: Iterable[Tensor], weight: Tensor) -> Self:
+        """Fit per channel on images that arrive in chunks, so that they never are in memory together."""
+        row_moments = []
+        for chunk in chunks:
+            row_moments.append(torch.stack(torch.var_mean(chunk.double().flatten(2), dim=2, correction=0), dim=1))
+        (var_within, mean), (_, var_between), squared_share_sum = weighted_moments(torch.cat(row_moments), weight)
+        var = (var_within + var_between) * variance_correction(squared_share_sum / chunk[0, 0].numel())
+        shape = (-1, *[1] * (chunk.dim() - 2))
+        return self._set(mean.view(shape), var.view(shape), chunk.dtype)
+
+    def _set(self, mean: Tensor, var: Tensor, input_dtype: torch.dtype) -> Self:
+        require(var.isfinite().all(), "cannot standardize inputs that hold NaN or infinity")
+        dtype = torch.promote_types(input_dtype, torch.float32)
+        constant = var.sqrt() <= torch.finfo(dtype).eps * mean.abs()
+        self.mean = mean.to(dtype)
+        self.scale = var.sqrt().masked_fill(constant, 1.0).clamp(min=self.min_std).to(dtype)
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        require(self.mean.numel(), "this Standardizer is not fitted: call fit(x, weight) first")
+        return (x - self.mean) / self.scale
+
+    def _load_from_state_dict(self, state_dict: Mapping[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # The shapes come from the data, so an unfitted module takes them from the saved one.
+        if not self.mean.numel() and f"{prefix}mean" in state_dict:
+            self.mean, self.scale = (
+                torch.empty_like(state_dict[f"{prefix}mean"], device=self.mean.device) for _ in range(2)
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

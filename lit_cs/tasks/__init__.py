@@ -1,0 +1,8 @@
+"""LightningModules."""
+
+from lit_cs.tasks.base import WeightedTask
+from lit_cs.tasks.classifier import Classifier
+from lit_cs.tasks.prototype import PrototypeClassifier
+from lit_cs.tasks.regressor import Regressor
+
+__all__ = ["Classifier", "PrototypeClassifier", "Regressor", "WeightedTask"]

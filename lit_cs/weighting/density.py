@@ -1,0 +1,83 @@
+"""Weights for imbalanced regression."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.errors import require
+from lit_cs.weighting.base import Weighting
+from lit_cs.weighting.kde import MAX_GRID_DIMENSIONS, kernel_sums
+
+MAX_EXACT_TARGETS = 100_000
+_NORMAL_IQR = 1.349
+_SIX_BANDWIDTHS_AWAY = math.exp(-18)
+
+
+class InverseKDE(Weighting):
+    """1 / P(t) to a power, where P is a Gaussian kernel density estimate of the training targets.
+
+    Args:
+        bandwidth: A rule, or the kernel's standard deviation in the target's units (a list for several targets).
+            The rules measure spread by the smaller of the standard deviation and IQR / 1.349.
+        power: 1 is the pure inverse density. Under 1, a new target also never outweighs a lone training row.
+        cap: The most that a row may weigh, the training rows' mean being 1.
+
+    >>> y = torch.tensor([0.0, 0.0, 0.0, 0.0, 100.0])
+    >>> InverseKDE(bandwidth=1.0, power=1.0).fit_weights(torch.zeros(5, 1), y).tolist()
+    [0.625, 0.625, 0.625, 0.625, 2.5]
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: Literal["scott", "silverman"] | float | list[float] = "scott",
+        power: float = 0.75,
+        cap: float | None = None,
+    ) -> None:
+        super().__init__(power=power, cap=cap)
+        valid = bandwidth in ("scott", "silverman") if isinstance(bandwidth, str) else np.all(np.array(bandwidth) > 0)
+        require(valid, f"bandwidth must be 'scott', 'silverman' or positive, got {bandwidth!r}")
+        self.bandwidth = bandwidth
+
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        require(not self.class_names, "InverseKDE needs a numeric target; for classes use InverseClassFrequency")
+        targets = _targets(y)
+        dimensions = targets.shape[1]
+        low, self._centre, high = np.quantile(targets, [0.25, 0.5, 0.75], axis=0)
+        self._bandwidths = self._chosen_bandwidths(targets, (high - low) / _NORMAL_IQR)
+        points = (targets - self._centre) / self._bandwidths
+        distinct, self._counts = np.unique(points, return_counts=True, axis=0 if dimensions > 1 else None)
+        self._points = distinct.reshape(-1, dimensions)
+        require(
+            dimensions <= MAX_GRID_DIMENSIONS or len(self._points) <= MAX_EXACT_TARGETS,
+            f"InverseKDE takes at most {MAX_EXACT_TARGETS:,} distinct rows of 3 or more targets; "
+            "use Uniform or a weight column",
+        )
+
+    def _chosen_bandwidths(self, targets: np.ndarray, robust_std: np.ndarray) -> np.ndarray:
+        rows, dimensions = targets.shape
+        if not isinstance(self.bandwidth, str):
+            given = np.array(self.bandwidth, dtype=float, ndmin=1)
+            require(len(given) in (1, dimensions), f"{len(given)} bandwidths were given for {dimensions} targets")
+            return given
+        spread = np.minimum(targets.std(0, ddof=int(rows > 1)), robust_std)
+        for axis in np.flatnonzero(spread == 0):
+            # Most targets are tied: measure the others' typical distance, which one outlier cannot move.
+            distances = np.abs(targets[:, axis] - self._centre[axis])
+            spread[axis] = np.median(distances[distances > 0]) if distances.any() else 1.0
+        size = rows if self.bandwidth == "scott" else rows * (dimensions + 2) / 4
+        return spread * size ** (-1 / (dimensions + 4))
+
+    def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        sums = kernel_sums(self._points, self._counts, (_targets(y) - self._centre) / self._bandwidths)
+        # A training row adds 1 to its own sum, so only new targets meet this floor.
+        floor = 1.0 if self.power < 1 else _SIX_BANDWIDTHS_AWAY
+        return torch.from_numpy(1 / np.maximum(sums, floor)).to(y.device)
+
+
+def _targets(y: Tensor) -> np.ndarray:
+    require(y.dim() in (1, 2) and y.isfinite().all(), "targets must be finite, of shape (N,) or (N, m)")
+    return (y[:, None] if y.dim() == 1 else y).detach().cpu().double().numpy()

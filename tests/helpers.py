@@ -1,0 +1,193 @@
+"""Data for tests, and ways to run the real CLI."""
+
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import yaml
+from PIL import Image
+from pytorch_lightning import Trainer
+
+from lit_cs.cli import main
+from lit_cs.data import Rows, Splits, WeightedDataModule
+
+ROOT = Path(__file__).parents[1]
+TRAIN = [sys.executable, str(ROOT / "train.py")]
+LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
+CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", "--trainer.max_epochs=3"]
+REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", "--trainer.max_epochs=3"]
+PROTOTYPES = ["--config=configs/table_mbb.yaml", *LOANS, "--data.target=status", "--model.estimator.steps=15"]
+each_task = pytest.mark.parametrize(
+    "recipe", [CLASSIFIER, REGRESSOR, PROTOTYPES], ids=["classifier", "regressor", "mbb"]
+)
+QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
+
+
+@dataclass
+class Run:
+    folder: Path
+
+    @property
+    def best(self):
+        return self.folder / "checkpoints" / "best.ckpt"
+
+    @property
+    def last(self):
+        return self.folder / "checkpoints" / "last.ckpt"
+
+    @property
+    def results(self):
+        return json.loads((self.folder / "results.json").read_text())
+
+    @property
+    def config(self):
+        return yaml.safe_load((self.folder / "config.yaml").read_text())
+
+    @property
+    def history(self):
+        return pd.read_csv(self.folder / "metrics.csv")
+
+    def state(self, name="last"):
+        return torch.load(getattr(self, name), weights_only=True)["state_dict"]
+
+
+def only_run(root):
+    (folder,) = Path(root).iterdir()
+    return Run(folder)
+
+
+class Cli:
+    """Calls `main` in this process, which spares each test the import of torch."""
+
+    def __init__(self, capture):
+        self.capture, self.out, self.err = capture, "", ""
+
+    def __call__(self, command, *flags):
+        quiet = QUIET if command in ("fit", "validate", "test", "predict") else []
+        self.capture.readouterr()
+        try:
+            main([command, *quiet, *flags])
+        finally:
+            self.out, self.err = self.capture.readouterr()
+
+    def fit(self, *flags):
+        before = set(Path("runs").glob("*"))
+        self("fit", "--report=false", *flags)
+        (folder,) = set(Path("runs").glob("*")) - before
+        return Run(folder.resolve())
+
+    def predict(self, run, source="loans.csv", *flags):
+        self("predict", f"--ckpt_path={run.best}", f"--input={source}", "--output=predictions.csv", *flags)
+        return pd.read_csv("predictions.csv", dtype={"id": str}, keep_default_na=False)
+
+    def refusal(self, *args):
+        """The message of a command that must fail with one line and no traceback."""
+        with pytest.raises(SystemExit) as stop:
+            self(*args)
+        assert stop.value.code == 1
+        assert "Traceback" not in self.err
+        assert self.err.splitlines()[-1].startswith("error: "), self.err
+        return self.err.splitlines()[-1]
+
+
+def start(*command, **environment):
+    """A real process, with distributed traffic kept on loopback."""
+    environment |= {"MASTER_ADDR": "127.0.0.1", "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
+    return subprocess.Popen([str(word) for word in command], env=os.environ | environment, **options)
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+@contextmanager
+def refusing_port():
+    """A loopback port of our own on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+def free_port():
+    with refusing_port() as port:
+        return port
+
+
+def trainer(**options):
+    quiet = {
+        "logger": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "enable_checkpointing": False,
+    }
+    return Trainer(**quiet | {"accelerator": "cpu", "num_sanity_val_steps": 0} | options)
+
+
+class Given(WeightedDataModule):
+    """Trains and tests on the same given rows."""
+
+    def __init__(self, x, y, weight=None, class_names=None, **options):
+        super().__init__(**options)
+        self.rows, self.names = Rows(x, y, weight), class_names
+
+    def load_splits(self):
+        if self.rows.y.is_floating_point():
+            return Splits(train=self.rows, test=self.rows, target_names=["t"])
+        names = self.names or [str(number) for number in range(int(self.rows.y.max()) + 1)]
+        return Splits(train=self.rows, test=self.rows, class_names=names)
+
+
+def make_loans(rows=300, seed=0):
+    rng = np.random.default_rng(seed)
+    income, region = rng.normal(50, 12, rows).round(2), rng.choice(["north", "south", "west"], rows)
+    risk = (50 - income) / 6 + (region == "west") - 3 + rng.logistic(size=rows)
+    return pd.DataFrame(
+        {
+            "id": [f"{number:05}" for number in rng.permutation(rows)],
+            "income": income,
+            "age": np.where(rng.random(rows) < 0.05, np.nan, rng.integers(18, 80, rows)),
+            "region": region,
+            "owner": rng.random(rows) < 0.4,
+            "opened": (pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, rows), "D")).astype(str),
+            "amount": (np.exp(income / 25) * 100 + rng.normal(0, 20, rows)).round(1),
+            "status": np.where(risk > 0, "bad", "good"),
+        }
+    )
+
+
+def make_images(root, counts=(("dark", 20), ("light", 6))):
+    rng = np.random.default_rng(0)
+    for name, count in counts:
+        (root / name).mkdir(parents=True)
+        for number in range(count):
+            pixels = rng.integers(0, 100, (36, 40, 3), dtype=np.uint8) + np.uint8(150 * (name == "light"))
+            Image.fromarray(pixels).save(root / name / f"{number}.png")
+    return root
+
+
+def make_mnist(root, counts):
+    """Random images in the files that torchvision reads, with `counts[digit]` training rows."""
+    raw = root / "MNIST" / "raw"
+    raw.mkdir(parents=True)
+    for part, labels in (("train", np.repeat(list(counts), list(counts.values()))), ("t10k", np.repeat(range(10), 3))):
+        pixels = np.random.default_rng(0).integers(0, 256, (len(labels), 28, 28), dtype=np.uint8)
+        (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, *pixels.shape) + pixels.tobytes())
+        (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, len(labels)) + bytes(labels.tolist()))
+    return root
