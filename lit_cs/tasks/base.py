@@ -30,6 +30,7 @@ class WeightedTask(LightningModule, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.save_hyperparameters(logger=False)
+        self._options = dict(self.hparams)  # Lightning drops from `hparams` what it cannot pickle
         self.description: DataDescription | None = None
         self.run_config: dict[str, Any] | None = None
         """The CLI's whole config, which checkpoints then carry."""
@@ -159,7 +160,7 @@ class WeightedTask(LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         assert self.description is not None
         self._calibrate_if_needed()
-        model, unsaved = ({}, []) if self.run_config else recipe.recipe_of(type(self), self.hparams)
+        model, unsaved = ({}, []) if self.run_config else recipe.recipe_of(type(self), self._options)
         checkpoint["state_dict"] = self.state_dict()
         # Lightning would pickle classes and functions here, which weights_only=True refuses.
         checkpoint.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, None)

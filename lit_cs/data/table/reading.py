@@ -218,7 +218,9 @@ def _excel_frame(path: Path, dialect: Dialect, expected: Sequence[str]) -> pd.Da
                 dialect.sheet in (None, *sheets),
                 f"{path} has no sheet {dialect.sheet!r}. Its sheets are {listed(sheets)}",
             )
-            cells = book.parse(dialect.sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=[""])
+            cells = pd.read_excel(
+                book, dialect.sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=[""]
+            )
     except (zipfile.BadZipFile, KeyError) as error:
         raise UserError(f"{path} is not an xlsx workbook, or it is damaged or has a password") from error
     if len(sheets) > 1 and dialect.sheet is None:

@@ -1,0 +1,158 @@
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from helpers import CLASSIFIER, LOANS, ROOT, TRAIN, each_task, finish, make_mnist, only_run, start
+
+from lit_cs.cli import main
+
+CONFIGS = sorted(path.relative_to(ROOT).as_posix() for path in (ROOT / "configs").rglob("*.yaml"))
+
+
+def flags_for(config):
+    """The recipe under an overlay, and the data that a recipe needs."""
+    name, own = Path(config).stem, f"--config={config}"
+    if name == "sweep":
+        sweep = yaml.safe_load((ROOT / config).read_text())
+        chosen = [f"--{key}={spec.get('min', spec.get('values', [0])[0])}" for key, spec in sweep["parameters"].items()]
+        return [word for word in sweep["command"] if word.startswith("--")] + chosen
+    if Path(config).parent.name != "configs":
+        return ["--config=configs/digits.yaml", own]
+    if name.startswith("mnist"):
+        root = make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
+        return [own, f"--data.root={root}", "--trainer.limit_train_batches=3"]
+    if name == "image_folder":
+        return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
+    if name.startswith("table"):
+        target = "amount" if name in ("table_regression", "table_shift") else "status"
+        return [own, *LOANS, f"--data.target={target}", *["--data.unlabeled_path=loans.csv"] * (name == "table_shift")]
+    return [own]
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(config, cli, loans, images):
+    flags = [*flags_for(config), "--trainer.max_epochs=1"]
+    if Path(config).stem == "ddp":  # it starts a process group, which must not stay in this process
+        finish(start(*TRAIN, "fit", *flags, "--trainer.accelerator=cpu"))
+        run = only_run("runs")
+    else:
+        run = cli.fit(*flags, "--report=true")
+    written = {path.relative_to(run.folder).as_posix() for path in run.folder.rglob("*")}
+    assert written >= {"config.yaml", "metrics.csv", "report.html", "checkpoints/best.ckpt", "checkpoints/last.ckpt"}
+    cli("test", f"--ckpt_path={run.best}")
+    shown = next(line.split()[1] for line in cli.out.splitlines() if "test/loss" in line)
+    assert float(shown) == pytest.approx(run.results["test/loss"], abs=2e-4)
+
+
+def test_a_bare_fit_learns_the_digits_and_prints_the_baseline(cli):
+    run = cli.fit()
+    assert run.results["test/balanced_accuracy"] > 0.8 and run.results["baseline/balanced_accuracy"] == pytest.approx(
+        0.1
+    )
+    assert "always majority" in cli.out and "test/recall/9" in cli.out
+    figures = ["loss", "recall/0", "balanced_accuracy", "g_mean", "macro_f1", "auroc", "average_precision"]
+    assert {"train/loss", "train/effective_sample_size", *(f"val/{name}" for name in figures)} <= set(run.history)
+    assert run.results["val/loss"] == pytest.approx(run.history["val/loss"].min())
+
+
+def test_a_saved_config_repeats_the_run_in_a_new_folder(cli):
+    first = cli.fit("--trainer.max_epochs=2", "--seed_everything=3")
+    before = first.best.read_bytes()
+    again, other = cli.fit(f"--config={first.folder / 'config.yaml'}"), cli.fit("--trainer.max_epochs=2")
+    assert first.best.read_bytes() == before
+    assert first.results == again.results != other.results
+
+
+def test_no_default_leaks_into_another_class_or_recipe(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--config=configs/mnist.yaml", "--print_config"])
+    config = yaml.safe_load(capsys.readouterr().out)
+    assert config["model"]["init_args"]["optimizer"]["init_args"]["weight_decay"] == 0
+    assert config["data"]["init_args"]["val_fraction"] == 0
+
+
+@pytest.mark.parametrize(
+    ("ablation", "weighting", "switches"),
+    [
+        ("unweighted", "Uniform", (False, False)),
+        ("weighted_loss", "InverseKDE", (False, False)),
+        ("weighted_bn", "InverseKDE", (True, False)),
+        ("weighted_all", "InverseKDE", (True, True)),
+    ],
+)
+def test_ablations_stack_on_a_regression_recipe(ablation, weighting, switches, cli, loans):
+    configs = ["--config=configs/table_regression.yaml", f"--config=configs/ablation/{ablation}.yaml"]
+    config = cli.fit(*configs, *LOANS, "--data.target=amount", "--trainer.max_epochs=1").config
+    model, data = config["model"]["init_args"], config["data"]["init_args"]
+    assert (model["weighted_batch_norm"], data["weighted_standardization"]) == switches
+    assert data["weighting"]["class_path"] == f"lit_cs.weighting.{weighting}"
+
+
+@each_task
+def test_validate_gives_the_run_s_validation_loss(recipe, cli, loans):
+    run = cli.fit(*recipe)
+    cli("validate", f"--ckpt_path={run.best}")
+    assert f"{run.results['val/loss']:.4f}" in cli.out
+
+
+def test_early_stopping_and_own_callbacks_keep_the_best_checkpoint(cli, loans):
+    run = cli.fit(
+        *CLASSIFIER, "--trainer.max_epochs=100", "--checkpoints.patience=2", "--trainer.callbacks=[ModelSummary]"
+    )
+    losses = run.history["val/loss"]
+    assert len(losses) == losses.idxmin() + 3
+    assert torch.load(run.best, weights_only=True)["epoch"] == losses.idxmin()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["fit", "--data.imbalance=ClassCounts", "--data.imbalance.counts={3: 5000, 4: 5}"], "ask for fewer"),
+        (["fit", "--data.imbalance=ClassCounts", "--data.imbalance.counts={3: 5, cat: 5}"], "'cat' is not a class"),
+        (["fit", "--data.weighting=ClassWeights", "--data.weighting.weights={fruad: 2}"], "The classes are '0', '1'"),
+        (["fit", "--data.weighting=InverseKDE"], "needs a numeric target"),
+        (["fit", "--data.weighting=DensityRatio"], "--data.unlabeled_path"),
+        (["fit", "--data.batch_size=0"], "must be positive"),
+        (["fit", "--data.batch_size=many"], "batch_size"),
+        (["fit", "--model.nope=3"], "'nope'"),
+        (["fit", "--model=Regressor"], "needs a numeric target"),
+        (["fit", "--config=configs/nope.yaml"], "'digits.yaml'"),
+        (["fit", "--config=configs/table.yaml"], "required: path, target"),
+        (["fit", "--config=configs/table.yaml", "--data.path=nope.csv", "--data.target=y"], "no file nope.csv"),
+        (["fit", "--trainer.accelerator=abacus"], "abacus"),
+        (["test"], "--ckpt_path"),
+        (["test", "--ckpt_path=nope.ckpt"], "no checkpoint file"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_run_folder(args, message, cli):
+    assert message in cli.refusal(*args)
+    assert not Path("runs").exists()
+
+
+def test_class_counts_5_0_3_give_a_finite_loss_and_a_warning(cli):
+    run = cli.fit(
+        "--data.imbalance=ClassCounts", "--data.imbalance.counts={0: 5, 1: 0, 2: 3}", "--trainer.max_epochs=2"
+    )
+    assert "warning: no training row counts for class '1'" in cli.err
+    assert 0 < run.results["test/loss"] < 100 and run.history.notna().all(axis=None)
+
+
+def test_divergence_is_an_error(cli):
+    assert "learning rate" in cli.refusal("fit", "--model.optimizer=SGD", "--model.optimizer.lr=1e30")
+
+
+def test_configs_copies_the_recipes_but_never_over_an_edit(cli):
+    cli("configs", "configs")
+    assert sorted(path.as_posix() for path in Path("configs").rglob("*.yaml")) == CONFIGS
+    edited = Path("configs/digits.yaml")
+    edited.write_text(edited.read_text().replace("max_epochs: 20", "max_epochs: 1"))
+    assert "digits.yaml" in cli.refusal("configs", "configs")
+    assert len(cli.fit("--config=configs/digits.yaml").history) == 1
+
+
+@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "export", "compare", "configs"])
+def test_every_command_has_help(command, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main([command, "--help"])
+    assert stop.value.code == 0 and "usage: lit-cs" in capsys.readouterr().out

@@ -1,0 +1,180 @@
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, only_run
+from pytorch_lightning import Callback
+from torch.testing import assert_close
+
+from lit_cs.checkpoints import read_checkpoint
+from lit_cs.cli import main
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+DIGITS = ["--config=configs/digits.yaml", "--trainer.max_epochs=5"]
+
+
+class Crash(Callback):
+    """Fails in the middle of the third epoch while the file `crash` exists."""
+
+    def on_train_batch_end(self, trainer, *args):
+        if trainer.current_epoch == 2 and Path("crash").exists():
+            Path("crash").unlink()
+            raise ConnectionError("pre-empted")
+
+
+def crashed(cli, *recipe):
+    Path("crash").touch()
+    cli.refusal(
+        "fit",
+        *recipe,
+        "--report=false",
+        "--trainer.default_root_dir=broken",
+        "--trainer.callbacks=[test_crashes.Crash]",
+    )
+    return only_run("broken")
+
+
+def assert_identical(run, unbroken):
+    for name in ("best", "last"):
+        assert_close(run.state(name), unbroken.state(name), rtol=0, atol=0)
+    assert run.results == unbroken.results and run.history.equals(unbroken.history)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        [
+            *CLASSIFIER,
+            "--data.batch_size=32",
+            "--trainer.max_epochs=5",
+            "--model.scheduler=StepLR",
+            "--model.scheduler.step_size=1",
+        ],
+        [
+            *REGRESSOR,
+            "--trainer.max_epochs=8",
+            "--model.optimizer.lr=0.1",
+            "--model.scheduler=torch.optim.lr_scheduler.ReduceLROnPlateau",
+            "--model.scheduler.patience=0",
+        ],
+        [*PROTOTYPES, "--model.estimator.steps=25"],
+        [*DIGITS, "--data.augmentation=[torchvision.transforms.v2.RandomErasing]", "--data.val_fraction=0"],
+    ],
+    ids=["classifier", "regressor", "mbb", "augmented"],
+)
+def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, cli, loans):
+    run = crashed(cli, *recipe)
+    cli("fit", f"--ckpt_path={run.last}", "--allow_modules", "test_crashes")
+    assert_identical(only_run("broken"), cli.fit(*recipe))
+
+
+def test_resuming_refuses_changed_training_data(cli, loans):
+    run = crashed(cli, *CLASSIFIER)
+    before = {path: path.read_bytes() for path in run.folder.rglob("*.*")}
+    loans.assign(income=loans["income"] + 0.01).to_csv("loans.csv", index=False)
+    assert "training data has changed" in cli.refusal(
+        "fit", f"--ckpt_path={run.last}", "--allow_modules", "test_crashes"
+    )
+    assert before == {path: path.read_bytes() for path in run.folder.rglob("*.*")}
+
+
+def test_a_finished_run_can_be_extended_and_best_starts_a_new_folder(cli):
+    run = cli.fit(*DIGITS, "--trainer.max_epochs=2")
+    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=5")
+    assert_identical(run, cli.fit(*DIGITS))
+    before = run.last.read_bytes()
+    assert (
+        cli.fit(f"--ckpt_path={run.best}", "--trainer.max_epochs=6").last.exists() and run.last.read_bytes() == before
+    )
+
+
+def fit_in(folder, flags, file_size_limit):
+    import resource
+
+    os.chdir(folder)
+    os.dup2(os.open("stderr.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    if file_size_limit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
+    main(["fit", *QUIET, "--report=false", *flags])
+
+
+@pytest.fixture
+def launch():
+    """Starts `fit` in a real process. A fork server imports torch once for all of them."""
+    context, started = multiprocessing.get_context("forkserver"), []
+    context.set_forkserver_preload(["lit_cs.cli.lightning"])
+
+    def start_fit(*flags, file_size_limit=None):
+        started.append(context.Process(target=fit_in, args=(Path.cwd(), flags, file_size_limit)))
+        started[-1].start()
+        return started[-1]
+
+    yield start_fit
+    for process in started:
+        process.kill()
+
+
+def wait_for_a_new_checkpoint(process):
+    def stamps():
+        return [path.stat().st_mtime_ns for path in Path().glob("killed/*/checkpoints/last.ckpt")]
+
+    before, deadline = stamps(), time.monotonic() + 120
+    while stamps() == before:
+        assert process.is_alive() and time.monotonic() < deadline, Path("stderr.txt").read_text()
+        time.sleep(0.002)
+
+
+# With one step an epoch, most of the time goes to writing checkpoints.
+MOSTLY_SAVING = [*DIGITS, "--data.batch_size=1000", "--trainer.max_epochs=100000"]
+
+
+def test_kill_9_at_any_moment_leaves_whole_checkpoints_that_resume_exactly(cli, launch):
+    flags, moments = [*MOSTLY_SAVING, "--trainer.default_root_dir=killed"], random.Random(0)
+    for _ in range(8):
+        process = launch(*flags)
+        wait_for_a_new_checkpoint(process)
+        time.sleep(moments.uniform(0, 0.15))
+        process.kill()
+        process.join()
+        run = only_run("killed")
+        flags, epochs = (
+            [f"--ckpt_path={run.last}"],
+            max(read_checkpoint(path)["epoch"] for path in (run.best, run.last)),
+        )
+    cli("fit", *flags, f"--trainer.max_epochs={epochs + 3}")
+    assert_identical(run, cli.fit(*MOSTLY_SAVING, f"--trainer.max_epochs={epochs + 3}"))
+
+
+def test_sigterm_exits_non_zero_and_writes_no_results(launch):
+    process = launch(*MOSTLY_SAVING, "--trainer.default_root_dir=killed")
+    wait_for_a_new_checkpoint(process)
+    process.terminate()
+    process.join(120)
+    run = only_run("killed")
+    assert process.exitcode == 128 + signal.SIGTERM
+    assert read_checkpoint(run.last)["epoch"] >= 0 and not (run.folder / "results.json").exists()
+
+
+def test_a_write_that_fails_half_way_is_an_error_and_keeps_the_last_checkpoint(cli, launch):
+    run = cli.fit(*DIGITS, "--trainer.max_epochs=1")
+    before = run.last.read_bytes()
+    process = launch(f"--ckpt_path={run.last}", "--trainer.max_epochs=3", file_size_limit=len(before) // 2)
+    process.join(120)
+    assert process.exitcode == 1 and "could not write" in Path("stderr.txt").read_text()
+    assert run.last.read_bytes() == before and sorted(path.name for path in run.last.parent.iterdir()) == [
+        "best.ckpt",
+        "last.ckpt",
+    ]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_named(cli):
+    run = cli.fit(*DIGITS, "--trainer.max_epochs=1")
+    run.last.with_name(".last.ckpt.part").symlink_to("/dev/full")
+    assert "No space left on device" in cli.refusal("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=2")
+    assert read_checkpoint(run.last)["epoch"] == 0

@@ -1,0 +1,109 @@
+"""Real processes, over gloo on loopback."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from helpers import (
+    CLASSIFIER,
+    PROTOTYPES,
+    QUIET,
+    REGRESSOR,
+    ROOT,
+    TRAIN,
+    finish,
+    free_port,
+    make_loans,
+    only_run,
+    start,
+)
+from torch.testing import assert_close
+
+EXACT = ["--trainer.precision=64-true", "--report=false"]
+NO_DROPOUT = "--model.network.dropout=0"
+TWO = [*QUIET, "--trainer.default_root_dir=two", "--data.batch_size=64"]
+
+
+@pytest.fixture(autouse=True)
+def table():
+    """259 training rows: two steps of 128, and one that the processes share unevenly."""
+    make_loans(399).to_csv("loans.csv", index=False)
+
+
+def assert_same(run, other):
+    assert_close(run.state(), other.state(), rtol=0, atol=1e-6)
+    assert run.results == pytest.approx(other.results, rel=0, abs=1e-6)
+    assert run.results["data/training_rows"] == 259
+    pd.testing.assert_frame_equal(run.history, other.history, atol=1e-5)
+
+
+def test_layers_loss_and_samplers_are_global():
+    port = str(free_port())
+    ranks = [
+        start(sys.executable, ROOT / "tests/two_ranks.py", RANK=rank, WORLD_SIZE="2", MASTER_PORT=port) for rank in "01"
+    ]
+    assert all("4 checks passed" in finish(process) for process in ranks)
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        [*CLASSIFIER, NO_DROPOUT, "--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"],
+        [*REGRESSOR, NO_DROPOUT, "--data.sampler=Shuffled"],
+        [*PROTOTYPES, "--model.loss=weighted"],
+    ],
+    ids=["classifier", "regressor", "mbb"],
+)
+def test_two_devices_at_batch_64_give_one_device_s_model_at_128(recipe, cli):
+    output = finish(start(*TRAIN, "fit", *recipe, *EXACT, *TWO, "--trainer.devices=2"))
+    two = only_run("two")
+    assert_same(
+        two, cli.fit(*recipe, *EXACT, "--data.batch_size=128", "--trainer.strategy=auto", "--trainer.logger=false")
+    )
+    assert output.count("Run folder") == 1
+    assert len(list(two.folder.glob("wandb/offline-run-*"))) == any("wandb" in flag for flag in recipe)
+
+
+def test_two_torchrun_nodes_give_one_device_s_model(cli):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    meeting = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
+    recipe = [*CLASSIFIER, NO_DROPOUT, *EXACT]
+    flags = [TRAIN[1], "fit", *recipe, *TWO, "--trainer.num_nodes=2", "--trainer.strategy=ddp"]
+    for node in [start(*torchrun, *meeting, f"--node-rank={rank}", *flags) for rank in (0, 1)]:
+        finish(node)
+    assert_same(only_run("two"), cli.fit(*recipe, "--data.batch_size=128"))
+
+
+def test_two_devices_predict_each_row_once_in_order_though_one_gets_no_row_of_the_last_step(cli):
+    run = cli.fit(*CLASSIFIER)
+    make_loans(8193).to_csv("new.csv", index=False)
+    finish(
+        start(
+            *TRAIN,
+            "predict",
+            f"--ckpt_path={run.best}",
+            "--input=new.csv",
+            "--output=two.csv",
+            *QUIET,
+            "--trainer.devices=2",
+        )
+    )
+    pd.testing.assert_frame_equal(pd.read_csv("two.csv", dtype={"id": str}), cli.predict(run, "new.csv"), atol=1e-5)
+
+
+def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_weights(cli):
+    recipe = [*CLASSIFIER, NO_DROPOUT, *EXACT, "--data.val_fraction=0.148", "--trainer.max_epochs=1"]
+    finish(
+        start(
+            *TRAIN, "fit", *recipe, *TWO, "--data.batch_size=43", "--trainer.devices=3", "--trainer.sync_batchnorm=true"
+        )
+    )
+    three, one = only_run("two"), cli.fit(*recipe, "--data.batch_size=129")
+    assert one.results["data/training_rows"] % 129 == 2
+    assert_close(three.state(), one.state(), rtol=0, atol=1e-6)
+
+
+def test_a_strategy_that_would_lose_the_run_folder_is_refused(cli):
+    assert "--trainer.strategy ddp" in cli.refusal("fit", "--trainer.strategy=ddp_spawn", "--trainer.devices=2")
+    assert not Path("runs").exists()

@@ -1,0 +1,67 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from helpers import each_task
+
+import lit_cs
+
+
+def encoded(table, columns):
+    """The inputs, built from the exported JSON alone, as docs/reference.md describes it."""
+    inputs = []
+    for column in columns:
+        cells = table[column["name"]]
+        if column["kind"] == "category":
+            inputs += [cells == category for category in column["categories"]]
+        else:
+            cells = (pd.to_datetime(cells) - pd.Timestamp(0)).dt.days if column["kind"] == "date" else cells
+            inputs.append(cells.astype(float).fillna(column["fill"]) - column["offset"])
+        inputs += [cells.isna()] * column["flags_empty"]
+    return np.stack(inputs, axis=1).astype(np.float32)
+
+
+def run_exported(path, x):
+    if path.endswith(".onnx"):
+        return onnxruntime.InferenceSession(path).run(None, {"x": x})
+    outputs = torch.export.load(path).module()(torch.from_numpy(x))
+    return [output.detach().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+
+@each_task
+def test_exported_models_match_predict_at_any_batch_size(recipe, cli, loans):
+    loans["amount"] /= 100  # float32 cannot hold a prediction near 1,000 to 1e-4
+    loans.to_csv("loans.csv", index=False)
+    run = cli.fit(*recipe)
+    expected = cli.predict(run)
+    for path in ("model.onnx", "model.pt2"):
+        cli("export", f"--ckpt_path={run.best}", f"--output={path}")
+        manual = json.loads(Path("model.json").read_text())
+        for rows in (1, 300):
+            outputs = run_exported(path, encoded(loans[:rows], manual["columns"]))
+            if "targets" in manual:
+                np.testing.assert_allclose(outputs[0][:, 0], expected["prediction"][:rows], rtol=0, atol=1e-4)
+                continue
+            np.testing.assert_allclose(outputs[0], expected.filter(like="probability_")[:rows], atol=1e-4)
+            assert [manual["classes"][number] for number in outputs[1]] == expected["prediction"][:rows].tolist()
+
+
+def test_a_convolutional_model_exports_with_its_costs(cli):
+    run, x = cli.fit("--model.network=lit_cs.nn.CNN", "--trainer.max_epochs=1"), torch.rand(50, 1, 8, 8).numpy()
+    cli("export", f"--ckpt_path={run.best}", "--model.costs={9: {0: 300, 1: 300, 2: 300, 3: 300, 4: 300}}")
+    expected = lit_cs.load(run.best, costs={9: dict.fromkeys(range(5), 300)}).predict(x)
+    probabilities, prediction = run_exported("model.onnx", x)
+    np.testing.assert_allclose(probabilities, expected.iloc[:, 1:], atol=1e-4)
+    assert prediction.astype(str).tolist() == expected["prediction"].tolist()
+
+
+@pytest.mark.parametrize(("output", "message"), [("model.txt", ".onnx or .pt2"), ("notes.onnx", "overwritten")])
+def test_export_refuses_an_unknown_format_and_spares_your_json(output, message, cli):
+    Path("notes.json").write_text("{}")
+    assert message in cli.refusal(
+        "export", f"--ckpt_path={cli.fit('--trainer.max_epochs=1').best}", f"--output={output}"
+    )

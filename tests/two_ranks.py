@@ -1,0 +1,86 @@
+"""Run by test_distributed.py in each of two processes: the layers and loaders against one process's results."""
+
+import copy
+from unittest import mock
+
+import torch
+import torch.distributed as dist
+from helpers import Given
+from torch import nn
+from torch.testing import assert_close
+
+from lit_cs.data import Sampler
+from lit_cs.nn import CNN, MLP, convert_batchnorm, recalibrate, sample_weights
+from lit_cs.tasks import Classifier
+
+
+def backward(network, x, weight):
+    with sample_weights(network, weight):
+        (network(x).sin().sum(1) @ weight).backward()
+    return [parameter.grad for parameter in network.parameters()]
+
+
+def layer_case(network, x):
+    network, weight = convert_batchnorm(network).double(), torch.tensor([100, 1, 1, 1, 0, 3, 1], dtype=torch.float64)
+    alone, recalibrated = copy.deepcopy(network), copy.deepcopy(network)
+    gradients = backward(alone, x, weight)
+    recalibrate(recalibrated, x, weight)
+
+    def check():
+        for cut in (3, 1, 0):  # uneven; the heavy row alone; a rank with no row
+            shared, own = copy.deepcopy(network), slice(cut, None) if dist.get_rank() else slice(cut)
+            with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as collective:
+                parts = backward(shared, x[own], weight[own])
+            assert collective.call_count == 2 * 2  # two layers, two directions
+            for part in parts:
+                dist.all_reduce(part)
+            assert_close(parts, gradients, rtol=1e-10, atol=1e-10)
+            assert_close(shared.state_dict(), alone.state_dict(), rtol=1e-10, atol=1e-10)
+            recalibrate(shared, x[own], weight[own])
+            assert_close(dict(shared.named_buffers()), dict(recalibrated.named_buffers()) | counts(shared))
+
+    return check
+
+
+def counts(network):
+    return {name: value for name, value in network.named_buffers() if name.endswith("num_batches_tracked")}
+
+
+class Backwards(Sampler):
+    def epoch(self, y, batch_size, generator):
+        return torch.arange(len(y)).flip(0), None
+
+
+def check_a_custom_sampler_is_shared_out():
+    (batch,) = Given(torch.randn(8, 2), torch.arange(8) % 2, sampler=Backwards(), batch_size=4).train_dataloader()
+    assert batch.index.tolist() == [[7, 5, 3, 1], [6, 4, 2, 0]][dist.get_rank()]
+
+
+def loss_case():
+    data = Given(torch.randn(4, 2), torch.tensor([0, 1, 0, 1]), torch.tensor([100.0, 1, 1, 1]), batch_size=4)
+    task = Classifier(network=lambda shape, outputs: nn.Linear(2, 2))
+    task.build(data.description)
+    expected = task.training_step(next(iter(data.train_dataloader())), 0).detach()
+
+    def check():
+        loss = task.training_step(next(iter(data.train_dataloader())), 0).detach()
+        dist.all_reduce(loss)
+        assert_close(loss / 2, expected)
+
+    return check
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    # Each case works out its expected values now, before there is a process group.
+    checks = [
+        layer_case(MLP([3], 2, hidden_sizes=[5, 4]), torch.randn(7, 3, dtype=torch.float64)),
+        layer_case(CNN([2, 6, 6], 2, channels=[3, 4]), torch.randn(7, 2, 6, 6, dtype=torch.float64)),
+        loss_case(),
+        check_a_custom_sampler_is_shared_out,
+    ]
+    dist.init_process_group("gloo")
+    for check in checks:
+        check()
+    dist.destroy_process_group()
+    print(f"{len(checks)} checks passed")
