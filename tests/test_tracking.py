@@ -10,6 +10,9 @@ import pytest
 import wandb
 from helpers import CLASSIFIER, finish, start
 
+from lit_cs import DataWarning
+from lit_cs.callbacks.tracking import wandb_mode
+
 TRACKED = [*CLASSIFIER, "--config=configs/overlays/wandb.yaml"]
 
 
