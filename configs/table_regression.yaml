@@ -2,7 +2,7 @@
 model:
   class_path: Regressor
   init_args:
-    network: {class_path: lit_cs.nn.TableNet}
+    network: {class_path: lit_cs.nn.TableNet, init_args: {members: 4, clip: 4.0, dropout: 0.0}}
     optimizer: {class_path: AdamW, init_args: {lr: 0.003}}
 data:
   class_path: TableDataModule

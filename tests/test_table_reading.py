@@ -109,6 +109,9 @@ AMBIGUOUS = {
     "gb18030": (CLEAN.encode("gb18030"), "--data.encoding", {"encoding": "gb18030"}),
     "day and month": (DAY_FIRST, "'02/01/2024'.*--data.date_format", {"date_format": "%d/%m/%Y"}),
     "case": (CLEAN.replace("08,EU", "08,eu"), "'eu' and 'EU'.*--data.ignore_case", {"ignore_case": True}),
+    "full stop": (CLEAN.replace("08,EU", "08,EU."), "'EU.' and 'EU'", {"ignore_case": True}),
+    "full width": (CLEAN.replace("08,EU", "08,ＥＵ"), "'ＥＵ' and 'EU'", {"ignore_case": True}),
+    "formula error": (CLEAN.replace("009,,", "009,#DIV/0!,"), "--data.missing_values", {"missing_values": ["#DIV/0!"]}),
     "n.a.": (CLEAN.replace("009,,", "009,n.a.,"), "row 4.*'n.a.'.*--data.missing_values", {"missing_values": ["n.a."]}),
     "pipes": (CLEAN.replace(",", "|"), "--data.separator", {"separator": "|"}),
 }

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from lit_cs.errors import require
 
-_CLIP_STD = 3.0
+# Periodic features start at zero and grow at this pace, so a small table stops early before it can overfit them.
+_EMBEDDING_GAIN = 0.2
 
 
 class TableNet(nn.Module):
@@ -26,6 +27,7 @@ class TableNet(nn.Module):
         frequencies: Periodic features for each input, which are mixed down to `embedding_size`.
         embedding_size: Learned features for each input. 0 turns them off.
         frequency_scale: The spread of the initial frequencies, in cycles per standard deviation.
+        clip: The bound that inputs approach smoothly, in standard deviations.
         dropout: The dropout rate after each hidden layer.
     """
 
@@ -34,19 +36,21 @@ class TableNet(nn.Module):
         input_shape: Sequence[int],
         num_outputs: int,
         *,
-        hidden_sizes: Sequence[int] = (96, 96),
-        members: int = 4,
+        hidden_sizes: Sequence[int] = (64, 64),
+        members: int = 8,
         frequencies: int = 12,
         embedding_size: int = 3,
         frequency_scale: float = 0.3,
-        dropout: float = 0.1,
+        clip: float = 2.0,
+        dropout: float = 0.15,
     ) -> None:
         super().__init__()
         require(
             min(members, frequencies, *hidden_sizes) > 0 and hidden_sizes,
             "TableNet needs members, frequencies and hidden layers",
         )
-        inputs, self.members = math.prod(input_shape), members
+        require(clip > 0, f"clip must be positive, got {clip}")
+        inputs, self.members, self.clip = math.prod(input_shape), members, clip
         self.embedding = (
             _PeriodicEmbedding(inputs, frequencies, embedding_size, frequency_scale)
             if embedding_size
@@ -56,7 +60,7 @@ class TableNet(nn.Module):
         for before, after in pairwise([*hidden_sizes, num_outputs]):
             layers += [
                 nn.BatchNorm1d(members * before),
-                nn.ReLU(),
+                nn.SiLU(),
                 nn.Dropout(dropout),
                 _LinearPerMember(members, before, after),
             ]
@@ -65,7 +69,7 @@ class TableNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.flatten(1)
-        x = x * (1 + (x / _CLIP_STD).square()).rsqrt()
+        x = x * (1 + (x / self.clip).square()).rsqrt()
         outputs = self.layers(self.embedding(x)).unflatten(1, (self.members, -1)) + self.bias
         return outputs if self.training else outputs.mean(1)
 
@@ -75,11 +79,11 @@ class _PeriodicEmbedding(nn.Module):
         super().__init__()
         self.frequency = nn.Parameter(torch.randn(inputs, frequencies, 1) * scale)
         self.phase = nn.Parameter(torch.rand(inputs, frequencies, 1) * 2 * math.pi)
-        self.mix = nn.Parameter(torch.randn(inputs, size, frequencies) / math.sqrt(frequencies))
+        self.mix = nn.Parameter(torch.zeros(inputs, size, frequencies))
 
     def forward(self, x: Tensor) -> Tensor:
         waves = torch.addcmul(self.phase, 2 * math.pi * self.frequency, x.T.contiguous()[:, None]).cos()
-        return torch.cat([x, (self.mix @ waves).flatten(0, 1).T], dim=1)
+        return torch.cat([x, (_EMBEDDING_GAIN * self.mix @ waves).flatten(0, 1).T], dim=1)
 
 
 class _LinearPerMember(nn.Module):

@@ -158,7 +158,7 @@ def _number_advice(unreadable: pd.Series, table: Table, feature: str | None) -> 
         return f"For decimal commas give --data.decimal ','; for thousands marks, --data.thousands \"{mark}\""
     if first == feature or first in table.frame:
         return "It repeats the header: remove that row"
-    if re.search(r"\d", first):
+    if re.search(r"\d", first) and not first.startswith("#"):  # as a spreadsheet's #DIV/0! does
         advice = "Remove currency signs, percent signs and units from the column"
     else:
         advice = f"If it means that there is no value, give --data.missing_values '[\"{first}\"]'"
@@ -217,9 +217,13 @@ def _since_1970(times: pd.Series) -> np.ndarray:
     )
 
 
+def _folded(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold().removesuffix(".")
+
+
 def merged_cases(table: Table, column: str, cells: Text) -> Text:
     """With `ignore_case`, values that differ only in case take the commonest spelling. Unset, they are an error."""
-    folded = cells.values.str.casefold()
+    folded = cells.values.map(_folded)
     if table.dialect.ignore_case is False or not folded.duplicated().any():
         return cells
     by_frequency = np.argsort(-np.bincount(cells.codes[cells.codes >= 0]), kind="stable")
@@ -229,15 +233,15 @@ def merged_cases(table: Table, column: str, cells: Text) -> Text:
         raise table.error(
             column,
             cells.spread(odd, False),
-            f"{{}} and {usual[odd].iloc[0]!r} differ only in case. Give --data.ignore_case true to merge them, "
-            "or false to keep them apart",
+            f"{{}} and {usual[odd].iloc[0]!r} differ only in case, width or a last full stop. "
+            "Give --data.ignore_case true to merge them, or false to keep them apart",
         )
     return Text(usual, cells.codes).without(np.zeros(len(usual), bool))
 
 
 def positions(table: Table, cells: Text, known: list[str]) -> np.ndarray:
     """Each row's position in `known`: -1 for an empty cell, and -2 for a value that is not there."""
-    key = str.casefold if table.dialect.ignore_case else str
+    key = _folded if table.dialect.ignore_case else str
     # Workbooks, DataFrames and CSV files spell one truth value TRUE, True or true, and one whole number 1 or 1.0.
     lookup = {_neutral(name): number for number, name in enumerate(known)} | {
         key(name): number for number, name in enumerate(known)

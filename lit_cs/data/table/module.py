@@ -51,7 +51,7 @@ class TableDataModule(WeightedDataModule):
         thousands: The thousands mark.
         missing_values: Cells that mean "no value", beside empty ones.
         date_format: How dates are written, such as '%d/%m/%Y'.
-        ignore_case: Whether labels and categories that differ only in case are the same.
+        ignore_case: Whether labels and categories that differ only in case, width or a last full stop are the same.
     """
 
     def __init__(

@@ -60,7 +60,8 @@ model:
         frequencies: 12
         embedding_size: 3
         frequency_scale: 0.3
-        dropout: 0.1
+        clip: 2.0
+        dropout: 0.15
     weighted_batch_norm: true
     optimizer:
       class_path: torch.optim.AdamW

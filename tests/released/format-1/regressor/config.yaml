@@ -56,7 +56,8 @@ model:
         frequencies: 12
         embedding_size: 3
         frequency_scale: 0.3
-        dropout: 0.1
+        clip: 4.0
+        dropout: 0.0
     weighted_batch_norm: true
     optimizer:
       class_path: torch.optim.AdamW

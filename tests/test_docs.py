@@ -1,0 +1,65 @@
+"""The manual's code and commands run as they are printed."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, make_loans
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_commands(cli, block, *fit_flags):
+    run = None
+    for line in block.splitlines():
+        command, *flags = shlex.split(line.removeprefix("python train.py ").replace("RUN", str(run and run.folder)))
+        if command == "fit":
+            run = cli.fit(*flags, *fit_flags)
+        else:
+            cli(command, *flags)
+    return run
+
+
+@pytest.mark.parametrize("block", blocks("docs/tables.md", "bash"), ids=["predict", "costs", "shift"])
+def test_the_table_commands(block, cli, loans):
+    make_loans(seed=1).to_csv("next_month.csv", index=False)
+    assert run_commands(cli, block, "--trainer.max_epochs=2").results["test/loss"] > 0
+
+
+@pytest.mark.parametrize("page", ["docs/tables.md", "docs/images-and-networks.md"])
+def test_the_python_examples_pass_their_own_assertions(page, loans):
+    code = blocks(page, "python")[-1]
+    assert "assert " in code
+    exec(code, {})
+
+
+def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
+    page = "docs/images-and-networks.md"
+    Path("own.py").write_text(blocks(page, "python")[0])
+    Path("own.yaml").write_text(blocks(page, "yaml")[0])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    run = run_commands(cli, blocks(page, "bash")[-1])
+    assert run.results["test/balanced_accuracy"] > 0.9 and "test/recall/malignant" in cli.out
+
+
+def test_ci_runs_the_readme_s_test_command():
+    command = next(line for line in blocks("README.md", "bash")[0].splitlines() if "pytest" in line).rpartition("&& ")[
+        2
+    ]
+    assert command in (ROOT / ".ci/run").read_text().splitlines()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
