@@ -3,7 +3,10 @@ model:
   class_path: Regressor
   init_args:
     network: {class_path: lit_cs.nn.TableNet, init_args: {members: 4, clip: 4.0, dropout: 0.0}}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.003}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.006}}
+    scheduler: {class_path: ExponentialLR, init_args: {gamma: 0.985}}
+    loss: huber
+    huber_delta: 0.5
 data:
   class_path: TableDataModule
   init_args:
@@ -13,4 +16,4 @@ data:
 trainer:
   max_epochs: 200
 checkpoints:
-  patience: 16
+  patience: 24

@@ -80,7 +80,7 @@ def test_three_classes_come_close_to_their_bayes_rule():
 def test_the_classifier_answers_the_nearest_prototype():
     data = GaussianMixtureDataModule(test_size=500)
     task, x = trained(data, estimator=Oriented(steps=5)), data.splits.test.x
-    peer = KNeighborsClassifier(1).fit(task.prototypes.centres.detach().flatten(0, 1), np.repeat([0, 1], 10))
+    peer = KNeighborsClassifier(1).fit(task.prototypes.centres.detach().flatten(0, 1), np.repeat([0, 1], 8))
     assert task(x).argmax(1).tolist() == peer.predict(task.model.standardizer(x)).tolist()
 
 

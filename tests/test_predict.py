@@ -51,6 +51,17 @@ def test_costs_change_at_prediction_and_decide_by_least_expected_cost(cost, cli,
     assert lit_cs.load(run.best, costs={"bad": {"good": cost}}).predict(loans)["prediction"].equals(table["prediction"])
 
 
+def test_costs_can_replace_a_tuned_threshold_but_a_new_threshold_needs_a_fit(cli, loans):
+    by_cost, by_threshold = (
+        cli.fit(*CLASSIFIER, flag) for flag in ("--model.costs={bad: {good: 5}}", "--model.required_recall={bad: 1}")
+    )
+    assert cli.predict(by_threshold, "loans.csv", "--model.costs={bad: {good: 5}}").equals(cli.predict(by_cost))
+    for run in (by_cost, by_threshold):
+        assert "`fit`" in cli.refusal(
+            "predict", f"--ckpt_path={run.best}", "--input=loans.csv", "--model.required_recall={bad: 0.9}"
+        )
+
+
 def test_costs_for_an_unknown_class_list_the_classes(cli, loans):
     assert "'bad', 'good'" in cli.refusal("fit", *CLASSIFIER, "--model.costs={bda: {good: 5}}")
 

@@ -27,6 +27,14 @@ def test_it_prints_how_it_read_each_column(cli, loans):
     }
 
 
+@pytest.mark.parametrize("target", ["Q1: risk", "Loan #2", "2024", "no", "区分", "default.next.month"])
+def test_any_column_name_can_be_typed_as_it_is(target, cli, loans):
+    loans.rename(columns={"status": target, "age": "2023"}).to_csv("loans.csv", index=False)
+    run = cli.fit(*CLASSIFIER, "--data.target", target, "--data.exclude=[2023]", "--data.categorical=owner")
+    cli("test", f"--ckpt_path={run.best}")
+    assert {f"{target} target", "2023 left out"} <= {" ".join(line.split()) for line in cli.out.splitlines()}
+
+
 def test_columns_with_a_role_never_become_features(loans):
     assert feature_names(loans, weight_column="amount", time_column="opened", exclude=["age"]) == [
         "income",

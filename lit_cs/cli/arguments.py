@@ -1,6 +1,7 @@
 """Completing a command line before LightningCLI parses it."""
 
 import argparse
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from lit_cs.cli.recipes import RECIPES, find_configs
 from lit_cs.errors import require
 
 _CONFIG_FLAGS = ("--config", "-c")
+_COLUMN_FLAGS = [f"--data.{role}" for role in ("target", "id_column", "weight_column", "group_column", "time_column")]
 
 
 def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +35,7 @@ def completed(args: list[str]) -> Iterator[list[str]]:
     peek.add_argument("--ckpt_path")
     add_checkpoint_options(peek)
     given, _ = peek.parse_known_args(args[1:])
-    command, flags = args[0], _with_recipes_found(args[1:])
+    command, flags = args[0], _rewritten(args[1:])
     asks_help = any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in flags)
     if given.ckpt_path in (None, "null"):
         require(
@@ -52,17 +54,22 @@ def completed(args: list[str]) -> Iterator[list[str]]:
         yield [command, "--config", str(saved), *flags]
 
 
-def _with_recipes_found(flags: list[str]) -> list[str]:
+def _rewritten(flags: list[str]) -> list[str]:
     result, remaining = [], iter(flags)
     for flag in remaining:
         name, joined, value = flag.partition("=")
-        if name not in _CONFIG_FLAGS:
+        if name not in (*_CONFIG_FLAGS, *_COLUMN_FLAGS):
             result.append(flag)
             continue
         value = value if joined else next(remaining, "")
-        require(value, "--config needs a file")
-        for path in [value] if value.startswith("{") else find_configs(value):
-            result += ["--config", str(path)]
+        require(value, f"{name} needs a value")
+        if name in _CONFIG_FLAGS:
+            for path in [value] if value.startswith("{") else find_configs(value):
+                result += ["--config", str(path)]
+        elif ":" in value and not value.startswith("["):  # YAML would take the column "Q1: risk" for a mapping
+            result += ["--data", json.dumps({"init_args": {name.removeprefix("--data."): value}}, ensure_ascii=False)]
+        else:
+            result.append(f"{name}={value}")
     return result
 
 

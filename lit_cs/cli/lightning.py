@@ -5,14 +5,12 @@ import os
 import signal
 import warnings
 from dataclasses import asdict
-from numbers import Number
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import yaml
 from jsonargparse import Namespace
-from jsonargparse.typing import register_type
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.loggers import WandbLogger
@@ -26,6 +24,7 @@ from lit_cs.callbacks.results import print_scores, write_results
 from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
 from lit_cs.checkpoints import read_checkpoint
 from lit_cs.cli import arguments, run_folder
+from lit_cs.cli.parser import Parser
 from lit_cs.data import TableDataModule, WeightedDataModule
 from lit_cs.errors import UserError, require
 from lit_cs.files import write_whole
@@ -42,18 +41,6 @@ _TRAINER_DEFAULTS = {
     "enable_model_summary": False,
 }
 _PATH_OPTIONS = ("path", "test_path", "unlabeled_path", "root")
-_PARSER_NOISE = (
-    "Does not validate against",
-    "Subtypes:",
-    "Errors:",
-    "Expected a <class 'NoneType'>",
-    "Given value type:",
-    "Given value: Namespace(",
-    "Given value: NestedArg(",
-)
-
-# torchvision annotates options such as `degrees` with this type, which the saved config could not hold otherwise.
-register_type(Number, serializer=lambda number: number, deserializer=float, type_check=isinstance)
 
 
 def run(args: list[str]) -> None:
@@ -77,7 +64,7 @@ def run(args: list[str]) -> None:
             save_config_callback=None,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_class=_Parser,
+            parser_class=Parser,
             parser_kwargs={"prog": "lit-cs"},
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -90,15 +77,6 @@ def run(args: list[str]) -> None:
         raise SystemExit(128 + signal.SIGTERM) from None
     finally:
         torch.set_flush_denormal(False)
-
-
-class _Parser(LightningArgumentParser):
-    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        """One line, without the pages of usage and of rejected types that would surround it."""
-        if not self.exit_on_error:
-            super().error(message, ex)
-        lines = (line.strip(" -") for line in message.splitlines())
-        raise UserError(" ".join(line for line in lines if not line.startswith(_PARSER_NOISE))) from ex
 
 
 class CostSensitiveCLI(LightningCLI):

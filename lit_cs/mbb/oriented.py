@@ -28,7 +28,7 @@ class Oriented(PosteriorEstimator):
     def __init__(
         self,
         *,
-        prototypes: int = 10,
+        prototypes: int = 8,
         steps: int = 200,
         estimate_every: int = 5,
         step_size: float = 0.5,

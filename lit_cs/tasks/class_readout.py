@@ -44,7 +44,7 @@ class ClassReadout(Readout):
     ) -> None:
         self.names, self.decides_by_cost = data.class_names, bool(costs)
         self.costs = cost_matrix(costs or {}, self.names)
-        self.requirement = None if costs else requirement
+        self._asked_for, self.requirement = requirement, None if costs else requirement
         self.threshold: float | None = None
         self.reached = 0.0
         priors, factors = (
@@ -100,8 +100,13 @@ class ClassReadout(Readout):
         return {"requirement": list(astuple(self.requirement)), "threshold": self.threshold, "reached": self.reached}
 
     def restore(self, state: dict[str, Any]) -> None:
-        if self.requirement and state.get("requirement") == list(astuple(self.requirement)):
+        if self._asked_for and state.get("requirement") == list(astuple(self._asked_for)):
             self.threshold, self.reached = state["threshold"], state["reached"]
+        else:
+            # New costs may take the place of a saved threshold, but saved costs must not hide a new requirement.
+            require(
+                self.requirement is self._asked_for, "a required recall or precision is tuned by `fit`, without costs"
+            )
 
     def predictions(self, outputs: Tensor) -> dict[str, Tensor]:
         return {"probabilities": self.log_probabilities(outputs).exp(), "prediction": self.decide(outputs)}

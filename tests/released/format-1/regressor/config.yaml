@@ -44,8 +44,8 @@ trainer:
 model:
   class_path: lit_cs.tasks.Regressor
   init_args:
-    loss: squared
-    huber_delta: 1.0
+    loss: huber
+    huber_delta: 0.5
     network:
       class_path: lit_cs.nn.TableNet
       init_args:
@@ -62,7 +62,7 @@ model:
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
-        lr: 0.003
+        lr: 0.006
         betas:
         - 0.9
         - 0.999
@@ -74,7 +74,11 @@ model:
         capturable: false
         differentiable: false
         fused: null
-    scheduler: null
+    scheduler:
+      class_path: torch.optim.lr_scheduler.ExponentialLR
+      init_args:
+        gamma: 0.985
+        last_epoch: -1
     scheduler_interval: epoch
     compile: false
 data:
@@ -108,7 +112,7 @@ data:
       class_path: lit_cs.weighting.InverseKDE
       init_args:
         bandwidth: scott
-        power: 0.75
+        power: 0.9
         cap: null
     weighted_standardization: true
     min_std: 0.0
@@ -123,6 +127,6 @@ data:
 checkpoints:
   monitor: val/loss
   mode: min
-  patience: 16
+  patience: 24
   every_n_epochs: 1
 report: false
