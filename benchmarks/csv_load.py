@@ -1,4 +1,4 @@
-"""Loading a CSV file of 30 columns, up to weighted and standardized splits, against a default pandas.read_csv."""
+"""A CSV file of 30 columns against a default pandas.read_csv: read and checked, then as training tensors."""
 
 from functools import partial
 from pathlib import Path
@@ -6,9 +6,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+from common import show
 from isolated import measured
 
 from lit_cs.data import TableDataModule
+from lit_cs.data.table.reading import read_table
+from lit_cs.data.table.table import Dialect
 
 
 def write_table(rows: int, path: Path) -> None:
@@ -20,21 +23,23 @@ def write_table(rows: int, path: Path) -> None:
     pd.DataFrame(columns).assign(target=rng.choice(["good", "bad"], rows, p=[0.98, 0.02])).to_csv(path, index=False)
 
 
+def read(path: Path) -> None:
+    read_table(path, Dialect(), text_columns=["target"], expected=["target"])
+
+
 def load(path: Path) -> None:
     TableDataModule(path=path, target="target").setup("fit")
 
 
 def main() -> None:
+    readers = {"pandas": pd.read_csv, "read": read, "encoded, split, weighted and standardized": load}
     with TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         for rows in (100_000, 1_000_000):
             measured(partial(write_table, rows, path))  # elsewhere, so that this process keeps no freed memory to reuse
-            runs = np.array([[measured(partial(reader, path)) for reader in (load, pd.read_csv)] for _ in range(5)])
-            (seconds, megabytes), (peer_seconds, peer_megabytes) = np.median(runs, axis=0)
-            print(
-                f"{rows:,} rows: {np.median(runs[:, 0, 0] / runs[:, 1, 0]):.2f} times pandas' time "
-                f"({seconds:.2f} s against {peer_seconds:.2f} s); {megabytes:,.0f} MB against {peer_megabytes:,.0f} MB"
-            )
+            runs = np.array([[measured(partial(reader, path)) for reader in readers.values()] for _ in range(7)])
+            figures = np.median(np.dstack([runs, runs[:, :, 0] / runs[:, :1, 0]]), axis=0)
+            show(f"{rows:,} rows", pd.DataFrame(figures, list(readers), ["seconds", "MB added", "times pandas"]), 2)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,8 @@ from torch.testing import assert_close
 
 from lit_cs import DataWarning, UserError
 from lit_cs.data import TableDataModule
+from lit_cs.data.table.reading import read_table
+from lit_cs.data.table.table import Dialect
 
 CLEAN = """\
 id,größe,地域,member,joined,label
@@ -167,3 +169,22 @@ def test_a_workbook_s_sheet_and_title_row_can_be_chosen():
 def test_a_row_without_a_label_is_left_out_by_number():
     with pytest.warns(DataWarning, match="left out 1 of 5 rows.*row 6"):
         assert_clean(read(CLEAN + "011,3,東京,true,2024-01-01,\n"))
+
+
+def large_file(last_rows):
+    """Large enough for pandas to cut it up, and to guess each part's types alone."""
+    rows = "".join(f"00{number % 3},true,{number % 7}.123456789,{'ab'[number % 2]}\n" for number in range(6))
+    return "code,flag,x,label\n" + rows * 100_000 + last_rows
+
+
+def test_a_large_file_s_column_is_read_alike_in_all_its_rows():
+    Path("large.csv").write_text(large_file("000,,1,a\nB12,false,1,b\n"))
+    frame = read_table("large.csv", Dialect(), text_columns=[], expected=[]).frame
+    assert frame["code"].value_counts().to_dict() == {"000": 200_001, "001": 200_000, "002": 200_000, "B12": 1}
+    assert frame["flag"].value_counts().to_dict() == {"true": 600_000, "false": 1}
+
+
+@pytest.mark.parametrize("row", ["000,true,1,5,a", "000,true,1,000,5,a"])
+def test_a_long_row_late_in_a_large_file_is_named(row):
+    with pytest.raises(UserError, match="row 600002 has more cells"):
+        read(large_file(row + "\n"))

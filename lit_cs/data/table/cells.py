@@ -56,6 +56,8 @@ class Text:
 
     def without(self, per_value: Any) -> "Text":
         codes, values = pd.factorize(self.values.mask(per_value))
+        if len(values) == len(self.values):
+            return self
         return Text(pd.Series(values, dtype=str), np.append(codes, -1)[self.codes])
 
     def measured(self) -> "Text":
@@ -73,6 +75,8 @@ def spelled(cell: Any) -> str:
 
 
 def text(table: Table, column: str) -> Text:
+    if column in table.texts:
+        return table.texts[column]
     cells = table.frame[column]
     try:
         codes, distinct = pd.factorize(cells)
@@ -81,7 +85,8 @@ def text(table: Table, column: str) -> Text:
             column, cells.map(np.ndim).gt(0) | cells.map(type).eq(dict), "{} is not a single value"
         ) from error
     values = pd.Series([spelled(cell) for cell in distinct], dtype=str)
-    return Text(values, codes).without(values.isin(["", *table.dialect.missing_values]))
+    table.texts[column] = Text(values, codes).without(values.isin(["", *table.dialect.missing_values]))
+    return table.texts[column]
 
 
 def looks_like_numbers(cells: Text) -> pd.Series:

@@ -48,15 +48,14 @@ class Column:
         return values == -1 if self.kind == "category" else np.isnan(values)
 
     def write(self, values: np.ndarray, inputs: np.ndarray) -> None:
-        """Fill this column's zeroed (row, width) block of the inputs."""
+        """Fill this column's (width, row) block of the inputs."""
         empty = self.is_empty(values)
         if self.kind == "category":
-            rows = np.flatnonzero(values >= 0)
-            inputs[rows, values[rows]] = 1
+            np.equal(np.arange(len(self.categories))[:, None], values, out=inputs[: len(self.categories)])
         else:
-            inputs[:, 0] = (np.where(empty, self.fill, values) if empty.any() else values) - self.offset
+            np.subtract(np.where(empty, self.fill, values) if empty.any() else values, self.offset, out=inputs[0])
         if self.flags_empty:
-            inputs[:, -1] = empty
+            inputs[-1] = empty
 
     def summary(self, values: np.ndarray) -> str:
         detail = (
@@ -90,7 +89,7 @@ def fit_column(table: Table, name: str, train: np.ndarray, *, categorical: bool)
         warn(f"column {name!r} counts the rows, and is used as a feature. If it is an id, give --data.id_column")
     seen = seen[~empty] if empty.any() else seen
     # A sample is enough for a typical value, and keeps a large table's load linear.
-    median = float(np.median(seen[:: 1 + len(seen) // 100_000]))
+    median = float(np.median(seen[:: 1 + len(seen) // 10_000]))
     # Inputs are float32, in which small differences between large values, such as timestamps, would vanish.
     offset = median if abs(median) > _FLOAT32_SAFE_RATIO * np.ptp(seen) or kind == "date" else 0.0
     return Column(
@@ -140,7 +139,7 @@ def _fit_categories(table: Table, name: str, train: np.ndarray, *, asked_for: bo
         "list it in --data.exclude",
     )
     text = cells.merged_cases(table, name, text)
-    seen = np.unique(text.codes[train])
+    seen = np.flatnonzero(np.bincount(text.codes[train] + 1)) - 1
     categories = sorted(text.values.iloc[seen[seen >= 0]])
     if not categories:
         return "it is empty in all training rows"

@@ -1,7 +1,9 @@
 """From a table's feature columns to a tensor of inputs."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from lit_cs.errors import listed, require, warn
 
 MAX_WIDTH = 50_000
 MAX_VALUES = 2_000_000_000
-_VALUES_PER_BLOCK = 2**18
+_VALUES_PER_BLOCK = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,21 +45,29 @@ class TableEncoding:
     def width(self) -> int:
         return sum(column.width for column in self.columns)
 
-    def inputs(self, values: list[np.ndarray]) -> Tensor:
-        """Assemble the columns' values, as `Column.read` gives them."""
-        rows, width = len(values[0]), self.width
+    def inputs(self, values: list[np.ndarray], order: np.ndarray | None = None) -> Tensor:
+        """Assemble the columns' values, as `Column.read` gives them, with the rows in `order`."""
+        order = np.arange(len(values[0])) if order is None else order
+        rows, width = len(order), self.width
         require(
             width <= MAX_WIDTH and rows * width <= MAX_VALUES,
             f"the table would encode to {rows:,} rows of {width:,} inputs; the limits are {MAX_WIDTH:,} inputs and "
             f"{MAX_VALUES:,} values. The widest column is {max(self.columns, key=lambda column: column.width).name!r}: "
             "list columns in --data.exclude",
         )
-        inputs, size = np.zeros((rows, width), dtype=np.float32), max(4096, _VALUES_PER_BLOCK // width)
-        for start in range(0, rows, size):  # in blocks, because a column's cells lie far apart in memory
-            block, left = slice(start, start + size), 0
-            for column, column_values in zip(self.columns, values, strict=True):
-                column.write(column_values[block], inputs[block, left : left + column.width])
-                left += column.width
+        inputs, size = np.empty((rows, width), dtype=np.float32), max(1024, _VALUES_PER_BLOCK // width)
+        edges = list(pairwise(accumulate((column.width for column in self.columns), initial=0)))
+
+        def write_block(start: int) -> None:
+            # Transposed while it fits the cache, because a column's inputs lie far apart in memory.
+            taken = order[start : start + size]
+            block = np.empty((width, len(taken)), dtype=np.float32)
+            for column, column_values, (left, right) in zip(self.columns, values, edges, strict=True):
+                column.write(column_values.take(taken), block[left:right])
+            inputs[start : start + size] = block.T
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(write_block, range(0, rows, size)))
         return torch.from_numpy(inputs)
 
     def read(

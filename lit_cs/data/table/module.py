@@ -155,8 +155,11 @@ class TableDataModule(WeightedDataModule):
                 "give --model Classifier"
             )
         parts = self._split(table, y.numpy(), classes)
-        encoding, x = self._encode(table, parts.train)
-        train, val, test = (Rows(x, y, weight).take(part) for part in parts)
+        encoding, x = self._encode(table, parts)
+        train, val, test = (
+            Rows(inputs, y[part], None if weight is None else weight[part])
+            for part, inputs in zip(parts, x.split([len(part) for part in parts]), strict=True)
+        )
         return Splits(
             train=train,
             val=val,
@@ -198,14 +201,15 @@ class TableDataModule(WeightedDataModule):
         )
         return parts
 
-    def _encode(self, table: Table, train: np.ndarray) -> tuple[TableEncoding, torch.Tensor]:
+    def _encode(self, table: Table, parts: splitting.Parts) -> tuple[TableEncoding, torch.Tensor]:
+        """The encoding, learned from the training rows, and the inputs of one part after another."""
         notes, columns, values = {name: role.replace("_", " ") for name, role in self._roles()}, [], []
         for position, name in enumerate(table.frame):
             if name in self.exclude or (name not in self.features and (self.features or name in notes)):
                 notes.setdefault(name, "left out")
             elif name == unnamed(position) and not self.features:
                 notes[name] = "left out: it has no name"
-            elif isinstance(fitted := fit_column(table, name, train, categorical=name in self.categorical), str):
+            elif isinstance(fitted := fit_column(table, name, parts.train, categorical=name in self.categorical), str):
                 notes[name] = f"left out: {fitted}"
             else:
                 columns.append(fitted[0])
@@ -214,7 +218,7 @@ class TableDataModule(WeightedDataModule):
         _log_columns(table, notes)
         require(columns, f"{table.name} has no column left to use as a feature")
         encoding = TableEncoding(columns=columns, id_column=self.id_column, dialect=self.dialect)
-        return encoding, encoding.inputs(values)
+        return encoding, encoding.inputs(values, np.concatenate(parts))
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
         loaded = vars(self).get("splits")

@@ -7,7 +7,8 @@ import unicodedata
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -124,29 +125,27 @@ def _text_frames(
         # Spare columns take trailing separators, and show rows that are too long: pandas would cut or shift those.
         spare = max(len(row) for row in rows[header:]) - width + 1
         names = _column_names(rows[header][:width] + [""] * spare, path)
-        with pd.read_csv(
+        read = partial(
+            pd.read_csv,
             path,
             sep=separator,
             encoding=encoding,
             decimal=dialect.decimal or ".",
             skiprows=header + 1,
             names=names,
-            dtype={name: str for name in names if name in text_columns or dialect.thousands == "."},
             index_col=False,
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[""],
-            low_memory=False,
-            iterator=True,
-            chunksize=chunk_rows,
-        ) as reader:
-            for frame in reader:
-                frame.index += header + 2
-                overlong = pd.concat([~_is_blank(frame[name]) for name in names[width:]], axis=1).any(axis=1)
-                if overlong.any():
-                    raise _overlong_row(path, overlong.idxmax(), separator)
-                yield frame.iloc[:, :width]
+        )
+        as_text = {name: str for name in names if name in text_columns or dialect.thousands == "."}
+        for frame in _parsed(read, as_text, chunk_rows):
+            frame.index += header + 2
+            overlong = pd.concat([~_is_blank(frame[name]) for name in names[width:]], axis=1).any(axis=1)
+            if overlong.any():
+                raise _overlong_row(path, overlong.idxmax(), separator)
+            yield frame.iloc[:, :width]
     except UnicodeError as error:
         raise _wrong_encoding(path, dialect) from error
     except (pd.errors.ParserError, csv.Error) as error:
@@ -155,6 +154,18 @@ def _text_frames(
         raise UserError(
             f"{path} is not a well-formed CSV file; look for a quote that is never closed ({str(error).strip()})"
         ) from error
+
+
+def _parsed(read: Callable[..., Any], dtype: dict[str, type], chunk_rows: int | None) -> Iterator[pd.DataFrame]:
+    if chunk_rows:
+        with read(dtype=dtype, chunksize=chunk_rows, low_memory=False) as reader:
+            yield from reader
+        return
+    # pandas is fastest when it types each part of a file alone, but 007 may then be text in one part and 7 in the next.
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame = read(dtype=dtype)
+    mixed = {name: str for name in frame if frame[name].dtype == object}
+    yield read(dtype=dtype | mixed) if mixed else frame
 
 
 def _preview(path: Path, encoding: str, dialect: Dialect, expected: Sequence[str]) -> tuple[str, list[list[str]]]:

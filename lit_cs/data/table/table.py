@@ -1,6 +1,6 @@
 """A table in memory, and the options that say how it is spelled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
 
@@ -43,6 +43,8 @@ class Table:
     frame: pd.DataFrame
     name: str
     dialect: Dialect
+    texts: dict[str, Any] = field(default_factory=dict, init=False)
+    """The columns that `cells.text` has already examined."""
 
     def __len__(self) -> int:
         return len(self.frame)
