@@ -26,7 +26,11 @@ def run_commands(cli, block, *fit_flags):
     return run
 
 
-@pytest.mark.parametrize("block", blocks("docs/tables.md", "bash"), ids=["predict", "costs", "shift"])
+@pytest.mark.parametrize(
+    "block",
+    [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash")],
+    ids=["readme", "predict", "costs", "shift"],
+)
 def test_the_table_commands(block, cli, loans):
     make_loans(seed=1).to_csv("next_month.csv", index=False)
     assert run_commands(cli, block, "--trainer.max_epochs=2").results["test/loss"] > 0
@@ -49,9 +53,7 @@ def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
 
 
 def test_ci_runs_the_readme_s_test_command():
-    command = next(line for line in blocks("README.md", "bash")[0].splitlines() if "pytest" in line).rpartition("&& ")[
-        2
-    ]
+    command = blocks("README.md", "bash")[0].splitlines()[1].split(" && ")[-1]
     assert command in (ROOT / ".ci/run").read_text().splitlines()
 
 
