@@ -2,12 +2,11 @@
 
 import argparse
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 import yaml
 from common import fitted, show
 from jsonargparse import ArgumentParser
@@ -18,6 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from torch import Tensor
 
 import lit_cs
 from lit_cs.data import Splits, WeightedDataModule
@@ -61,44 +61,49 @@ def splits_of(config: dict[str, Any], seed: int) -> Splits:
     return parser.instantiate(parser.parse_object({"data": config["data"]})).data.splits
 
 
-def one_split(name: str, seed: int, models: list[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray, Splits, float]]:
-    """Each model's answers for the training and the test rows, and its time."""
+def figures(model: str, predict: Callable[[Tensor], Any], splits: Splits, seconds: float) -> dict[str, Any]:
+    train, test = (np.asarray(predict(rows.x)) for rows in (splits.train, splits.test))
+    return {
+        "model": model,
+        "train error": 100 * np.mean(train != splits.train.y.numpy()),
+        "test error": 100 * np.mean(test != splits.test.y.numpy()),
+        "seconds": seconds,
+        "collapsed": int(len(set(test)) == 1),
+    }
+
+
+def one_split(name: str, seed: int, models: list[str]) -> Iterator[dict[str, Any]]:
     splits = None
     for model in models:
         flags = [f"--config=configs/mbb_{name}.yaml", f"--seed_everything={seed}", "--trainer.accelerator=cpu"]
-        with fitted(*flags, *MODELS[model]) as fit:
-            splits = splits or splits_of(yaml.safe_load((fit.folder / "config.yaml").read_text()), seed)
-            task = lit_cs.load(fit.folder / "checkpoints" / "best.ckpt").task
-        with torch.no_grad():
-            yield model, *(task(rows.x).argmax(1).numpy() for rows in (splits.train, splits.test)), splits, fit.seconds
-    for model, search in PEERS.items():
+        try:
+            with fitted(*flags, *MODELS[model]) as fit:
+                splits = splits or splits_of(yaml.safe_load((fit.folder / "config.yaml").read_text()), seed)
+                task = lit_cs.load(fit.folder / "checkpoints" / "best.ckpt").task
+        except SystemExit as error:
+            if "diverged" not in str(error):
+                raise
+            print(f"{name}, split {seed}: {model} diverged, and is left out of the means")
+            continue
+        yield figures(model, lambda x, task=task: task(x).argmax(1), splits, fit.seconds)
+    for model, search in PEERS.items() if splits else ():
         start = time.perf_counter()
         peer = make_pipeline(StandardScaler(), search).fit(splits.train.x.numpy(), splits.train.y.numpy())
-        seconds = time.perf_counter() - start
-        yield model, *(peer.predict(rows.x.numpy()) for rows in (splits.train, splits.test)), splits, seconds
+        yield figures(model, lambda x, peer=peer: peer.predict(x.numpy()), splits, time.perf_counter() - start)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--names", nargs="+", default=["gmm300", "abalone01", "german"])
     parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     options = parser.parse_args()
     with fitted("--config=configs/mbb_gmm300.yaml"):  # the first fit pays for imports
         pass
-    for name in ("gmm300", "abalone01", "german"):
-        rows = [
-            {
-                "model": model,
-                "train error": 100 * np.mean(train != splits.train.y.numpy()),
-                "test error": 100 * np.mean(test != splits.test.y.numpy()),
-                "seconds": seconds,
-                "collapsed": len(set(test)) == 1,
-            }
-            for seed in range(options.splits)
-            for model, train, test, splits, seconds in one_split(name, seed, options.models)
-        ]
-        figures = {"train error": "mean", "test error": ["mean", "std"], "seconds": "mean", "collapsed": "sum"}
-        show(name, pd.DataFrame(rows).groupby("model", sort=False).agg(figures), 2)
+    for name in options.names:
+        rows = [row for seed in range(options.splits) for row in one_split(name, seed, options.models)]
+        summary = {"train error": "mean", "test error": ["mean", "std"], "seconds": "mean", "collapsed": "sum"}
+        show(name, pd.DataFrame(rows).groupby("model", sort=False).agg(summary), 2)
 
 
 if __name__ == "__main__":

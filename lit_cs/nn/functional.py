@@ -54,22 +54,23 @@ class _NormalizeRows(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor, options: tuple[Any, ...]) -> Tensor:
         p, correction, eps, unbiased, statistics = options
         mean = x.t().mv(p)
-        z = x - mean
-        output = z * z
+        centred = x - mean
+        output = centred * centred
         unbiased_var = torch.addmv(mean, output.t(), p, beta=0, alpha=correction)
         inverse_std = ((unbiased_var if unbiased else unbiased_var / correction) + eps).rsqrt_()
-        ctx.save_for_backward(z.mul_(inverse_std), inverse_std.mul_(gamma), p)
+        scale = inverse_std * gamma
+        ctx.save_for_backward(centred, inverse_std, scale, p)
         ctx.correction = correction if unbiased else 1.0
         statistics += mean, unbiased_var
-        return torch.addcmul(beta, z, gamma, out=output)
+        return torch.addcmul(beta, centred, scale, out=output)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         require(not torch.is_grad_enabled(), "weighted batch norm has no second derivative")
-        z, scale, p = ctx.saved_tensors
-        scratch = grad * z
-        sum_gz, sum_g = scratch.sum(0), grad.sum(0)
-        torch.addcmul(sum_g, z, sum_gz, value=ctx.correction, out=scratch)
+        centred, inverse_std, scale, p = ctx.saved_tensors
+        scratch = grad * centred
+        sum_gz, sum_g = scratch.sum(0).mul_(inverse_std), grad.sum(0)
+        torch.addcmul(sum_g, centred, sum_gz * inverse_std, value=ctx.correction, out=scratch)
         return torch.addcmul(grad, scratch, p.unsqueeze(1), value=-1, out=scratch).mul_(scale), sum_gz, sum_g, None
 
 
