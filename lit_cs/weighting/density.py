@@ -34,7 +34,7 @@ class InverseKDE(Weighting):
         self,
         *,
         bandwidth: Literal["scott", "silverman"] | float | list[float] = "scott",
-        power: float = 0.9,
+        power: float = 0.75,
         cap: float | None = None,
     ) -> None:
         super().__init__(power=power, cap=cap)
