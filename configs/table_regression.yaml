@@ -2,8 +2,8 @@
 model:
   class_path: Regressor
   init_args:
-    network: {class_path: lit_cs.nn.TableNet, init_args: {members: 4, clip: 4.0, dropout: 0.0}}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.006}}
+    network: {class_path: lit_cs.nn.TableNet, init_args: {members: 4, clip: 4.0, dropout: 0.1}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.015}}
     scheduler: {class_path: ExponentialLR, init_args: {gamma: 0.985}}
     loss: huber
     huber_delta: 0.5
