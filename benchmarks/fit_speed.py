@@ -87,7 +87,7 @@ def stock_mnist(root: Path, **options: object) -> None:
 
 def stock_table(path: Path, kind: type[nn.Module], **options: object) -> None:
     table = pd.read_csv(path)
-    y, x = torch.tensor(table.pop("target")), torch.from_numpy(table.to_numpy(np.float32))
+    y, x = torch.tensor(table.pop("target")), torch.tensor(table.to_numpy(np.float32))
     parts = torch.randperm(len(y)).split([65_000, 15_000, 20_000])
     splits = {name: (x[rows], y[rows]) for name, rows in zip(("train", "val", "test"), parts, strict=True)}
     stock_fit(kind([30], 2), partial(torch.optim.AdamW, lr=0.003), splits, 256, {"monitor": "loss"}, **options)
