@@ -156,7 +156,7 @@ def _text_frames(
         ) from error
 
 
-def _parsed(read: Callable[..., Any], dtype: dict[str, type], chunk_rows: int | None) -> Iterator[pd.DataFrame]:
+def _parsed(read: Callable[..., Any], dtype: dict[str, type[str]], chunk_rows: int | None) -> Iterator[pd.DataFrame]:
     if chunk_rows:
         with read(dtype=dtype, chunksize=chunk_rows, low_memory=False) as reader:
             yield from reader
