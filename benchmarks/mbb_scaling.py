@@ -3,9 +3,11 @@
 from functools import partial
 
 import numpy as np
+import torch
 from isolated import measured
 from pytorch_lightning import Trainer
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 from lit_cs.data import GaussianMixtureDataModule
 from lit_cs.tasks import PrototypeClassifier
@@ -29,6 +31,9 @@ def fit(rows: int) -> None:
 
 
 def main() -> None:
+    # The SVC has one thread too, and a process forked after OpenMP has started its threads would hang.
+    torch.set_num_threads(1)
+    threadpool_limits(1)
     fit(300)  # the first fit pays for imports
     small, large = np.median([[measured(partial(fit, rows)) for rows in (10_000, 100_000)] for _ in range(3)], axis=0)
     for rows, (seconds, megabytes) in ((10_000, small), (100_000, large)):
