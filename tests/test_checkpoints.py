@@ -1,7 +1,5 @@
-import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import torch
 from helpers import ROOT
@@ -10,28 +8,7 @@ import lit_cs
 from lit_cs import UserError
 from lit_cs.checkpoints import FORMAT_VERSION
 
-# Written by released versions, and never written again: every later release must open them.
-RELEASED = sorted((ROOT / "tests" / "released").glob("format-*/*/"))
 SAMPLE = ROOT / "tests/released/format-1/classifier/checkpoints/best.ckpt"
-
-
-def test_today_s_format_has_a_fixture_of_each_task():
-    assert {run.name for run in RELEASED if run.parent.name == f"format-{FORMAT_VERSION}"} >= {
-        "classifier",
-        "regressor",
-        "mbb",
-    }
-
-
-@pytest.mark.parametrize("run", RELEASED, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_released_run_predicts_as_it_did_and_resumes(run, cli):
-    table = run.parent / "loans.csv"
-    expected = pd.read_csv(run / "predictions.csv", dtype={"id": str})
-    pd.testing.assert_frame_equal(lit_cs.load(run / "checkpoints/best.ckpt").predict(table), expected, atol=1e-4)
-    shutil.copytree(run, "run")
-    longer = "--model.estimator.steps=15" if run.name == "mbb" else "--trainer.max_epochs=3"
-    cli("fit", "--ckpt_path=run/checkpoints/last.ckpt", f"--data.path={table}", longer)
-    assert pd.read_csv("run/metrics.csv")["epoch"].tolist() == [0, 1, 2]
 
 
 def edited(change):

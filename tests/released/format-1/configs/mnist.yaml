@@ -1,0 +1,18 @@
+# The experiment of the weighted-normalization paper: 5 images each of 3, 4 and 7, against 5,000 of 9.
+model:
+  class_path: Classifier
+  init_args:
+    network: {class_path: lit_cs.nn.MLP, init_args: {hidden_sizes: [300, 300]}}
+    optimizer: {class_path: Adamax, init_args: {lr: 0.002}}
+data:
+  class_path: VisionDataModule
+  init_args:
+    dataset: mnist
+    imbalance: {class_path: ClassCounts, init_args: {counts: {3: 5, 4: 5, 7: 5, 9: 5000}}}
+    weighting: {class_path: InverseClassFrequency}
+    min_std: 0.25  # without a floor, pixels that are nearly always black explode on test images
+    batch_size: 128
+trainer:
+  max_epochs: 200
+checkpoints:
+  every_n_epochs: 10

@@ -1,0 +1,6 @@
+# Track the run in Weights & Biases. Without a login, it is tracked offline in the run folder.
+trainer:
+  logger:
+    class_path: WandbLogger
+    init_args:
+      project: lit-cs

@@ -1,0 +1,129 @@
+seed_everything: 0
+trainer:
+  accelerator: auto
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 2
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: lit_cs.tasks.Classifier
+  init_args:
+    costs: null
+    required_recall:
+      bad: 0.9
+    required_precision: null
+    logit_adjustment: 0.3
+    network:
+      class_path: lit_cs.nn.TableNet
+      init_args:
+        hidden_sizes:
+        - 4
+        members: 2
+        frequencies: 12
+        embedding_size: 3
+        frequency_scale: 0.3
+        clip: 2.0
+        dropout: 0.15
+    weighted_batch_norm: true
+    optimizer:
+      class_path: torch.optim.AdamW
+      init_args:
+        lr: 0.003
+        betas:
+        - 0.9
+        - 0.999
+        eps: 1.0e-08
+        weight_decay: 0.01
+        amsgrad: false
+        maximize: false
+        foreach: null
+        capturable: false
+        differentiable: false
+        fused: null
+    scheduler: null
+    scheduler_interval: epoch
+    compile: false
+data:
+  class_path: lit_cs.data.TableDataModule
+  init_args:
+    path: loans.csv
+    target: status
+    test_path: null
+    unlabeled_path: null
+    weight_column: amount
+    id_column: id
+    group_column: null
+    time_column: null
+    features: null
+    exclude: null
+    categorical: null
+    val_fraction: 0.3
+    test_fraction: 0.2
+    numeric_target: null
+    separator: null
+    encoding: utf-8
+    skip_rows: 0
+    sheet: null
+    decimal: null
+    thousands: null
+    missing_values: null
+    date_format: null
+    ignore_case: null
+    batch_size: 256
+    weighting:
+      class_path: lit_cs.weighting.InverseClassFrequency
+      init_args:
+        power: 1.0
+        cap: null
+    weighted_standardization: true
+    min_std: 0.0
+    standardize_per_channel: false
+    sampler:
+      class_path: lit_cs.data.Stratified
+      init_args:
+        min_per_batch: 0
+    augmentation: null
+    num_workers: 0
+    seed: null
+checkpoints:
+  monitor: val/loss
+  mode: min
+  patience: 16
+  every_n_epochs: 1
+report: false

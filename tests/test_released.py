@@ -1,0 +1,106 @@
+"""What released versions promised. The files under released/ were written by them, and are never written again."""
+
+import importlib
+import inspect
+import json
+import platform
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from helpers import ROOT, make_mnist
+
+import lit_cs
+from lit_cs.checkpoints import FORMAT_VERSION
+from lit_cs.cli import main
+
+FORMAT_1 = ROOT / "tests/released/format-1"
+RUNS = sorted(path.parent for path in (ROOT / "tests/released").glob("format-*/*/checkpoints"))
+SURFACE, CONFIG_RESULTS = (
+    json.loads((FORMAT_1 / name).read_text()) for name in ("surface.json", "config_results.json")
+)
+# Other processors draw other dropout masks from the same seed.
+same_random_numbers = platform.machine() in ("x86_64", "AMD64")
+
+
+def assert_holds(results, released):
+    if same_random_numbers:
+        assert {key: results.get(key) for key in released} == pytest.approx(released, rel=1e-4, abs=1e-5)
+    assert set(results) >= set(released)
+
+
+def options_of(target):
+    """The defaults of a function, or of a class with those that it hands on to its bases."""
+    classes = [kind for kind in getattr(target, "__mro__", [])[::-1] if kind.__module__.startswith("lit_cs")]
+    functions = [vars(kind)["__init__"] for kind in classes if "__init__" in vars(kind)] if classes else [target]
+    return {
+        name: "required" if option.default is option.empty else repr(option.default)
+        for function in functions
+        for name, option in inspect.signature(function).parameters.items()
+    }
+
+
+@pytest.mark.parametrize("path", [path for path in SURFACE if "." in path])
+def test_a_public_name_keeps_its_options_defaults_and_members(path):
+    module, name = importlib.import_module(path.rpartition(".")[0]), path.rpartition(".")[2]
+    target, released = getattr(module, name), SURFACE[path]
+    assert name in module.__all__
+    options = options_of(target)
+    assert {option: options.get(option) for option in released["options"]} == released["options"]
+    assert [member for member in released["members"] if not hasattr(target, member)] == []
+
+
+@pytest.mark.parametrize("command", [path for path in SURFACE if "." not in path])
+def test_a_command_keeps_its_flags(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert set(capsys.readouterr().out.replace(",", " ").replace("[", " ").split()) >= set(SURFACE[command]["flags"])
+
+
+@pytest.mark.parametrize("name", CONFIG_RESULTS)
+def test_a_released_config_gives_the_same_results(name, cli, images):
+    shutil.copy(FORMAT_1 / "loans.csv", ".")
+    make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
+    run = cli.fit(f"--config={FORMAT_1}/configs/{name}.yaml", *CONFIG_RESULTS[name]["flags"])
+    assert_holds(run.results, CONFIG_RESULTS[name]["results"])
+
+
+def test_today_s_format_has_a_fixture_of_each_task():
+    assert {run.name for run in RUNS if run.parent.name == f"format-{FORMAT_VERSION}"} >= {
+        "classifier",
+        "regressor",
+        "mbb",
+    }
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_a_released_run_predicts_and_resumes_as_it_did(run, cli, images):
+    shutil.copy(FORMAT_1 / "loans.csv", ".")
+    shutil.copytree(run, "run")
+    predictions = lit_cs.load("run/checkpoints/best.ckpt").predict("images" if run.name == "images" else "loans.csv")
+    pd.testing.assert_frame_equal(predictions, pd.read_csv(run / "predictions.csv", dtype={"id": str}), atol=1e-4)
+    longer = "--model.estimator.steps=15" if run.name == "mbb" else "--trainer.max_epochs=3"
+    cli("fit", "--ckpt_path=run/checkpoints/last.ckpt", longer)
+    assert pd.read_csv("run/metrics.csv")["epoch"].tolist() == [0, 1, 2]
+    assert_holds(*(json.loads(path.read_text()) for path in (Path("run/results.json"), run / "resumed.json")))
+
+
+def test_the_callbacks_find_their_released_state(cli, images):
+    shutil.copy(FORMAT_1 / "loans.csv", ".")
+    run = cli.fit(f"--ckpt_path={FORMAT_1}/classifier/checkpoints/best.ckpt", "--trainer.max_epochs=3")
+    released, own = (
+        torch.load(path, weights_only=True)["callbacks"]
+        for path in (FORMAT_1 / "classifier/checkpoints/best.ckpt", run.last)
+    )
+    assert set(own) >= set(released) == {"History", "BestAndLast"}
+
+
+def test_a_checkpoint_written_from_python_opens_and_its_task_reads_as_it_did():
+    loaded, expected = lit_cs.load(FORMAT_1 / "python.ckpt"), pd.read_csv(FORMAT_1 / "python.csv", dtype={"id": str})
+    pd.testing.assert_frame_equal(loaded.predict(FORMAT_1 / "loans.csv"), expected, atol=1e-4)
+    task, x = loaded.task, torch.randn(5, *loaded.task.description.input_shape)
+    assert task(x).equal(task.model.network(task.model.standardizer(x)))
+    pd.testing.assert_frame_equal(task.readout.table(task(x).detach()), loaded.predict(x))
+    assert list(task.readout.predictions(task(x))) == ["prediction"]
