@@ -1,7 +1,7 @@
-"""What a DataModule hands to a task: batches, and one description of the data."""
+"""The contract between a DataModule and a task, which never import each other."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -18,6 +18,15 @@ class Batch(NamedTuple):
     index: Tensor  # type: ignore[assignment]  # shadows tuple.index
 
 
+class Scored(NamedTuple):
+    """Held-out rows: the network's (rows, outputs) scores, targets, the weight column, and positions in the split."""
+
+    scores: Tensor
+    y: Tensor
+    weight: Tensor
+    index: Tensor  # type: ignore[assignment]
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataDescription:
     """All that was learned from the training rows. It is stored in checkpoints, so it holds plain values alone."""
@@ -31,6 +40,7 @@ class DataDescription:
     """How a table's columns become inputs."""
     figures: dict[str, float] = field(default_factory=dict)
     """Facts about the weights, such as their effective sample size."""
+    weights_from_epoch: int = 0
 
     class_names: list[str] = field(default_factory=list)
     class_counts: list[int] = field(default_factory=list)
@@ -45,7 +55,43 @@ class DataDescription:
     target_median: list[float] = field(default_factory=list)
     target_common_ranges: list[list[list[float]]] = field(default_factory=list)
     """For each target, the [low, high] ranges in which training rows are common."""
+    target_histogram: list[list[list[float]]] = field(default_factory=list)
+    """For each target, evenly spaced values and their shares of the training weight."""
 
     @property
     def num_outputs(self) -> int:
         return len(self.class_names or self.target_names)
+
+    @property
+    def rarest(self) -> int:
+        """The number of the rarest class, or of the last among equals."""
+        return min(reversed(range(self.num_outputs)), key=self.class_priors.__getitem__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a task asks of the data."""
+
+    numeric_target: bool | None = None
+    whole_set: bool = False
+    """Every step gets all the training rows."""
+    trained_on: DataDescription | None = None
+    """What the model was built for, which may come from a checkpoint."""
+
+
+class TrainingData(Protocol):
+    """What a task may ask of a DataModule, beside its loaders."""
+
+    def serve(self, needs: Needs) -> None: ...
+
+    @property
+    def description(self) -> DataDescription: ...
+
+    @property
+    def validates(self) -> bool: ...
+
+    def calibration_batch(self, epoch: int | None = None) -> tuple[Tensor, Tensor]:
+        """This process's part of the rows and weights that stand for the whole training set."""
+
+    def held_out(self, split: str, rows: Scored) -> Scored:
+        """The scored `rows` of "val" or "test", weighted by the weight column alone."""

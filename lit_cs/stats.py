@@ -43,6 +43,10 @@ def weighted_moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return origin + shift, variance, share.dot(share)
 
 
+def weighted_mean(values: Tensor, weight: Tensor) -> float:
+    return float(values.double() @ weight.double() / weight.double().sum())
+
+
 def effective_sample_size(weight: Tensor) -> Tensor:
     """Kish's sum(w)^2 / sum(w^2) along the last axis, and 0 where there is no weight."""
     return (weight.sum(-1).square() / weight.square().sum(-1)).nan_to_num(0.0)

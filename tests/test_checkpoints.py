@@ -6,7 +6,7 @@ from helpers import ROOT
 
 import lit_cs
 from lit_cs import UserError
-from lit_cs.checkpoints import FORMAT_VERSION
+from lit_cs.model.checkpoints import FORMAT_VERSION
 
 SAMPLE = ROOT / "tests/released/format-1/classifier/checkpoints/best.ckpt"
 

@@ -105,6 +105,14 @@ def test_early_stopping_and_own_callbacks_keep_the_best_checkpoint(cli, loans):
     assert torch.load(run.best, weights_only=True)["epoch"] == losses.idxmin()
 
 
+def test_the_monitor_chooses_the_best_checkpoint(cli, loans):
+    flags = ["--checkpoints.monitor=val/loss", "--checkpoints.mode=max", "--trainer.max_epochs=4"]
+    worst, by_auroc = (cli.fit(*CLASSIFIER, *flags, *more) for more in ([], ["--checkpoints.monitor=val/auroc"]))
+    assert worst.results["val/loss"] == pytest.approx(worst.history["val/loss"].max())
+    assert by_auroc.results["val/auroc"] == pytest.approx(by_auroc.history["val/auroc"].max())
+    assert "'val/auroc'" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope")
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

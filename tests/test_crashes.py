@@ -11,8 +11,8 @@ from helpers import CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, only_run
 from pytorch_lightning import Callback
 from torch.testing import assert_close
 
-from lit_cs.checkpoints import read_checkpoint
 from lit_cs.cli import main
+from lit_cs.model.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 DIGITS = ["--config=configs/digits.yaml", "--trainer.max_epochs=5"]
@@ -107,7 +107,7 @@ def fit_in(folder, flags, file_size_limit):
 def launch():
     """Starts `fit` in a real process. A fork server imports torch once for all of them."""
     context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["lit_cs.cli.lightning"])
+    context.set_forkserver_preload(["lit_cs.cli.fit"])
 
     def start_fit(*flags, file_size_limit=None):
         started.append(context.Process(target=fit_in, args=(Path.cwd(), flags, file_size_limit)))

@@ -43,7 +43,7 @@ def test_layers_loss_and_samplers_are_global():
     ranks = [
         start(sys.executable, ROOT / "tests/two_ranks.py", RANK=rank, WORLD_SIZE="2", MASTER_PORT=port) for rank in "01"
     ]
-    assert all("4 checks passed" in finish(process) for process in ranks)
+    assert all("5 checks passed" in finish(process) for process in ranks)
 
 
 @pytest.mark.parametrize(

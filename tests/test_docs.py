@@ -43,6 +43,14 @@ def test_the_python_examples_pass_their_own_assertions(page, loans):
     exec(code, {})
 
 
+def test_the_way_from_a_pytorch_script(cli):
+    exec("\n".join(blocks("docs/from-pytorch.md", "python")), {"__name__": "script"})
+    Path("more.yaml").write_text(blocks("docs/from-pytorch.md", "yaml")[0])
+    assert (
+        cli.fit("--config=configs/digits.yaml", "--config=more.yaml", "--trainer.max_epochs=2").results["test/mcc"] > 0
+    )
+
+
 def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
     page = "docs/images-and-networks.md"
     Path("own.py").write_text(blocks(page, "python")[0])

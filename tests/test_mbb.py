@@ -133,7 +133,7 @@ def test_neighbours_are_scikit_learn_s_across_chunks():
 def test_probabilities_are_calibrated_and_test_loss_is_their_log_loss():
     data = two_gaussians()
     task, rows = trained(data, estimator=Oriented(prototypes=1)), data.splits.test
-    probabilities = task.readout.predictions(task(rows.x).detach().double())["probabilities"]
+    probabilities = task.model.predictions(task(rows.x).detach().double())["probabilities"]
     assert (probabilities - data.bayes_log_posterior(rows.x).exp()).abs().mean() < 0.04
     (scores,) = trainer().test(task, data, verbose=False)
     assert scores["test/loss"] == pytest.approx(log_loss(rows.y, probabilities), rel=1e-5)

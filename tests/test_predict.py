@@ -8,8 +8,7 @@ from helpers import CLASSIFIER, each_task, make_loans
 from sklearn.metrics import log_loss, precision_score, recall_score
 
 import lit_cs
-from lit_cs import inference
-from lit_cs.data import TableDataModule
+from lit_cs.data import TableDataModule, inputs
 
 
 @each_task
@@ -56,10 +55,20 @@ def test_costs_can_replace_a_tuned_threshold_but_a_new_threshold_needs_a_fit(cli
         cli.fit(*CLASSIFIER, flag) for flag in ("--model.costs={bad: {good: 5}}", "--model.required_recall={bad: 1}")
     )
     assert cli.predict(by_threshold, "loans.csv", "--model.costs={bad: {good: 5}}").equals(cli.predict(by_cost))
-    for run in (by_cost, by_threshold):
-        assert "`fit`" in cli.refusal(
+    for run, has in ((by_cost, "without costs"), (by_threshold, "has a threshold for a recall of 1.0 for 'bad'")):
+        message = cli.refusal(
             "predict", f"--ckpt_path={run.best}", "--input=loans.csv", "--model.required_recall={bad: 0.9}"
         )
+        assert "`fit`" in message and has in message and "val_fraction" not in message
+
+
+def test_logit_adjustment_moves_decisions_by_the_prior_and_leaves_the_probabilities(cli, loans):
+    run = cli.fit(*CLASSIFIER, "--trainer.max_epochs=10", "--data.weighting=Uniform")
+    plain, adjusted = (cli.predict(run, "loans.csv", f"--model.logit_adjustment={tau}") for tau in (0, 0.8))
+    bad, good = np.array(lit_cs.load(run.best).model.description.class_priors) ** 0.8
+    assert adjusted["probability_bad"].equals(plain["probability_bad"])
+    assert ((adjusted["prediction"] == "bad") == (plain["probability_bad"] > bad / (bad + good))).all()
+    assert (adjusted["prediction"] == "bad").sum() > (plain["prediction"] == "bad").sum()
 
 
 def test_costs_for_an_unknown_class_list_the_classes(cli, loans):
@@ -91,11 +100,9 @@ def test_labels_stay_as_written_and_costs_find_them(labels, cli, loans):
 def test_a_large_file_goes_through_in_chunks_with_one_warning_for_new_categories(cli, loans, monkeypatch):
     run = cli.fit(*CLASSIFIER)
     loans.assign(region=np.resize(["east", "north", "mars"], 300)).to_csv("new.csv", index=False)
-    whole, sizes, label = cli.predict(run, "new.csv"), [], inference.Chunk.labelled
-    monkeypatch.setattr(inference, "_TABLE_ROWS_PER_CHUNK", 64)
-    monkeypatch.setattr(
-        inference.Chunk, "labelled", lambda chunk, table: sizes.append(len(table)) or label(chunk, table)
-    )
+    whole, sizes, label = cli.predict(run, "new.csv"), [], inputs.Chunk.labelled
+    monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 64)
+    monkeypatch.setattr(inputs.Chunk, "labelled", lambda chunk, table: sizes.append(len(table)) or label(chunk, table))
     pd.testing.assert_frame_equal(cli.predict(run, "new.csv"), whole, atol=1e-5)
     assert sizes == [64, 64, 64, 64, 44]
     assert cli.err.count("warning:") == 1 and "'east', 'mars'" in cli.err
@@ -103,7 +110,7 @@ def test_a_large_file_goes_through_in_chunks_with_one_warning_for_new_categories
 
 def test_a_bad_row_late_in_the_file_leaves_the_old_output(cli, loans, monkeypatch):
     run = cli.fit(*CLASSIFIER)
-    monkeypatch.setattr(inference, "_TABLE_ROWS_PER_CHUNK", 64)
+    monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 64)
     loans.assign(income=[*loans["income"][:-1], "high"]).to_csv("new.csv", index=False)
     Path("out.csv").write_text("earlier")
     flags = ["predict", f"--ckpt_path={run.best}", "--input=new.csv"]

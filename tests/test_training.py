@@ -43,7 +43,7 @@ def test_a_linear_classifier_is_scikit_learn_s_balanced_logistic_regression():
     logits = task(x).detach()
     np.testing.assert_allclose(logits[:, 1] - logits[:, 0], peer.decision_function(x), atol=0.01)
     # Probabilities undo the class weights of 9 to 1, and not the weight column.
-    probabilities = task.readout.predictions(logits)["probabilities"]
+    probabilities = task.model.predictions(logits)["probabilities"]
     np.testing.assert_allclose(probabilities[:, 1].logit(), peer.decision_function(x) - np.log(9), atol=0.01)
 
 
@@ -59,7 +59,7 @@ def test_a_linear_regressor_is_weighted_least_squares_in_the_target_s_units():
     data = Given(x, 1000 + 50 * x[:, :1].exp(), weighting=InverseKDE(), batch_size=300)
     task = fitted(Regressor(**LINEAR), data, epochs=3)
     peer = LinearRegression().fit(x, data.rows.y, sample_weight=data.train_weight)
-    np.testing.assert_allclose(task.readout.predictions(task(x))["prediction"].detach(), peer.predict(x), rtol=1e-3)
+    np.testing.assert_allclose(task.model.predictions(task(x))["prediction"].detach(), peer.predict(x), rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_each_loss_finds_its_own_centre(loss, low, high):
         Given(torch.zeros(100, 1), y, weighting=Uniform()),
         80,
     )
-    assert low < task.readout.predictions(task(torch.zeros(1, 1)))["prediction"].item() < high
+    assert low < task.model.predictions(task(torch.zeros(1, 1)))["prediction"].item() < high
 
 
 def test_the_density_ratio_cuts_a_linear_model_s_error_on_a_curved_target():
@@ -89,9 +89,7 @@ def test_the_density_ratio_cuts_a_linear_model_s_error_on_a_curved_target():
     for options in ({"weighting": Uniform()}, {"weighting": DensityRatio(), "unlabeled_path": unlabeled}):
         task = fitted(Regressor(**LINEAR), TableDataModule(path=table, target="y", batch_size=1000, **options), 2)
         errors.append(
-            np.abs(
-                task.readout.predictions(task(torch.tensor(target)))["prediction"].detach().numpy() - target**2
-            ).mean()
+            np.abs(task.model.predictions(task(torch.tensor(target)))["prediction"].detach().numpy() - target**2).mean()
         )
     assert errors[1] < 0.75 * errors[0]
 
@@ -185,7 +183,7 @@ def test_an_untrained_model_is_not_scored():
 def test_lightning_s_own_checkpoint_callback_writes_files_that_stand_alone(make, loans):
     data, keeper = TableDataModule(path=loans, target="status", id_column="id"), ModelCheckpoint("kept")
     task = fitted(make(), data, 2, callbacks=[keeper], enable_checkpointing=True)
-    expected = task.readout.table(task(data.splits.test.x).detach())
+    expected = task.model.table(task(data.splits.test.x).detach())
     pd.testing.assert_frame_equal(lit_cs.load(keeper.best_model_path).predict(data.splits.test.x), expected)
     assert lit_cs.load(keeper.best_model_path).predict(loans)["id"].equals(loans["id"])
 

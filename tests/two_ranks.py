@@ -1,6 +1,7 @@
 """Run by test_distributed.py in each of two processes: the layers and loaders against one process's results."""
 
 import copy
+from functools import partial
 from unittest import mock
 
 import torch
@@ -9,6 +10,7 @@ from helpers import Given
 from torch import nn
 from torch.testing import assert_close
 
+from lit_cs import metrics
 from lit_cs.data import Sampler
 from lit_cs.nn import CNN, MLP, convert_batchnorm, recalibrate, sample_weights
 from lit_cs.tasks import Classifier
@@ -46,6 +48,20 @@ def counts(network):
     return {name: value for name, value in network.named_buffers() if name.endswith("num_batches_tracked")}
 
 
+def metric_case():
+    y, weight, probabilities = torch.arange(9) % 3, torch.rand(9), torch.rand(9, 3).softmax(1)
+    kinds = [partial(metrics.BalancedAccuracy, num_classes=3), metrics.Brier, metrics.AUROC]
+    expected = [kind()(probabilities, y, weight) for kind in kinds]
+
+    def check():
+        own = slice(2, None) if dist.get_rank() else slice(2)
+        for kind, value in zip(kinds, expected, strict=True):
+            (metric := kind()).update(probabilities[own], y[own], weight[own])
+            assert_close(metric.compute(), value)
+
+    return check
+
+
 class Backwards(Sampler):
     def epoch(self, y, batch_size, generator):
         return torch.arange(len(y)).flip(0), None
@@ -77,6 +93,7 @@ if __name__ == "__main__":
         layer_case(MLP([3], 2, hidden_sizes=[5, 4]), torch.randn(7, 3, dtype=torch.float64)),
         layer_case(CNN([2, 6, 6], 2, channels=[3, 4]), torch.randn(7, 2, 6, 6, dtype=torch.float64)),
         loss_case(),
+        metric_case(),
         check_a_custom_sampler_is_shared_out,
     ]
     dist.init_process_group("gloo")

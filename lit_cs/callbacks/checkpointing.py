@@ -3,7 +3,7 @@
 import io
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
@@ -11,9 +11,10 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from lit_cs import distributed
-from lit_cs.checkpoints import read_checkpoint
 from lit_cs.errors import listed, require
 from lit_cs.files import write_whole
+from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.tasks import WeightedTask
 
 
 class WholeCheckpointIO(TorchCheckpointIO):
@@ -87,7 +88,8 @@ class BestAndLast(Checkpoint):
             f"checkpoints.monitor: {self.monitor!r} is not logged. The figures are {listed(figures)}",
         )
         score = self.sign * float(figures[self.monitor])
-        self.misses += 1
+        # Patience starts with the weights, or a run with deferred reweighting could stop before them.
+        self.misses += trainer.current_epoch >= cast(WeightedTask, pl_module).model.description.weights_from_epoch
         if score < self.best_score:
             self.best_score, self.misses = score, 0
             trainer.save_checkpoint(self.best_path, weights_only=False)
@@ -106,9 +108,9 @@ class BestAndLast(Checkpoint):
         if trainer.is_global_zero:
             write_whole(self.last_path, self.best_path.read_bytes())
 
-    def restore_best(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Load best.ckpt into the task in every process, though only the first may be able to see the file."""
+    def restore_best(self, trainer: Trainer, pl_module: LightningModule) -> int | None:
+        """Load best.ckpt into the task in every process, though only the first may see the file. Return its epoch."""
         visible = trainer.is_global_zero and self.best_path.exists()
         if checkpoint := distributed.gathered(read_checkpoint(self.best_path) if visible else None)[0]:
             pl_module.on_load_checkpoint(checkpoint)
-            pl_module.load_state_dict(checkpoint["state_dict"])
+        return checkpoint["epoch"] if checkpoint else None

@@ -48,6 +48,12 @@ class History(Checkpoint):
         self._text += _line([row.get(name, "") for name in self._columns])
         self._write(trainer)
 
+    def figures_of(self, epoch: int | None) -> dict[str, float]:
+        """Those of an epoch, or of the last."""
+        rows = list(csv.DictReader(io.StringIO(self._text), self._columns))
+        row = next((row for row in rows if row["epoch"] == str(epoch)), rows[-1] if rows else {})
+        return {name: float(cell) for name, cell in row.items() if cell}
+
     def _write(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             write_whole(Path(trainer.default_root_dir, "metrics.csv"), _line(self._columns) + self._text)

@@ -13,10 +13,10 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from lit_cs.batch import Batch
+from lit_cs.data.inputs import Chunk
 from lit_cs.data.loader import own_share
 from lit_cs.errors import require, warn
 from lit_cs.files import replacing
-from lit_cs.inference import Chunk
 from lit_cs.spreadsheet import write_csv
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}

@@ -1,6 +1,8 @@
 """results.json and the closing table."""
 
 import json
+import math
+from collections.abc import Mapping
 from pathlib import Path
 
 from pytorch_lightning.utilities import rank_zero_only
@@ -13,34 +15,43 @@ from lit_cs.files import write_whole
 from lit_cs.tasks import WeightedTask
 
 
-@rank_zero_only
-def write_results(task: WeightedTask, folder: Path) -> None:
-    assert task.description is not None
-    groups = {split: evaluation.scores for split, evaluation in sorted(task.evaluations.items())}
+def results_of(task: WeightedTask, logged: Mapping[str, float]) -> dict[str, float]:
+    """The task's figures, and of the `logged` ones those that a subclass or a callback added."""
+    groups = {split: evaluation.figures for split, evaluation in sorted(task.evaluations.items())}
     if "test" in task.evaluations:
         groups["baseline"] = task.evaluations["test"].baseline
-    groups["data"] = task.description.figures
+    groups["data"] = task.model.description.figures
     results = {f"{group}/{name}": value for group, figures in groups.items() for name, value in figures.items()}
+    return results | added_figures(task, logged)
+
+
+def added_figures(task: WeightedTask, logged: Mapping[str, float]) -> dict[str, float]:
+    # Lightning puts _epoch after a name that is logged by step too.
+    names = {name + suffix for name in task.logged_names for suffix in ("", "_epoch")}
+    return {name: value for name, value in logged.items() if name in names and math.isfinite(value)}
+
+
+@rank_zero_only
+def write_results(results: dict[str, float], folder: Path) -> None:
     write_whole(folder / "results.json", json.dumps(results, indent=2) + "\n")
 
 
 @rank_zero_only
-def print_scores(task: WeightedTask, split: str) -> None:
-    _, scores, baseline = task.evaluations[split]
-    headers = [
-        Column("", overflow="fold"),
-        *(Column(name, justify="right") for name in ("model", task.readout.baseline_name)),
-    ]
-    table = Table(*headers, box=box.SIMPLE_HEAD)
-    for name, value in scores.items():
+def print_figures(task: WeightedTask, split: str, logged: Mapping[str, float]) -> None:
+    evaluation = task.evaluations[split]
+    figures, baseline = (
+        {f"{split}/{name}": value for name, value in group.items()}
+        for group in (evaluation.figures, evaluation.baseline)
+    )
+    headers = [Column(name, justify="right") for name in ("model", evaluation.baseline_name)]
+    table = Table(Column("", overflow="fold"), *headers, box=box.SIMPLE_HEAD)
+    for name, value in (figures | added_figures(task, logged)).items():
         # As Text, a class named [red] is not markup.
-        table.add_row(
-            Text(printable(f"{split}/{name}")), figure(value), figure(baseline[name]) if name in baseline else ""
-        )
+        table.add_row(Text(printable(name)), formatted(value), formatted(baseline[name]) if name in baseline else "")
     Console().print(table)
 
 
-def figure(value: float) -> str:
+def formatted(value: float) -> str:
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.3e}"
 
 

@@ -9,7 +9,6 @@ from pytorch_lightning.utilities import rank_zero_only
 
 from lit_cs.errors import warn
 from lit_cs.tasks import WeightedTask
-from lit_cs.tasks.class_readout import ClassReadout
 
 
 def wandb_mode() -> str:
@@ -43,19 +42,19 @@ class WandbTracking(Callback):
         self.logger.experiment.config.update(pl_module.run_config, allow_val_change=True)
 
     @rank_zero_only
-    def log_outcome(self, task: WeightedTask, best_checkpoint: Path) -> None:
+    def log_outcome(self, task: WeightedTask, results: dict[str, float], best_checkpoint: Path) -> None:
         import wandb
 
         run, data = self.logger.experiment, task.description
         assert data is not None
-        run.summary.update({f"data/{name}": value for name, value in data.figures.items()})
-        if isinstance(task.readout, ClassReadout):
+        run.summary.update(results)
+        if data.class_names:
             classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)
             run.log(
                 {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}
             )
             if test := task.evaluations.get("test"):
-                truth, answers = test.rows.y.tolist(), task.readout.decide(test.rows.x).tolist()
+                truth, answers = test.rows.y.tolist(), task.model.predictions(test.rows.scores)["prediction"].tolist()
                 run.log(
                     {
                         "test/confusion_matrix": wandb.plot.confusion_matrix(

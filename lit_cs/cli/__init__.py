@@ -15,10 +15,10 @@ __all__ = ["main"]
 
 # Each command's module is imported when it runs, so deleting compare.py or export.py breaks nothing else.
 _COMMANDS = {
-    "fit": ("lightning", "train, then score the test split with the best checkpoint"),
-    "validate": ("lightning", "score a checkpoint on its validation split"),
-    "test": ("lightning", "score a checkpoint on its test split, or on --data.test_path"),
-    "predict": ("lightning", "write a checkpoint's predictions for a table or a folder of images"),
+    "fit": ("fit", "train, then score the test split with the best checkpoint"),
+    "validate": ("scoring", "score a checkpoint on its validation split"),
+    "test": ("scoring", "score a checkpoint on its test split, or on --data.test_path"),
+    "predict": ("scoring", "write a checkpoint's predictions for a table or a folder of images"),
     "export": ("export", "write a checkpoint as ONNX or a torch.export program"),
     "compare": ("compare", "train variants of a recipe over paired seeds, and tabulate them"),
     "configs": ("recipes", "copy the recipes into a folder"),

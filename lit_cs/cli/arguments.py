@@ -1,7 +1,9 @@
 """Completing a command line before LightningCLI parses it."""
 
 import argparse
+import inspect
 import json
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +11,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import yaml
+from jsonargparse import Namespace
 
-from lit_cs.checkpoints import importing_only_allowed, own_entry, read_checkpoint
 from lit_cs.cli.recipes import RECIPES, find_configs
 from lit_cs.errors import require
+from lit_cs.model.checkpoints import own_entry, read_checkpoint
+from lit_cs.model.imports import importing_only_allowed
 
 _CONFIG_FLAGS = ("--config", "-c")
 _COLUMN_FLAGS = [f"--data.{role}" for role in ("target", "id_column", "weight_column", "group_column", "time_column")]
@@ -29,13 +33,13 @@ def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def completed(args: list[str]) -> Iterator[list[str]]:
+def completed(command: str, args: list[str]) -> Iterator[list[str]]:
     """`args`, with the shipped recipes found and a checkpoint's own config in front, so that the flags override it."""
     peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     peek.add_argument("--ckpt_path")
     add_checkpoint_options(peek)
-    given, _ = peek.parse_known_args(args[1:])
-    command, flags = args[0], _rewritten(args[1:])
+    given, _ = peek.parse_known_args(args)
+    flags = _rewritten(args)
     asks_help = any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in flags)
     if given.ckpt_path in (None, "null"):
         require(
@@ -43,7 +47,7 @@ def completed(args: list[str]) -> Iterator[list[str]]:
             f"{command} needs a trained model: give --ckpt_path RUN/checkpoints/best.ckpt",
         )
         default = [] if asks_help or "--config" in flags else ["--config", str(RECIPES / "digits.yaml")]
-        yield [command, *default, *flags]
+        yield [*default, *flags]
         return
     config = own_entry(read_checkpoint(given.ckpt_path))["config"]
     config = config if command == "fit" else _for_scoring(config)
@@ -51,7 +55,20 @@ def completed(args: list[str]) -> Iterator[list[str]]:
         saved = Path(folder, "checkpoint.yaml")
         # Quoting every value keeps a class named 1e3 a string.
         saved.write_text(yaml.safe_dump(config, default_style='"', sort_keys=False), encoding="utf-8")
-        yield [command, "--config", str(saved), *flags]
+        yield ["--config", str(saved), *flags]
+
+
+def name_functions(options: Namespace) -> None:
+    """The parser would call a function that stands under `class_path`, where its path alone means the function."""
+    for name in ("network", "loss"):
+        given = options.get(name)
+        if isinstance(given, Namespace) and inspect.isfunction(function := pkgutil.resolve_name(given.class_path)):
+            defaults = {key: one.default for key, one in inspect.signature(function).parameters.items()}
+            require(
+                all(value in (None, defaults.get(key)) for key, value in given.get("init_args", {}).items()),
+                f"model.{name}: the function {given.class_path} takes no options from a config. Make it a class",
+            )
+            options[name] = function
 
 
 def _rewritten(flags: list[str]) -> list[str]:

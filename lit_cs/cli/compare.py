@@ -121,7 +121,7 @@ def _cores() -> int:
 def _run_trials(trials: list[Trial], jobs: int, group: str) -> None:
     # Each run gets a fresh process. A fork server spares it the seconds that importing torch takes.
     context: Any = multiprocessing.get_context("spawn" if sys.platform in ("win32", "darwin") else "forkserver")
-    context.set_forkserver_preload(["lit_cs.cli.lightning"])
+    context.set_forkserver_preload(["lit_cs.cli.fit"])
     with ProcessPoolExecutor(jobs, mp_context=context, max_tasks_per_child=1) as pool:
         futures = {pool.submit(_fit, trial, group, jobs): trial for trial in trials}
         try:

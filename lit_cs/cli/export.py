@@ -22,10 +22,10 @@ class _Exported(nn.Module):
 
     def __init__(self, task: WeightedTask) -> None:
         super().__init__()
-        self.model, self.predictions = task.model, task.readout.predictions
+        self.task = task
 
     def forward(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
-        outputs = tuple(self.predictions(self.model(x)).values())
+        outputs = tuple(self.task.model.predictions(self.task(x)).values())
         return outputs if len(outputs) > 1 else outputs[0]
 
 
@@ -61,7 +61,7 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
     data = task.description
     assert data is not None
     module, example = _Exported(task).eval(), torch.zeros(2, *data.input_shape)
-    names = list(task.readout.predictions(task(example)))
+    names = list(task.model.predictions(task(example)))
     dynamic = ({0: torch.export.Dim("batch")},)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(output) as draft, warnings.catch_warnings():

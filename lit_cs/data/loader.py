@@ -1,6 +1,6 @@
 """Batches by tensor indexing, the same on one device as on many."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from lit_cs import distributed
 from lit_cs.batch import PADDING, Batch
-from lit_cs.data.rows import Rows
+from lit_cs.data.rows import LazyInputs, Rows
 from lit_cs.data.samplers import Sampler
 from lit_cs.errors import UserError, require
 from lit_cs.stats import derived_seed
@@ -41,7 +41,7 @@ class BatchLoader:
     def __init__(
         self,
         rows: Rows,
-        weight: Tensor,
+        weight_in: Callable[[int], Tensor],
         *,
         batch_size: int,
         order: Sampler | None = None,
@@ -49,7 +49,7 @@ class BatchLoader:
         augmentation: Sequence[nn.Module] = (),
         num_workers: int = 0,
     ) -> None:
-        self.rows, self.weight, self.batch_size, self.order = rows, weight, batch_size, order
+        self.rows, self.weight_in, self.batch_size, self.order = rows, weight_in, batch_size, order
         self.seed, self.augmentation, self.num_workers = seed, augmentation, num_workers
         self.epoch = 0
 
@@ -78,22 +78,28 @@ class BatchLoader:
         if self.order:
             generator = torch.Generator().manual_seed(derived_seed(self.seed, "order", self.epoch))
             index, factor = self.order.epoch(self.rows.y, self.batch_size * distributed.world_size(), generator)
-        weight, sizes = self.weight[index] if factor is None else self.weight[index] * factor, self._step_sizes()
+        weight, sizes = self.weight_in(self.epoch)[index], self._step_sizes()
+        weight = weight if factor is None else weight * factor
         first_seed = derived_seed(self.seed, "augmentation", self.epoch, distributed.rank())
         steps = [
             _Step(*own_share(*step), first_seed + number)
             for number, step in enumerate(zip(index.split(sizes), weight.split(sizes), strict=True))
         ]
-        yield from read_steps(_Reader(self.rows, self.augmentation), steps, self.num_workers)
+        yield from read_steps(_Reader(self.rows, self.augmentation), steps, self.num_workers, first_seed)
 
 
-def read_steps(reader: Any, steps: Sequence[Any], num_workers: int) -> Iterator[Any]:
+def read_rows(x: LazyInputs, rows: Tensor, num_workers: int) -> Iterator[Tensor]:
+    return read_steps(x, rows.split(32), num_workers, 0)
+
+
+def read_steps(reader: Any, steps: Sequence[Any], num_workers: int, seed: int) -> Iterator[Any]:
     """`reader[step]` for each step, in worker processes if there are any."""
     results: Iterable[Any] = map(reader.__getitem__, steps)
     if num_workers:
         # With a generator of its own, the DataLoader leaves the global random state alone.
+        generator = torch.Generator().manual_seed(seed)
         results = DataLoader(
-            _Guarded(reader), batch_size=None, sampler=steps, num_workers=num_workers, generator=torch.Generator()
+            _Guarded(reader), batch_size=None, sampler=steps, num_workers=num_workers, generator=generator
         )
     for result in results:
         if isinstance(result, UserError):

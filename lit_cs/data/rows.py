@@ -29,6 +29,21 @@ class LazyInputs(ABC):
 
 
 @dataclass(frozen=True)
+class _SomeOf(LazyInputs):
+    inputs: LazyInputs
+    rows: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        return self.inputs[self.rows[rows]]
+
+    def identity(self) -> bytes:
+        return self.inputs.identity() + self.rows.numpy().tobytes()
+
+
+@dataclass(frozen=True)
 class Rows:
     """One split: float inputs, class numbers or (N, m) targets, and optionally a weight column."""
 
@@ -46,7 +61,8 @@ class Rows:
 
     def take(self, rows: np.ndarray) -> "Rows":
         index = torch.from_numpy(rows)
-        return Rows(self.x[index], self.y[index], None if self.weight is None else self.weight[index])
+        x = self.x[index] if isinstance(self.x, Tensor) else _SomeOf(self.x, index)
+        return Rows(x, self.y[index], None if self.weight is None else self.weight[index])
 
     def column_weight(self) -> Tensor:
         """The weight column at mean 1, or ones."""

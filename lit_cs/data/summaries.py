@@ -11,6 +11,8 @@ from lit_cs.metrics.regression import common_ranges
 from lit_cs.nn.standardizer import Standardizer
 from lit_cs.weighting import Weighting
 
+_HISTOGRAM_POINTS = 129
+
 
 def class_summary(splits: Splits, weighting: Weighting, weight: Tensor) -> dict[str, Any]:
     """`weight` is the weighting's alone, without the weight column."""
@@ -39,4 +41,11 @@ def target_summary(splits: Splits, weight: Tensor) -> dict[str, Any]:
         "target_std": standardizer.scale.tolist(),
         "target_median": medians.tolist(),
         "target_common_ranges": [common_ranges(column) for column in y.numpy().T],
+        "target_histogram": [_histogram(column, weight.double().numpy()) for column in y.numpy().T],
     }
+
+
+def _histogram(y: np.ndarray, weight: np.ndarray) -> list[list[float]]:
+    values, step = np.linspace(y.min(), y.max(), _HISTOGRAM_POINTS, retstep=True)
+    nearest = np.rint((y - y.min()) / (step or 1)).astype(int)
+    return [values.tolist(), (np.bincount(nearest, weight, len(values)) / weight.sum()).tolist()]

@@ -1,26 +1,61 @@
-"""Weighted regression scores, in the target's own units."""
+"""Metrics of one numeric target, in its own units."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.metrics.base import OfAllRows, WeightedMean, row_weights
 
 BALANCED_BINS = 10
 _COMMON_BINS = 20
 
 
-def error_scores(
-    y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, common: list[list[float]]
-) -> dict[str, float]:
-    """The scores of one target, whose `common` ranges come from the training rows."""
-    y, error, weight = y[weight > 0], np.abs(predicted - y)[weight > 0], weight[weight > 0]
-    scores = {
-        "mae": np.average(error, weights=weight),
-        "rmse": np.sqrt(np.average(error**2, weights=weight)),
-        "balanced_mae": np.nanmean(binned_means(y, error, weight)[1]),
-    }
-    is_common = np.any([(low <= y) & (y <= high) for low, high in common], axis=0)
-    for name, rows in (("mae_common", is_common), ("mae_rare", ~is_common)):
-        if rows.any():
-            scores[name] = np.average(error[rows], weights=weight[rows])
-    return {name: float(value) for name, value in scores.items()}
+class MAE(WeightedMean):
+    """The mean absolute error."""
+
+    def values(self, preds: Tensor, target: Tensor) -> Tensor:
+        return (preds.flatten() - target.flatten()).abs()
+
+
+class RMSE(MAE):
+    """The root of the mean squared error."""
+
+    def values(self, preds: Tensor, target: Tensor) -> Tensor:
+        return super().values(preds, target).square()
+
+    def compute(self) -> Tensor:
+        return super().compute().sqrt()
+
+
+class RangeMAE(MAE):
+    """The mean absolute error of the rows whose target lies in given ranges, or NaN if there are none.
+
+    Args:
+        ranges: [low, high] pairs.
+        outside: Score the other rows instead.
+    """
+
+    def __init__(self, *, ranges: Sequence[Sequence[float]], outside: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ranges, self.outside = ranges, outside
+
+    def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        y, (low, high) = target.reshape(-1, 1), torch.tensor(self.ranges, dtype=torch.float64, device=target.device).T
+        chosen = ((low <= y) & (y <= high)).any(1) != self.outside
+        self._add(row_weights(preds, target, weight) * chosen, self.values(preds.double(), target))
+
+
+class BalancedMAE(OfAllRows):
+    """The mean of the absolute errors' means in ten equally wide bins of the target, without the empty bins."""
+
+    higher_is_better = False
+
+    def of_rows(self, preds: Tensor, target: Tensor, weight: Tensor) -> float:
+        error = (preds[:, 0] - target).abs()
+        return float(np.nanmean(binned_means(target.numpy(), error.numpy(), weight.numpy())[1]))
 
 
 def binned_means(

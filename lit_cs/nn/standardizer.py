@@ -34,6 +34,12 @@ class Standardizer(nn.Module):
         self.register_buffer("mean", torch.empty(0))
         self.register_buffer("scale", torch.empty(0))
 
+    @classmethod
+    def from_state(cls, state: Mapping[str, Tensor]) -> Self:
+        standardizer = cls()
+        standardizer.load_state_dict(state)
+        return standardizer
+
     def fit(self, x: Tensor, weight: Tensor | None = None) -> Self:
         """Fit on training rows, in float64. Without `weight`, this is the plain z-score."""
         weight = torch.ones(len(x), device=x.device) if weight is None else weight
@@ -43,6 +49,19 @@ class Standardizer(nn.Module):
             return self.fit_channels(x.detach().split(256), weight)
         mean, var, squared_share_sum = weighted_moments(x.detach(), weight)
         return self._set(mean, var * variance_correction(squared_share_sum), x.dtype)
+
+    def fit_chunks(self, chunks: Iterable[Tensor], weight: Tensor) -> Self:
+        """Fit for each position, on rows that arrive in chunks."""
+        start, total, mean, squares = 0, 0.0, torch.zeros(()).double(), torch.zeros(()).double()
+        for chunk in chunks:
+            own = weight[start : (start := start + len(chunk))].double()
+            if added := float(own.sum()):
+                chunk_mean, chunk_var, _ = weighted_moments(chunk, own)
+                step, total = chunk_mean - mean, total + added
+                mean = mean + step * (added / total)
+                squares = squares + added * (chunk_var + step.square() * (1 - added / total))
+        correction = variance_correction(weight.double().square().sum() / total**2)
+        return self._set(mean, squares / total * correction, chunk.dtype)
 
     def fit_channels(self, chunks: Iterable[Tensor], weight: Tensor) -> Self:
         """Fit per channel on images that arrive in chunks, so that they never are in memory together."""

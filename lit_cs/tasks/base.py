@@ -1,202 +1,196 @@
-"""The LightningModule that all tasks extend: it builds itself from the data, scores splits, and saves all it knows."""
+"""The LightningModule that all tasks extend: it builds a TrainedModel for the data, and scores held-out rows."""
 
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pandas as pd
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torchmetrics import Metric
 
-from lit_cs import checkpoints
-from lit_cs.batch import Batch, DataDescription
-from lit_cs.errors import UserError, listed, require
-from lit_cs.metrics.rows import collected
-from lit_cs.nn import Standardizer
-from lit_cs.tasks import recipe
-from lit_cs.tasks.readout import Evaluation, Readout, weighted_mean
+from lit_cs.batch import Batch, DataDescription, Needs, Scored, TrainingData
+from lit_cs.errors import require
+from lit_cs.metrics.figures import OwnMetrics
+from lit_cs.model import TrainedModel
+from lit_cs.tasks import saving
+from lit_cs.tasks.scoring import Evaluation, ScoredRows, as_batch
 
 
 class WeightedTask(LightningModule, ABC):
-    """A standardizer and a network, built from the DataModule's description so that a checkpoint needs no data."""
+    """Override any step freely. A hook named `on_...` must call its `super()`.
 
-    # A DataModule reads these two.
+    Args:
+        metrics: More torchmetrics metrics, by name. They get the decisions, or a regressor's predictions.
+    """
+
     needs_numeric_target = False
     needs_whole_set = False
+    model: TrainedModel
 
-    def __init__(self) -> None:
+    def __init__(self, *, metrics: dict[str, Metric] | None = None) -> None:
         super().__init__()
-        self.save_hyperparameters(logger=False)
-        self._options = dict(self.hparams)  # Lightning drops from `hparams` what it cannot pickle
+        with saving.no_advice_on_hyperparameters():
+            self.save_hyperparameters(logger=False)
+        self.given_options = dict(self.hparams)  # Lightning drops from `hparams` what it cannot pickle
+        self.own_metrics = OwnMetrics(metrics, "model.metrics")
         self.description: DataDescription | None = None
         self.run_config: dict[str, Any] | None = None
         """The CLI's whole config, which checkpoints then carry."""
         self.evaluations: dict[str, Evaluation] = {}
-        self.trained = False
-        self._needs_calibration = False
-        self._scored: list[Batch] = []
+        self.logged_names: set[str] = set()
+        """What a subclass or a callback has logged."""
+        self.trained = self.needs_calibration = False
+        self._scored = ScoredRows()
 
     @abstractmethod
     def build_network(self, data: DataDescription) -> nn.Module: ...
 
     @abstractmethod
-    def build_readout(self, data: DataDescription) -> Readout: ...
+    def build_model(self, data: DataDescription) -> TrainedModel: ...
 
     @abstractmethod
     def calibrate(self) -> None:
-        """Fit what inference needs on the training rows. It runs before the first use after parameters change."""
+        """Fit what inference needs from the training rows. It runs before the first use after parameters change."""
+
+    @abstractmethod
+    def learn_from(self, rows: Scored) -> None:
+        """Fit the calibrator and the decision rule on validation rows."""
+
+    @abstractmethod
+    def validation_loss(self, rows: Scored) -> float:
+        """`val/loss`. These rows alone come with the weighting's weights."""
+
+    @abstractmethod
+    def evaluate(self, rows: Scored) -> Evaluation: ...
 
     def build(self, data: DataDescription) -> None:
+        wanted = "a numeric target" if self.needs_numeric_target else "classes"
         require(
             bool(data.target_names) == self.needs_numeric_target,
-            f"{type(self).__name__} needs {'a numeric target' if self.needs_numeric_target else 'classes'}, "
-            "which this data does not give",
+            f"{type(self).__name__} needs {wanted}, which this data does not give",
         )
-        self.readout = self.build_readout(data)
-        standardizer = Standardizer()
-        standardizer.load_state_dict(data.standardizer)
-        self.model = nn.Sequential(OrderedDict(standardizer=standardizer, network=self.build_network(data)))
-        self.description = data
+        self.model, self.description = self.build_model(data), data
 
     @property
-    def data(self) -> Any:
+    def data(self) -> TrainingData:
         datamodule = getattr(self.trainer, "datamodule", None)
         require(
-            hasattr(datamodule, "load_splits"),
-            f"{type(self).__name__} needs a datamodule that extends lit_cs.data.WeightedDataModule",
+            hasattr(datamodule, "serve"),
+            f"{type(self).__name__} trains on a lit_cs DataModule: wrap your Dataset in lit_cs.data.DatasetModule",
         )
-        return datamodule
+        return cast(TrainingData, datamodule)
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(
+            numeric_target=self.needs_numeric_target, whole_set=self.needs_whole_set, trained_on=self.description
+        )
 
     def configure_model(self) -> None:
+        self._tell_needs()
         if self.description is None and self.trainer.state.fn == "fit":
             self.build(self.data.description)
 
+    def _tell_needs(self) -> None:
+        if self._trainer and hasattr(getattr(self.trainer, "datamodule", None), "serve"):
+            self.data.serve(self.needs)
+
     def forward(self, x: Tensor) -> Tensor:
-        """Raw outputs for unstandardized inputs. `self.readout` gives them their meaning."""
+        """(rows, outputs) scores of unstandardized inputs. `self.model.predictions` gives them their meaning."""
         return self.model(x)
 
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        self.trained = self._needs_calibration = True
+    @property
+    def input_dtype(self) -> torch.dtype:
+        return self.model.input_dtype
 
-    def _calibrate_if_needed(self) -> None:
-        if self._needs_calibration:
-            with torch.no_grad(), self.trainer.precision_plugin.forward_context():
-                self.calibrate()
-            self._needs_calibration = False
+    @property
+    def readout(self) -> TrainedModel:
+        """`model`, under the name by which released programs call its `predictions` and `table`."""
+        return self.model
+
+    def score(self, batch: Any) -> Scored:
+        """The scores of a `Batch`, or of a plain DataLoader's x, (x, y) or (x, y, weight)."""
+        x, *labels = as_batch(batch, self.model.description)
+        scores = self(x.to(self.input_dtype))
+        return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), *labels)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+        return self.score(batch)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> Any:
+        return self.score(batch)
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
+        """This step's predictions from all devices, in input order."""
+        return self.model.table(ScoredRows([self.score(batch)]).collected().scores)
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        self.trained = self.needs_calibration = True
 
     def on_train_end(self) -> None:
-        self._calibrate_if_needed()
+        self.calibrate_if_needed()
+
+    def calibrate_if_needed(self) -> None:
+        if self.needs_calibration:
+            with torch.no_grad(), self.trainer.precision_plugin.forward_context():
+                self.calibrate()
+            self.needs_calibration = False
 
     def _start_scoring(self) -> None:
         require(
             self.trained or self.trainer.sanity_checking, "this model is not trained: fit it first, or give a ckpt_path"
         )
-        self._calibrate_if_needed()
-        self._scored = []
+        self.calibrate_if_needed()
+        self._scored = ScoredRows()
+
+    def _keep(self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if not isinstance(outputs, Scored):  # an overridden step has left the scoring to us
+            with self.trainer.precision_plugin.forward_context():
+                outputs = self.score(batch)
+        self._scored.add(outputs, batch)
 
     on_validation_start = on_test_start = on_predict_start = _start_scoring
-
-    def _outputs(self, batch: Batch) -> Batch:
-        outputs = self(batch.x.to(self.input_dtype))
-        return batch._replace(x=outputs.to(torch.promote_types(outputs.dtype, torch.float32)))
-
-    @property
-    def input_dtype(self) -> torch.dtype:
-        return self.model.get_buffer("standardizer.mean").dtype
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._scored.append(self._outputs(batch))
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._scored.append(self._outputs(batch))
-
-    def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
-        """This step's predictions from all devices, in input order."""
-        return self.readout.table(collected([self._outputs(batch)]).x)
-
-    def _scored_rows(self) -> Batch:
-        rows, self._scored = collected(self._scored), []
-        require(
-            rows.x.isfinite().all(),
-            "the model's outputs are not finite: training diverged (lower the learning rate), or an input is extreme",
-        )
-        return rows._replace(x=rows.x.double(), weight=rows.weight.double())
+    on_validation_batch_end = on_test_batch_end = _keep
 
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
-        rows = self._scored_rows()
-        # The weighting counts in this loss alone. Every other figure is weighted by the weight column.
-        loss = weighted_mean(self.readout.row_loss(rows.x, rows.y), rows.weight)
-        rows = rows._replace(weight=self.data.splits.val.column_weight()[rows.index].double())
-        self.readout.tune(rows)
-        evaluation = self.readout.evaluate(rows)
-        del evaluation.baseline["loss"]
-        self._record("val", evaluation._replace(scores=evaluation.scores | {"loss": loss}))
+        rows = weighted = self._scored.checked()
+        if self._scored.from_datamodule:
+            rows = self.data.held_out("val", weighted)
+            self.learn_from(rows)
+        self._record("val", self.evaluate(rows).overridden({"loss": self.validation_loss(weighted)}))
 
     def on_test_epoch_end(self) -> None:
-        self._record("test", self.readout.evaluate(self._scored_rows()))
+        self._record("test", self.evaluate(self._scored.checked()))
 
     def _record(self, split: str, evaluation: Evaluation) -> None:
         self.evaluations[split] = evaluation
-        self.log_figures(split, evaluation.scores)
+        self.log_figures(split, evaluation.figures)
+
+    def log(self, name: str, *args: Any, **kwargs: Any) -> None:
+        self.logged_names.add(name)
+        super().log(name, *args, **kwargs)
 
     def log_figures(self, split: str, figures: dict[str, float]) -> None:
-        """Log figures that are already the same in every process."""
+        """Log figures that are already the same in every process, unless a subclass has taken the name."""
         for name, value in figures.items():
-            self.log(
-                f"{split}/{name}",
-                value,
-                prog_bar=name == "loss",
-                on_step=False,
-                on_epoch=True,
-                batch_size=1,
-                sync_dist=True,
-            )
+            if (key := f"{split}/{name}") not in self.logged_names:
+                super().log(key, value, name == "loss", on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        assert self.description is not None
-        self._calibrate_if_needed()
-        model, unsaved = ({}, []) if self.run_config else recipe.recipe_of(type(self), self._options)
-        checkpoint["state_dict"] = self.state_dict()
-        # Lightning would pickle classes and functions here, which weights_only=True refuses.
-        checkpoint.pop(self.CHECKPOINT_HYPER_PARAMS_KEY, None)
-        checkpoint[checkpoints.KEY] = {
-            "format_version": checkpoints.FORMAT_VERSION,
-            "config": self.run_config or {"model": model},
-            "unsaved_options": unsaved,
-            "description": asdict(self.description),
-            "readout": self.readout.state(),
-        }
+        self.calibrate_if_needed()
+        saving.write_entry(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        entry, state = checkpoints.own_entry(checkpoint), checkpoint["state_dict"]
-        data = DataDescription(**entry["description"])
-        if self.description is None or self.description.fingerprint != data.fingerprint:
-            self.build(data)
-        if state["model.standardizer.mean"].dtype == torch.float64:
-            self.double()
-        own = {key: value.shape for key, value in self.state_dict().items()}
-        unfit = sorted(key for key in own | state if key not in state or own.get(key) != state[key].shape)
-        require(not unfit, f"the model's options do not fit the checkpoint, which differs in {listed(unfit[:3])}")
-        self.readout.restore(entry["readout"])
-        self.trained, self._needs_calibration = True, False
+        saving.restore(self, checkpoint)
+        self._tell_needs()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: Any, map_location: Any = None, *, allow_modules: Sequence[str] = (), **options: Any
     ) -> Self:
         """The saved task, in evaluation mode, with some of its `options` changed. See `lit_cs.load`."""
-        checkpoint = checkpoints.read_checkpoint(checkpoint_path)
-        entry = checkpoints.own_entry(checkpoint)
-        if "network" in entry["unsaved_options"] and "network" not in options:
-            raise UserError(
-                f"{checkpoint_path} was trained with a network that is no importable class: pass it as network="
-            )
-        task = recipe.instantiate(cls, entry["config"]["model"], options, allow_modules)
-        task.on_load_checkpoint(checkpoint)
-        task.load_state_dict(checkpoint["state_dict"])
-        return task.to(map_location or "cpu").eval()
+        return saving.load_task(cls, checkpoint_path, options, allow_modules).to(map_location or "cpu").eval()

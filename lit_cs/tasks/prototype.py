@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from lit_cs import distributed
 from lit_cs.batch import Batch, DataDescription
@@ -13,9 +14,8 @@ from lit_cs.errors import listed, require, warn
 from lit_cs.mbb import Oriented, PosteriorEstimator
 from lit_cs.mbb.start import k_means_start
 from lit_cs.nn.prototypes import Prototypes, nearest_prototypes
-from lit_cs.stats import derived_seed, heavy_row_sample
-from lit_cs.tasks.classifier import ClassTask
-from lit_cs.tasks.readout import weighted_mean
+from lit_cs.stats import derived_seed, heavy_row_sample, weighted_mean
+from lit_cs.tasks.classes import ClassTask
 
 _TEMPERATURE_ROWS = 20_000
 _LOG_TEMPERATURE_RANGE = (-5.0, 10.0)
@@ -81,7 +81,11 @@ class PrototypeClassifier(ClassTask):
         with torch.autocast(self.device.type, enabled=False):
             if self._rows is None:
                 counting = batch.weight > 0
-                self._rows = self.model[0](batch.x[counting]).flatten(1), batch.y[counting], batch.weight[counting]
+                self._rows = (
+                    self.model.standardizer(batch.x[counting]).flatten(1),
+                    batch.y[counting],
+                    batch.weight[counting],
+                )
             if not self.prototypes.started:
                 self._start(*self._rows, derived_seed(self.description.seed, "k-means"))
             generator = torch.Generator().manual_seed(
@@ -136,7 +140,9 @@ class PrototypeClassifier(ClassTask):
         with torch.autocast(self.device.type, enabled=False):
             scores, y = nearest_prototypes(x[rows], self.prototypes.centres)[0].cpu().double(), y[rows].cpu()
         best = minimize_scalar(
-            lambda log_temperature: weighted_mean(self.readout.row_loss(scores / math.exp(log_temperature), y), weight),
+            lambda log_temperature: weighted_mean(
+                cross_entropy(scores / math.exp(log_temperature), y, reduction="none"), weight
+            ),
             bounds=_LOG_TEMPERATURE_RANGE,
             method="bounded",
             options={"xatol": 1e-8},
@@ -148,4 +154,4 @@ class PrototypeClassifier(ClassTask):
         assert self._rows is not None
         answers = nearest_prototypes(self._rows[0], self.prototypes.centres)[0].argmax(1).unique()
         if len(answers) == 1:
-            warn(f"the model collapsed: it answers {self.readout.names[int(answers)]!r} for every training row")
+            warn(f"the model collapsed: it answers {self.model.names[int(answers)]!r} for every training row")

@@ -19,12 +19,16 @@ class Weighting(ABC):
         cap: The most that a row may weigh, the training rows' mean being 1.
     """
 
+    uses_unlabeled = False
+
     def __init__(self, *, power: float = 1.0, cap: float | None = None) -> None:
         require(0 <= power < math.inf, f"the weighting's power must be 0 or more, got {power}")
         require(cap is None or cap >= 1, f"the weighting's cap is a multiple of the mean, so at least 1; got {cap}")
         self.power, self.cap = power, cap
         self.class_names: Sequence[str] | None = None
         """Set by a DataModule: the classes that `y` numbers, or none at all for numeric targets."""
+        self.unlabeled: Tensor | None = None
+        """Set by a DataModule: inputs from where the model will be used, if there are any."""
         self._scale: float | None = None
 
     def fit(self, x: Tensor, y: Tensor) -> None:  # noqa: B027 - not every strategy learns
@@ -34,12 +38,17 @@ class Weighting(ABC):
     def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
         """One weight for each row, on any scale."""
 
-    def fit_weights(self, x: Tensor, y: Tensor) -> Tensor:
+    def raw_training_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        """The same for the rows that `fit` has seen, where those need other treatment."""
+        return self.raw_weights(x, y)
+
+    def fit_weights(self, x: Tensor, y: Tensor, *, unlabeled: Tensor | None = None) -> Tensor:
         """Fit on the training rows and return their weights, of mean 1."""
         x, y = as_tensor(x), as_tensor(y)
         require(len(y), "cannot fit weights on no rows")
+        self.unlabeled = self.unlabeled if unlabeled is None else as_tensor(unlabeled)
         self.fit(x, y)
-        return self._fit_scale(self.raw_weights(x, y), len(y))
+        return self._fit_scale(self.raw_training_weights(x, y), len(y))
 
     def __call__(self, x: Tensor, y: Tensor) -> Tensor:
         """Weights for other rows, on the training rows' scale."""

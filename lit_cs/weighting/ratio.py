@@ -17,7 +17,7 @@ from torch import Tensor
 
 from lit_cs.errors import require, warn
 from lit_cs.stats import effective_sample_size
-from lit_cs.weighting.base import Uniform, Weighting, as_tensor
+from lit_cs.weighting.base import Uniform, Weighting
 
 _SELECTION_ROWS = 10_000
 _MAX_INTERACTING_FEATURES = 24
@@ -37,21 +37,22 @@ class DensityRatio(Weighting):
         folds: The number of cross-fitting folds.
     """
 
+    uses_unlabeled = True
+
     def __init__(self, *, alpha: float = 0.5, times: Weighting | None = None, folds: int = 5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         require(0 <= alpha <= 1, f"alpha must be between 0 and 1, got {alpha}")
         require(folds >= 2, f"folds must be at least 2, got {folds}")
         self.alpha, self.times, self.folds = alpha, times or Uniform(), folds
 
-    def fit_weights(self, x: Tensor, y: Tensor, *, unlabeled: Tensor | None = None) -> Tensor:
-        """Fit on the training rows and the `unlabeled` target rows, and return the training rows' weights."""
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        unlabeled = self.unlabeled
         require(
             unlabeled is not None,
             "DensityRatio needs unlabeled rows from where the model will be used: give --data.unlabeled_path, "
             "or unlabeled= in Python",
         )
         assert unlabeled is not None
-        x, y, unlabeled = as_tensor(x), as_tensor(y), as_tensor(unlabeled)
         require(
             x.shape[1:] == unlabeled.shape[1:],
             f"rows have shape {tuple(x.shape[1:])}, unlabeled rows {tuple(unlabeled.shape[1:])}",
@@ -63,8 +64,7 @@ class DensityRatio(Weighting):
         rows = np.concatenate([_features(x), _features(unlabeled)])
         is_target = np.arange(len(rows)) >= len(x)
         self._log_prior_odds = np.log(len(unlabeled) / len(x))
-        ratio = self._relative_ratio(self._cross_fit(rows, is_target)[: len(x)])
-        self._ratio_sample_size = float(effective_sample_size(ratio))
+        self._training_ratio = self._relative_ratio(self._cross_fit(rows, is_target)[: len(x)])
         if self._auroc > _BARELY_OVERLAPPING_AUROC:
             warn(
                 f"the training and unlabeled rows barely overlap (told apart with AUROC {self._auroc:.3f}), so weights "
@@ -72,7 +72,9 @@ class DensityRatio(Weighting):
             )
         self.times.class_names = self.class_names
         self._other_weight = self.times.fit_weights(x, y)
-        return self._fit_scale(ratio.to(y.device) * self._other_weight, len(y))
+
+    def raw_training_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        return self._training_ratio.to(y.device) * self._other_weight
 
     def _cross_fit(self, rows: np.ndarray, is_target: np.ndarray) -> np.ndarray:
         folds = StratifiedKFold(self.folds, shuffle=True, random_state=0)
@@ -98,7 +100,8 @@ class DensityRatio(Weighting):
         return self.times.class_factors(y, self._other_weight.double() ** self.power, num_classes)
 
     def figures(self) -> dict[str, float]:
-        return {"shift_auroc": self._auroc, "shift_effective_sample_size": self._ratio_sample_size}
+        size = float(effective_sample_size(self._training_ratio))
+        return {"shift_auroc": self._auroc, "shift_effective_sample_size": size}
 
 
 def _features(x: Tensor) -> np.ndarray:

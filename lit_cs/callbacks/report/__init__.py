@@ -13,31 +13,29 @@ import yaml
 from lit_cs.callbacks.report import classes, common, targets
 from lit_cs.callbacks.report.boundary import boundary_picture
 from lit_cs.callbacks.report.common import Plot
-from lit_cs.callbacks.results import figure
+from lit_cs.callbacks.results import formatted
 from lit_cs.data import WeightedDataModule
 from lit_cs.files import write_whole
 from lit_cs.tasks import PrototypeClassifier, WeightedTask
-from lit_cs.tasks.class_readout import ClassReadout
-from lit_cs.tasks.target_readout import TargetReadout
+from lit_cs.tasks.classes import ClassTask
 
 _SPLIT_NAMES = {"test": "test", "val": "validation"}
 
 
 def write_report(task: WeightedTask, datamodule: WeightedDataModule, folder: Path) -> None:
     """Report on the test split, or on the validation split if there is none."""
-    data, readout = datamodule.description, task.readout
+    data = datamodule.description
     split = next((name for name in _SPLIT_NAMES if name in task.evaluations), None)
     evaluation = task.evaluations.get(split or "")
     context: dict[str, Any] = {"classes": [], "notes": []}
-    if evaluation and isinstance(readout, ClassReadout):
-        context = classes.class_tables(readout, data, evaluation.rows)
+    if evaluation and isinstance(task, ClassTask):
+        context = classes.class_tables(task, data, evaluation.rows)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    page.filters |= {"figure": figure, "base64": lambda content: base64.b64encode(content).decode()}
+    page.filters |= {"formatted": formatted, "base64": lambda content: base64.b64encode(content).decode()}
     html = page.from_string(files(__name__).joinpath("template.html").read_text(encoding="utf-8")).render(
         title=f"{type(task).__name__}, run {folder.name}",
         split=_SPLIT_NAMES.get(split or ""),
         evaluation=evaluation,
-        baseline_name=readout.baseline_name,
         data=data,
         plots=list(_plots(task, datamodule, folder, split)),
         config=yaml.safe_dump(task.run_config, sort_keys=False, allow_unicode=True),
@@ -56,9 +54,9 @@ def _plots(task: WeightedTask, datamodule: WeightedDataModule, folder: Path, spl
             picture,
             "png",
         )
-    if split and isinstance(task.readout, ClassReadout):
-        yield from classes.class_plots(task.readout, task.evaluations[split].rows)
-    if split and isinstance(task.readout, TargetReadout):
-        yield from targets.target_plots(task.readout, datamodule, task.evaluations[split].rows)
+    if split and isinstance(task, ClassTask):
+        yield from classes.class_plots(task, task.evaluations[split])
+    elif split:
+        yield from targets.target_plots(task.model, datamodule, task.evaluations[split].rows)
     if (folder / "metrics.csv").exists():
         yield from common.learning_curves(pd.read_csv(folder / "metrics.csv"))

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
-from sklearn.metrics import precision_recall_curve
+from scipy.stats import beta
+from sklearn.metrics import confusion_matrix, precision_recall_curve
 
-from lit_cs.batch import Batch, DataDescription
+from lit_cs.batch import DataDescription, Scored
 from lit_cs.callbacks.report.common import Plot, legend, plot_of
 from lit_cs.errors import listed
-from lit_cs.metrics.classification import share_interval
 from lit_cs.metrics.regression import binned_means
+from lit_cs.model.rules import Threshold, log_odds
 from lit_cs.plotting import drawing, short
-from lit_cs.tasks.class_readout import ClassReadout
+from lit_cs.tasks.classes import ClassTask
+from lit_cs.tasks.scoring import Evaluation
 
 _FEW_ROWS = 30
 _CLASSES_IN_CURVES = 6
@@ -21,8 +22,8 @@ _CLASSES_IN_MATRIX = 20
 _POINTS_IN_CURVE = 400
 
 
-def class_tables(readout: ClassReadout, data: DataDescription, rows: Batch) -> dict[str, Any]:
-    y, predicted, weight = rows.y.numpy(), readout.decide(rows.x).numpy(), rows.weight.numpy()
+def class_tables(task: ClassTask, data: DataDescription, rows: Scored) -> dict[str, Any]:
+    y, predicted, weight = rows.y.numpy(), _answers(task, rows), rows.weight.numpy()
 
     def share(among: np.ndarray) -> tuple[float, ...] | None:
         hit = (y == predicted)[among]
@@ -41,9 +42,9 @@ def class_tables(readout: ClassReadout, data: DataDescription, rows: Batch) -> d
             "recall": share(y == number),
             "precision": share(predicted == number),
         }
-        for number, name in enumerate(readout.names)
+        for number, name in enumerate(task.model.names)
     ]
-    notes = [_decision_rule(readout)]
+    notes = [task.rule.describe()]
     if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
         notes.append(
             f"Under {_FEW_ROWS} scored rows have the class {listed(few)}. So few prove little: read the intervals."
@@ -53,39 +54,42 @@ def class_tables(readout: ClassReadout, data: DataDescription, rows: Batch) -> d
     return {"classes": table, "notes": notes}
 
 
-def _decision_rule(readout: ClassReadout) -> str:
-    if readout.decides_by_cost:
-        return "Each prediction is the class with the least expected cost."
-    if wanted := readout.requirement:
-        return (
-            f"The model answers {readout.names[wanted.class_number]!r} from a probability of "
-            f"{expit(readout.threshold):.4g}. "
-            f"On the validation rows that gives a {wanted.figure} of {readout.reached:.3f}; "
-            f"{wanted.level} was required."
-        )
-    return "Each prediction is the class that the model, trained with the class weights, scores highest."
+def share_interval(hit: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """The 95% Clopper-Pearson interval of a weighted share, at the rows' effective sample size."""
+    size = weight.sum() ** 2 / (weight**2).sum()
+    hits, misses = (size * weight[side].sum() / weight.sum() for side in (hit, ~hit))
+    low = beta.ppf(0.025, hits, misses + 1) if hits else 0.0
+    high = beta.ppf(0.975, hits + 1, misses) if misses else 1.0
+    return float(low), float(high)
 
 
-def class_plots(readout: ClassReadout, rows: Batch) -> Iterator[Plot]:
+def _answers(task: ClassTask, rows: Scored) -> np.ndarray:
+    return task.model.predictions(rows.scores)["prediction"].numpy()
+
+
+def class_plots(task: ClassTask, evaluation: Evaluation) -> Iterator[Plot]:
+    rows = evaluation.rows
     y, weight = rows.y.numpy(), rows.weight.numpy()
     present = np.flatnonzero(np.bincount(y, weight))
-    rarest_first = sorted(present.tolist(), key=lambda number: (float(readout.log_priors[number]), -number))
-    shown = rarest_first[: 1 if len(readout.names) == 2 else _CLASSES_IN_CURVES]
-    probabilities = readout.log_probabilities(rows.x).exp().numpy()
-    yield _confusion(readout, rows)
-    yield _precision_recall(readout, rows, shown)
-    yield _calibration(readout.names, probabilities, y, weight, shown)
-    yield _cost_against_threshold(readout, rows, readout.requirement.class_number if readout.requirement else shown[0])
+    rarest_first = sorted(present.tolist(), key=lambda number: (task.model.description.class_priors[number], -number))
+    shown = rarest_first[: 1 if len(task.model.names) == 2 else _CLASSES_IN_CURVES]
+    probabilities = task.model.calibrator(rows.scores).exp().numpy()
+    yield _confusion(task, rows)
+    yield _precision_recall(task, rows, shown)
+    yield _calibration(task.model.names, probabilities, y, weight, shown)
+    yield _cost_against_threshold(task, rows, task.rule.number if isinstance(task.rule, Threshold) else shown[0])
 
 
-def _confusion(readout: ClassReadout, rows: Batch) -> Plot:
-    matrix = readout.confusion(rows, readout.decide(rows.x))
+def _confusion(task: ClassTask, rows: Scored) -> Plot:
+    matrix = confusion_matrix(
+        rows.y, _answers(task, rows), labels=range(len(task.model.names)), sample_weight=rows.weight
+    )
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1e-300)
     with drawing() as axes:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
         axes.set(xlabel="predicted", ylabel="true")
         if len(matrix) <= _CLASSES_IN_MATRIX:
-            names = [short(name, 16) for name in readout.names]
+            names = [short(name, 16) for name in task.model.names]
             slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 40 else {}
             axes.set_xticks(range(len(names)), names, **slanted)
             axes.set_yticks(range(len(names)), names)
@@ -106,18 +110,21 @@ def _thinned(length: int) -> np.ndarray:
     return np.unique(np.linspace(0, length - 1, _POINTS_IN_CURVE).astype(int))
 
 
-def _precision_recall(readout: ClassReadout, rows: Batch, shown: list[int]) -> Plot:
+def _precision_recall(task: ClassTask, rows: Scored, shown: list[int]) -> Plot:
     weight, entries = rows.weight.numpy(), []
     with drawing() as axes:
         for number in shown:
             truth = (rows.y == number).numpy()
             precision, recall, _ = precision_recall_curve(
-                truth, readout.log_odds(rows.x, number), sample_weight=weight, drop_intermediate=True
+                truth,
+                log_odds(task.model.calibrator(rows.scores), number),
+                sample_weight=weight,
+                drop_intermediate=True,
             )
             points = _thinned(len(recall))
             (line,) = axes.step(recall[points], precision[points], where="post")
             axes.axhline(np.average(truth, weights=weight), color=line.get_color(), linestyle=":", linewidth=0.8)
-            entries.append((line, readout.names[number]))
+            entries.append((line, task.model.names[number]))
         legend(axes, entries)
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
         return plot_of(
@@ -145,9 +152,9 @@ def _calibration(
         )
 
 
-def _cost_against_threshold(readout: ClassReadout, rows: Batch, number: int) -> Plot:
-    costs, y, share = readout.costs.numpy(), rows.y.numpy(), (rows.weight / rows.weight.sum()).numpy()
-    probabilities = readout.log_probabilities(rows.x).exp().numpy()
+def _cost_against_threshold(task: ClassTask, rows: Scored, number: int) -> Plot:
+    costs, y, share = task.cost_matrix.numpy(), rows.y.numpy(), (rows.weight / rows.weight.sum()).numpy()
+    probabilities = task.model.calibrator(rows.scores).exp().numpy()
     expected = probabilities @ costs
     expected[:, number] = np.inf
     order = np.argsort(probabilities[:, number])
@@ -157,10 +164,12 @@ def _cost_against_threshold(readout: ClassReadout, rows: Batch, number: int) -> 
     thresholds = np.linspace(0, 1, _POINTS_IN_CURVE + 1)
     with drawing() as axes:
         (line,) = axes.plot(thresholds, curve[np.searchsorted(probabilities[order, number], thresholds)])
-        in_use = axes.axhline(share @ costs[y, readout.decide(rows.x).numpy()], color="C1", linestyle="--")
-        majority = axes.axhline(share @ costs[y, int(readout.log_priors.argmax())], color="0.5", linestyle=":")
-        legend(axes, [(line, "at this threshold"), (in_use, "the rule in use"), (majority, readout.baseline_name)])
-        axes.set(xlabel=f"answer {short(readout.names[number])} from this probability", ylabel="mean cost")
+        in_use = axes.axhline(share @ costs[y, _answers(task, rows)], color="C1", linestyle="--")
+        majority = axes.axhline(
+            share @ costs[y, np.argmax(task.model.description.class_priors)], color="0.5", linestyle=":"
+        )
+        legend(axes, [(line, "at this threshold"), (in_use, "the rule in use"), (majority, "always majority")])
+        axes.set(xlabel=f"answer {short(task.model.names[number])} from this probability", ylabel="mean cost")
         return plot_of(
             axes,
             "Cost against threshold",

@@ -4,26 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lit_cs.batch import Batch
+from lit_cs.batch import Scored
 from lit_cs.callbacks.report.common import Plot, legend, plot_of
 from lit_cs.data import WeightedDataModule
 from lit_cs.metrics.regression import binned_means
+from lit_cs.model import TrainedModel
 from lit_cs.plotting import drawing, short
-from lit_cs.tasks.target_readout import TargetReadout
 
 _TARGETS_SHOWN = 4
 _DENSITY_BINS = 30
 _POINTS_IN_SCATTER = 1000
 
 
-def target_plots(readout: TargetReadout, datamodule: WeightedDataModule, rows: Batch) -> Iterator[Plot]:
-    predicted = readout.predictions(rows.x)["prediction"].numpy()
-    for column, name in enumerate(readout.names[:_TARGETS_SHOWN]):
+def target_plots(model: TrainedModel, datamodule: WeightedDataModule, rows: Scored) -> Iterator[Plot]:
+    predicted = model.predictions(rows.scores)["prediction"].numpy()
+    for column, name in enumerate(model.names[:_TARGETS_SHOWN]):
         y, label = rows.y[:, column].double().numpy(), short(name)
         yield _density_and_weight(
             datamodule.splits.train.y[:, column].double().numpy(), datamodule.train_weight.numpy(), label
         )
-        yield _error(y, predicted[:, column], float(readout.median[column]), rows.weight.numpy(), label)
+        yield _error(y, predicted[:, column], model.description.target_median[column], rows.weight.numpy(), label)
         yield _scatter(y, predicted[:, column], label)
 
 
@@ -42,7 +42,7 @@ def _density_and_weight(y: np.ndarray, weight: np.ndarray, label: str) -> Plot:
 def _error(y: np.ndarray, predicted: np.ndarray, median: float, weight: np.ndarray, label: str) -> Plot:
     entries = []
     with drawing() as axes:
-        for answer, style, name in ((predicted, "o-", "model"), (median, ".:", TargetReadout.baseline_name)):
+        for answer, style, name in ((predicted, "o-", "model"), (median, ".:", "always median")):
             edges, error = binned_means(y, np.abs(answer - y), weight)
             filled = ~np.isnan(error)
             entries.append((axes.plot(((edges[:-1] + edges[1:]) / 2)[filled], error[filled], style)[0], name))

@@ -130,9 +130,7 @@ class TableDataModule(WeightedDataModule):
         )
 
     def load_splits(self) -> Splits:
-        numeric = (
-            getattr(self._task, "needs_numeric_target", False) if self.numeric_target is None else self.numeric_target
-        )
+        numeric = self.needs.numeric_target if self.numeric_target is None else self.numeric_target
         require(
             numeric or len(self.targets) == 1, "several targets need the Regressor: use configs/table_regression.yaml"
         )

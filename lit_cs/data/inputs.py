@@ -1,0 +1,114 @@
+"""From a new table, image folder or array to a trained model's inputs, a bounded number of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lit_cs.batch import DataDescription
+from lit_cs.data.images import ImageFiles, find_images
+from lit_cs.data.table.cells import spelled
+from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.reading import Source, is_typed
+from lit_cs.errors import require, warn
+
+_TABLE_ROWS_PER_CHUNK = 8192
+_IMAGES_PER_CHUNK = 256
+_VALUES_PER_CHUNK = 2**22
+
+
+class Chunk(NamedTuple):
+    """Some unstandardized input rows, and the named ids that go in front of their predictions."""
+
+    x: Tensor
+    ids: pd.Series | None = None
+
+    def labelled(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        require(
+            np.isfinite(predictions.select_dtypes("number")).all(axis=None),
+            "a prediction is not finite: an input is extreme or NaN",
+        )
+        return predictions if self.ids is None else pd.concat([self.ids.reset_index(drop=True), predictions], axis=1)
+
+
+class Inputs(ABC):
+    """A source of rows to predict. `lit_cs.load(...).predict` takes a subclass of your own too."""
+
+    @abstractmethod
+    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+        """The rows in order, as the model that was trained on `trained` takes them."""
+
+
+def inputs_of(source: Source | Tensor | np.ndarray | Inputs, trained: DataDescription, **reading: Any) -> Inputs:
+    if isinstance(source, Inputs):
+        return source
+    if isinstance(source, Tensor | np.ndarray):
+        return _Array(torch.as_tensor(source))
+    if trained.encoding:
+        return _Table(source, reading)
+    of_images = len(trained.input_shape) == 3
+    require(
+        isinstance(source, str | PathLike) and of_images,
+        f"this model was not trained on a table: give it {'a folder of images, or ' * of_images}an array in Python",
+    )
+    return _Images(Path(str(source)).expanduser())
+
+
+def _chunk_rows(trained: DataDescription, most: int) -> int:
+    return int(np.clip(_VALUES_PER_CHUNK // np.prod(trained.input_shape), 1, most))
+
+
+@dataclass
+class _Array(Inputs):
+    x: Tensor
+
+    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+        require(
+            list(self.x.shape[1:]) == trained.input_shape,
+            f"expected rows of shape {tuple(trained.input_shape)}, got {tuple(self.x.shape[1:])}",
+        )
+        return map(Chunk, self.x.split(_chunk_rows(trained, _TABLE_ROWS_PER_CHUNK)))
+
+
+@dataclass
+class _Images(Inputs):
+    source: Path
+
+    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+        source = self.source
+        paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
+        require(paths, f"there are no images in {source}")
+        for rows in torch.arange(len(paths)).split(_chunk_rows(trained, _IMAGES_PER_CHUNK)):
+            names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]
+            yield Chunk(ImageFiles(paths, trained.input_shape)[rows], pd.Series(names, name="path"))
+
+
+@dataclass
+class _Table(Inputs):
+    source: Source
+    reading: dict[str, Any]
+
+    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+        encoding, reading = TableEncoding.from_dict(trained.encoding or {}), dict(self.reading)
+        id_column = reading.pop("id_column", encoding.id_column)
+        dialect, size = replace(encoding.dialect, **reading), _chunk_rows(trained, _TABLE_ROWS_PER_CHUNK)
+        for number, (table, x) in enumerate(
+            encoding.read(self.source, dialect, also_text=[id_column or ""], chunk_rows=size)
+        ):
+            ids = table.frame.get(id_column)
+            if ids is not None and not is_typed(self.source):
+                ids = ids.map(_id_text, na_action="ignore").astype(str)
+            if ids is None and id_column and not number:
+                warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
+            yield Chunk(x, ids)
+
+
+def _id_text(cell: Any) -> str:
+    return cell.strip() if isinstance(cell, str) else spelled(cell)

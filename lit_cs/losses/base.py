@@ -1,0 +1,52 @@
+"""What a loss is."""
+
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from lit_cs.batch import DataDescription
+from lit_cs.errors import require
+
+
+class Loss(nn.Module, ABC):
+    """A loss for each row. A subclass writes `forward`, and `setup` if it needs to know the data."""
+
+    balances = False
+    """Whether the loss makes all classes count alike, whatever the weights."""
+
+    def setup(self, data: DataDescription) -> None:
+        """Take what is needed from the training rows' description, such as `class_counts`."""
+
+    @abstractmethod
+    def forward(self, scores: Tensor, y: Tensor) -> Tensor:
+        """Unweighted losses of (rows, outputs) scores. `y` holds class numbers, or standardized targets."""
+
+
+class _Given(Loss):
+    """A function, or a module such as `nn.CrossEntropyLoss()`. Its own mean would leave nothing to weight."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        if hasattr(function, "reduction"):
+            function = copy.copy(function)
+            function.reduction = "none"
+        elif inspect.isfunction(getattr(function, "func", function)):
+            takes_reduction = "reduction" in inspect.signature(function).parameters
+            function = partial(function, reduction="none") if takes_reduction else function
+        self.function = function
+
+    def forward(self, scores: Tensor, y: Tensor) -> Tensor:
+        return self.function(scores, y)
+
+
+def as_loss(loss: Callable[[Tensor, Tensor], Tensor]) -> Loss:
+    require(
+        callable(loss) and not inspect.isclass(loss),
+        f"loss takes an object or a function of scores and targets, such as Focal(), not {loss!r}",
+    )
+    return loss if isinstance(loss, Loss) else _Given(loss)

@@ -1,0 +1,99 @@
+"""Losses for classes."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lit_cs.batch import DataDescription
+from lit_cs.errors import require, warn
+from lit_cs.losses.base import Loss
+
+
+class _ForClasses(Loss):
+    def setup(self, data: DataDescription) -> None:
+        require(data.class_names, f"{type(self).__name__} is a loss for classes, and the target is a number")
+
+
+class CrossEntropy(_ForClasses):
+    """-log p, where p is the true class's softmax.
+
+    Args:
+        label_smoothing: The share of each label that is spread evenly over all classes.
+    """
+
+    def __init__(self, *, label_smoothing: float = 0.0) -> None:
+        super().__init__()
+        require(0 <= label_smoothing < 1, f"label_smoothing must be at least 0 and under 1, got {label_smoothing}")
+        self.label_smoothing = label_smoothing
+
+    def forward(self, scores: Tensor, y: Tensor) -> Tensor:
+        return cross_entropy(scores, y, reduction="none", label_smoothing=self.label_smoothing)
+
+
+class Focal(_ForClasses):
+    """-(1 - p)^gamma log p, which discounts the rows that are already right (Lin et al. 2017).
+
+    The paper's alpha is the weighting's job.
+
+    Args:
+        gamma: 0 gives cross-entropy.
+    """
+
+    def __init__(self, *, gamma: float = 2.0) -> None:
+        super().__init__()
+        require(gamma >= 0, f"gamma must not be negative, got {gamma}")
+        self.gamma = gamma
+
+    def forward(self, scores: Tensor, y: Tensor) -> Tensor:
+        loss = cross_entropy(scores, y, reduction="none")
+        # Kept off 0, where a power under 1 has an infinite slope.
+        return (-(-loss).expm1()).clamp(min=1e-12) ** self.gamma * loss
+
+
+class LDAM(_ForClasses):
+    """Cross-entropy with a margin for the true class, proportional to its count to the power -1/4 (Cao et al. 2019).
+
+    Args:
+        max_margin: The rarest class's margin.
+        scale: Multiplies the scores and margins. The paper has 30, for a last layer that gives cosines.
+    """
+
+    margins: Tensor
+
+    def __init__(self, *, max_margin: float = 0.5, scale: float = 1.0) -> None:
+        super().__init__()
+        require(max_margin >= 0 and scale > 0, "LDAM needs a max_margin of 0 or more, and a positive scale")
+        self.max_margin, self.scale = max_margin, scale
+
+    def setup(self, data: DataDescription) -> None:
+        super().setup(data)
+        counts = torch.tensor(data.class_counts)
+        margins = self.max_margin * (counts[counts > 0].min() / counts.clamp(min=1)) ** 0.25
+        self.register_buffer("margins", margins.diag(), persistent=False)
+
+    def forward(self, scores: Tensor, y: Tensor) -> Tensor:
+        return cross_entropy(self.scale * (scores - self.margins[y]), y, reduction="none")
+
+
+class BalancedSoftmax(_ForClasses):
+    """Cross-entropy of the scores plus the log of each class's share (Ren et al. 2020).
+
+    The shares are those of the training weight, so the loss balances only what the weighting has left.
+    """
+
+    balances = True
+    log_shares: Tensor
+
+    def setup(self, data: DataDescription) -> None:
+        super().setup(data)
+        shares = torch.tensor(data.class_priors) * torch.tensor(data.class_weights)
+        shares = shares / shares.max()
+        if shares[shares > 0].min() > 0.999 and len(set(data.class_counts)) > 1:
+            warn(
+                "the weighting already balances the classes, so BalancedSoftmax is plain cross-entropy. "
+                "To let the loss do it, give --data.weighting Uniform"
+            )
+        self.register_buffer("log_shares", shares.masked_fill(shares == 0, 1.0).log(), persistent=False)
+
+    def forward(self, scores: Tensor, y: Tensor) -> Tensor:
+        return cross_entropy(scores + self.log_shares, y, reduction="none")

@@ -1,0 +1,72 @@
+"""The two kinds of state that the metrics merge across devices: weighted sums, and the rows themselves."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from lit_cs.errors import require
+from lit_cs.stats import check_weights
+
+
+def row_weights(preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+    require(len(preds) == len(target), f"got {len(preds)} predictions but {len(target)} targets")
+    if weight is None:
+        return torch.ones(len(target), dtype=torch.float64, device=target.device)
+    check_weights(weight, len(target))
+    return weight.double()
+
+
+class WeightedMean(Metric):
+    """The weighted mean of a value for each row."""
+
+    higher_is_better = False
+    full_state_update = False
+    total: Tensor
+    weight: Tensor
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        for name in ("total", "weight"):
+            self.add_state(name, torch.zeros((), dtype=torch.float64), "sum")
+
+    @abstractmethod
+    def values(self, preds: Tensor, target: Tensor) -> Tensor: ...
+
+    def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        self._add(row_weights(preds, target, weight), self.values(preds.double(), target))
+
+    def _add(self, weight: Tensor, values: Tensor) -> None:
+        self.total += values @ weight
+        self.weight += weight.sum()
+
+    def compute(self) -> Tensor:
+        return self.total / self.weight
+
+
+class OfAllRows(Metric):
+    """A metric that needs all rows at once, as to sort them."""
+
+    full_state_update = False
+    kept: list[Tensor]
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.add_state("kept", [], "cat")
+
+    @abstractmethod
+    def of_rows(self, preds: Tensor, target: Tensor, weight: Tensor) -> float:
+        """The value for (rows, outputs) `preds`, from the rows that have a weight, on the CPU."""
+
+    def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        weight = row_weights(preds, target, weight)
+        self.kept.append(torch.column_stack([preds.double(), target.double().view_as(weight), weight]))
+
+    def compute(self) -> Tensor:
+        rows = dim_zero_cat(self.kept).cpu()
+        rows = rows[rows[:, -1] > 0]
+        value = self.of_rows(rows[:, :-2], rows[:, -2], rows[:, -1]) if len(rows) else torch.nan
+        return torch.tensor(value, dtype=torch.float64, device=self.device)

@@ -1,0 +1,118 @@
+"""Metrics of decisions. A class that is absent from the rows is left out of every average."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_cs.errors import require
+from lit_cs.metrics.base import row_weights
+
+
+class ConfusionMatrix(Metric):
+    """The weight of each (true, predicted) pair.
+
+    `preds` holds class numbers, or (rows, classes) scores whose highest is the answer.
+    """
+
+    full_state_update = False
+    matrix: Tensor
+
+    def __init__(self, *, num_classes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_classes = num_classes
+        self.add_state("matrix", torch.zeros(num_classes, num_classes, dtype=torch.float64), "sum")
+
+    def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        weight, size = row_weights(preds, target, weight), self.num_classes
+        pairs = torch.stack([target, preds.argmax(1) if preds.dim() == 2 else preds])
+        require(
+            ((pairs >= 0) & (pairs < size) & (pairs == pairs.long())).all(),
+            f"{type(self).__name__} takes class numbers from 0 to {size - 1}",
+        )
+        self.matrix += (pairs[0] * size + pairs[1]).long().bincount(weight, size**2).view(size, size)
+
+    def compute(self) -> Tensor:
+        return self.matrix
+
+    def _recall(self) -> Tensor:
+        return self.matrix.diagonal() / self.matrix.sum(1)
+
+    def _of_present(self, values: Tensor) -> Tensor:
+        return values.masked_fill(self.matrix.sum(1) == 0, torch.nan)
+
+
+class Recall(ConfusionMatrix):
+    """Each class's recall, and NaN for an absent one."""
+
+    higher_is_better = True
+
+    def compute(self) -> Tensor:
+        return self._recall()
+
+
+class Precision(ConfusionMatrix):
+    """Each class's precision: 0 if it is never answered, and NaN if it is absent."""
+
+    higher_is_better = True
+
+    def compute(self) -> Tensor:
+        return self._of_present((self.matrix.diagonal() / self.matrix.sum(0)).nan_to_num(0.0))
+
+
+class BalancedAccuracy(Recall):
+    """The mean of the recalls.
+
+    >>> preds, target, weight = torch.tensor([[0, 1, 0], [0, 1, 1], [1, 3, 1]])
+    >>> BalancedAccuracy(num_classes=2)(preds, target, weight).item()
+    0.875
+    """
+
+    def compute(self) -> Tensor:
+        return self._recall().nanmean()
+
+
+class GeometricMean(Recall):
+    """The geometric mean of the recalls."""
+
+    def compute(self) -> Tensor:
+        return self._recall().log().nanmean().exp()
+
+
+class MacroF1(ConfusionMatrix):
+    """The mean of the classes' F1 scores."""
+
+    higher_is_better = True
+
+    def compute(self) -> Tensor:
+        return self._of_present(2 * self.matrix.diagonal() / (self.matrix.sum(0) + self.matrix.sum(1))).nanmean()
+
+
+class ErrorRate(ConfusionMatrix):
+    """The share of wrong answers."""
+
+    higher_is_better = False
+
+    def compute(self) -> Tensor:
+        return 1 - self.matrix.trace() / self.matrix.sum()
+
+
+class ExpectedCost(ConfusionMatrix):
+    """The mean cost of the answers.
+
+    Args:
+        costs: A matrix, by true class and then predicted class.
+    """
+
+    higher_is_better = False
+
+    def __init__(self, *, costs: Sequence[Sequence[float]] | Tensor, **kwargs: Any) -> None:
+        matrix = torch.as_tensor(costs, dtype=torch.float64)
+        super().__init__(**{"num_classes": len(matrix), **kwargs})
+        require(matrix.shape == self.matrix.shape, f"costs must be a square matrix, got shape {tuple(matrix.shape)}")
+        self.costs = matrix
+
+    def compute(self) -> Tensor:
+        return (self.matrix * self.costs.to(self.matrix)).sum() / self.matrix.sum()

@@ -1,0 +1,119 @@
+"""Running metrics on a whole split, for the named figures of results.json."""
+
+import copy
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_cs.batch import DataDescription, Scored
+from lit_cs.errors import UserError, require, warn
+from lit_cs.metrics import decisions, probabilities, regression
+
+
+def class_figures(
+    rows: Scored, log_probabilities: Tensor, answers: Tensor, data: DataDescription, costs: Tensor
+) -> dict[str, float]:
+    """The standard figures of (rows, classes) log probabilities and of the answers that go with them."""
+    size, names = data.num_outputs, data.class_names
+    of_answers = {
+        "error": decisions.ErrorRate(num_classes=size),
+        "balanced_accuracy": decisions.BalancedAccuracy(num_classes=size),
+        "g_mean": decisions.GeometricMean(num_classes=size),
+        "macro_f1": decisions.MacroF1(num_classes=size),
+        "expected_cost": decisions.ExpectedCost(costs=costs),
+        "recall": decisions.Recall(num_classes=size),
+        "precision": decisions.Precision(num_classes=size),
+    }
+    of_ranks = {
+        "auroc": probabilities.AUROC(positive=data.rarest),
+        "average_precision": probabilities.AveragePrecision(positive=data.rarest),
+    }
+    return (
+        measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, rows.y, rows.weight)
+        | measure({"brier": probabilities.Brier()}, log_probabilities.exp(), rows.y, rows.weight)
+        | measure(of_answers, answers, rows.y, rows.weight, names)
+        | measure(of_ranks, log_probabilities, rows.y, rows.weight)
+    )
+
+
+def target_figures(rows: Scored, predicted: Tensor, data: DataDescription) -> dict[str, float]:
+    """The standard figures of (rows, targets) predictions: their means, and for several targets each one's too."""
+    each = []
+    for number, common in enumerate(data.target_common_ranges):
+        metrics = {
+            "mae": regression.MAE(),
+            "rmse": regression.RMSE(),
+            "balanced_mae": regression.BalancedMAE(),
+            "mae_common": regression.RangeMAE(ranges=common),
+            "mae_rare": regression.RangeMAE(ranges=common, outside=True),
+        }
+        each.append(measure(metrics, predicted[:, number], rows.y[:, number].double(), rows.weight))
+    names = dict.fromkeys(name for figures in each for name in figures)
+    means = {name: float(np.mean([figures[name] for figures in each if name in figures])) for name in names}
+    by_target = zip(data.target_names, each, strict=True) if len(each) > 1 else ()
+    return means | {f"{name}/{target}": value for target, figures in by_target for name, value in figures.items()}
+
+
+def measure(
+    metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = ()
+) -> dict[str, float]:
+    """Each metric's value on these rows, which are all processes' rows. A value that is undefined is left out."""
+    figures: dict[str, float] = {}
+    for name, metric in metrics.items():
+        for part in metric.modules():
+            if isinstance(part, Metric):
+                part.distributed_available_fn = lambda: False  # merging would count each row once for each process
+        takes_weight = "weight" in inspect.signature(metric.update).parameters
+        metric.update(preds, y, **({"weight": weight} if takes_weight else {}))
+        figures |= _flattened(name, metric.compute(), labels)
+    return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
+class OwnMetrics:
+    """The user's metrics under one option. Copies do the work, so theirs keep no state and stay out of checkpoints."""
+
+    def __init__(self, metrics: Mapping[str, Metric] | None, option: str) -> None:
+        given: Any = {} if metrics is None else metrics
+        require(
+            hasattr(given, "items") and all(isinstance(metric, Metric) for metric in given.values()),
+            f"{option} maps names to torchmetrics objects, such as {{'mcc': MulticlassMatthewsCorrCoef(2)}}",
+        )
+        self.option, self.metrics = option, dict(given.items())
+        self._warned: set[str] = set()
+
+    def __call__(self, preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str]) -> dict[str, float]:
+        figures: dict[str, float] = {}
+        for name, given in self.metrics.items():
+            metric = copy.deepcopy(given).cpu()
+            metric.reset()
+            unweighted = "weight" not in inspect.signature(metric.update).parameters
+            if unweighted and weight.min() < weight.max() and name not in self._warned:
+                self._warned.add(name)
+                warn(f"the metric {name!r} takes no weight, so it ignores the weight column")
+            # torchmetrics' binary metrics take class 1's probability alone.
+            binary = any(kind.__name__.startswith("Binary") for kind in type(metric).__mro__)
+            own_preds = preds[:, 1] if binary and preds.shape[1:] == (2,) else preds
+            try:
+                figures |= measure({name: metric}, own_preds, y, weight, labels)
+            except (ValueError, RuntimeError, IndexError) as error:
+                raise UserError(
+                    f"{self.option}: {name!r} cannot score {preds.dtype} predictions of shape {tuple(preds.shape)}. "
+                    f"model.metrics get decisions, and model.probability_metrics probabilities ({error})"
+                ) from error
+        return figures
+
+
+def _flattened(name: str, value: Any, labels: Sequence[str]) -> dict[str, float]:
+    if isinstance(value, Mapping):
+        parts = value.items()
+    elif isinstance(value, list | tuple) or torch.as_tensor(value).dim():
+        parts = dict(zip(labels if len(value) == len(labels) else range(len(value)), value, strict=True)).items()
+    else:
+        return {name: float(value)}
+    return {key: number for label, part in parts for key, number in _flattened(f"{name}/{label}", part, labels).items()}

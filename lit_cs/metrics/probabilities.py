@@ -1,0 +1,79 @@
+"""Metrics of (rows, classes) probabilities. For two classes, class 1's probability alone will do."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.metrics import average_precision_score, roc_auc_score
+from torch import Tensor
+
+from lit_cs.metrics.base import OfAllRows, WeightedMean
+
+
+def _for_each_class(preds: Tensor) -> Tensor:
+    return preds if preds.dim() == 2 and preds.shape[1] > 1 else torch.column_stack([1 - preds, preds])
+
+
+class LogLoss(WeightedMean):
+    """The mean of -log p, where p is the true class's probability.
+
+    Args:
+        from_logs: `preds` holds every class's log probability, which cannot underflow.
+    """
+
+    def __init__(self, *, from_logs: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.from_logs = from_logs
+
+    def values(self, preds: Tensor, target: Tensor) -> Tensor:
+        own = _for_each_class(preds).gather(1, target.long()[:, None])[:, 0]
+        return -(own if self.from_logs else own.clamp(min=torch.finfo(own.dtype).tiny).log())
+
+
+class Brier(WeightedMean):
+    """The mean squared distance of the probabilities from the truth. It is halved for two classes, as is usual."""
+
+    def values(self, preds: Tensor, target: Tensor) -> Tensor:
+        preds = _for_each_class(preds)
+        distance = (preds - torch.nn.functional.one_hot(target.long(), preds.shape[1])).square().sum(1)
+        return distance / 2 if preds.shape[1] == 2 else distance
+
+
+class _Ranking(OfAllRows):
+    higher_is_better = True
+
+    def __init__(self, *, positive: int = 1, **kwargs: Any) -> None:
+        """
+        Args:
+            positive: Of two classes, the one to find. With more, each present one is ranked against the rest.
+        """
+        super().__init__(**kwargs)
+        self.positive = positive
+
+    @abstractmethod
+    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float: ...
+
+    def of_rows(self, preds: Tensor, target: Tensor, weight: Tensor) -> float:
+        preds, present = _for_each_class(preds), target.long().unique().tolist()
+        if len(present) < 2:
+            return torch.nan
+        if preds.shape[1] == 2:
+            # Given as logs, probabilities keep their order here even where they round to 1.
+            ranking = preds[:, self.positive] - preds[:, 1 - self.positive]
+            return self._of_class(target == self.positive, ranking, weight)
+        return float(np.mean([self._of_class(target == number, preds[:, number], weight) for number in present]))
+
+
+class AUROC(_Ranking):
+    """The area under the ROC curve."""
+
+    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
+        return float(roc_auc_score(truth.numpy(), ranking.numpy(), sample_weight=weight.numpy()))
+
+
+class AveragePrecision(_Ranking):
+    """The mean precision over all recalls."""
+
+    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
+        return float(average_precision_score(truth.numpy(), ranking.numpy(), sample_weight=weight.numpy()))

@@ -1,0 +1,59 @@
+"""The checkpoint format: Lightning's, with one more entry of plain values. docs/reference.md lists its keys."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lit_cs.errors import UserError, require
+
+KEY = "lit_cs"
+FORMAT_VERSION = 2
+
+
+def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU, running no code that it holds."""
+    path = Path(path).expanduser()
+    require(path.is_file(), f"there is no checkpoint file {path}; a run keeps them in its folder checkpoints/")
+    damaged = f"{path} is truncated or damaged, or it is not a checkpoint"
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums
+            require(archive.testzip() is None, damaged)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise UserError(
+            f"{path} is not a lit_cs checkpoint: it holds Python objects, which are not safe to load"
+        ) from error
+    except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+        raise UserError(damaged) from error
+    own_entry(checkpoint, str(path))
+    return checkpoint
+
+
+def own_entry(checkpoint: Any, name: str = "this file") -> dict[str, Any]:
+    """The checkpoint's lit_cs entry, in today's format."""
+    entry: Any = checkpoint.get(KEY) if isinstance(checkpoint, Mapping) else None
+    require(
+        isinstance(entry, dict) and isinstance(entry.get("format_version"), int), f"{name} is not a lit_cs checkpoint"
+    )
+    require(
+        entry["format_version"] <= FORMAT_VERSION,
+        f"{name} has format version {entry['format_version']}, and was written by a newer lit_cs than this one, "
+        f"which reads up to {FORMAT_VERSION}: upgrade lit_cs",
+    )
+    return _from_format_1(entry) if entry["format_version"] == 1 else entry
+
+
+def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no fitted calibrator, and kept the optimizer's settings in the config alone."""
+    optimizer = entry["config"]["model"]["init_args"].get("optimizer")
+    return entry | {
+        "format_version": 2,
+        "trained": True,
+        "model": {"rule": {"kind": "Threshold", "learned": entry["readout"]}},
+        "optimizer": optimizer.get("init_args", {}) if isinstance(optimizer, dict) else {},
+    }

@@ -1,0 +1,136 @@
+"""What all tasks with classes share: probabilities, decisions and their figures."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+from torchmetrics import Metric
+
+from lit_cs.batch import DataDescription, Scored
+from lit_cs.errors import listed, require, warn
+from lit_cs.metrics.figures import OwnMetrics, class_figures
+from lit_cs.model import Calibrator, DecisionRule, TemperatureAndBias, TrainedModel
+from lit_cs.model.calibrators import class_log_factors, tempered
+from lit_cs.model.checkpoints import own_entry
+from lit_cs.model.costs import cost_matrix
+from lit_cs.model.rules import Balanced, LeastCost, Threshold
+from lit_cs.nn import Standardizer
+from lit_cs.stats import weighted_mean
+from lit_cs.tasks.base import WeightedTask
+from lit_cs.tasks.scoring import Evaluation
+
+
+class ClassTask(WeightedTask):
+    """The options that turn class scores into decisions. None of them changes a training step.
+
+    Args:
+        costs: Costs by true class, then predicted class, such as `{bad: {good: 5}}`. One that is left out is 1,
+            or 0 on the diagonal. Predictions then minimise the expected cost.
+        required_recall: One class and the recall it must reach, such as `{bad: 0.9}`. Its threshold is tuned on
+            the validation rows.
+        required_precision: The same, for precision.
+        logit_adjustment: Without costs, subtract this multiple of the log prior from the scores.
+        calibrator: From scores to probabilities. By default TemperatureAndBias, fitted where the scores need it.
+        rule: A decision rule of your own. Costs then only price its decisions.
+        probability_metrics: More torchmetrics metrics, by name, which get the probabilities.
+    """
+
+    def __init__(
+        self,
+        *,
+        costs: dict[Any, dict[Any, float]] | None = None,
+        required_recall: dict[Any, float] | None = None,
+        required_precision: dict[Any, float] | None = None,
+        logit_adjustment: float = 0.0,
+        calibrator: Calibrator | None = None,
+        rule: DecisionRule | None = None,
+        probability_metrics: dict[str, Metric] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        thresholds = [
+            Threshold(figure, name, level, logit_adjustment)
+            for figure, levels in (("recall", required_recall), ("precision", required_precision))
+            for name, level in (levels or {}).items()
+        ]
+        require(len(thresholds) <= 1, "one threshold can meet one required recall or precision, for one class")
+        require(not (rule and thresholds), "give --model.rule or a required recall or precision, not both")
+        self.costs, self.logit_adjustment, self.calibrator = costs, logit_adjustment, calibrator
+        self.threshold = thresholds[0] if thresholds else None
+        self.rule = rule or (LeastCost(costs) if costs else self.threshold or Balanced(logit_adjustment))
+        self.probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
+
+    @property
+    def scores_are_log_odds(self) -> bool:
+        """Whether undoing the class weights is all that the scores need."""
+        return True
+
+    def build_model(self, data: DataDescription) -> TrainedModel:
+        self.cost_matrix = cost_matrix(self.costs or {}, data.class_names)
+        return TrainedModel(
+            description=data,
+            standardizer=Standardizer.from_state(data.standardizer),
+            network=self.build_network(data),
+            calibrator=self.calibrator or TemperatureAndBias(),
+            rule=self.rule,
+        )
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        require(not (self.costs and self.threshold), "give --model.costs or a required recall or precision, not both")
+        require(
+            self.data.validates or not self.rule.learns,
+            "a threshold is tuned on validation rows: raise --data.val_fraction",
+        )
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self.threshold and self.threshold is not self.rule:
+            # New costs may take the place of a saved threshold, but saved costs must not hide a new requirement.
+            self.threshold.setup(self.model.description)
+            self.threshold.restore(own_entry(checkpoint)["model"]["rule"])
+            require(self.threshold.is_tuned, "a required recall or precision is tuned by `fit`, without costs")
+
+    def learn_from(self, rows: Scored) -> None:
+        if self.trainer.state.fn == "fit" and (self.calibrator or not self.scores_are_log_odds):
+            self.model.calibrator.fit(rows)
+        self.rule.fit(self.model.calibrator(rows.scores), rows)
+
+    def validation_loss(self, rows: Scored) -> float:
+        """The cross-entropy of the probabilities, under the training weights or, once those are fitted, milder ones."""
+        calibrator, data = self.model.calibrator, self.model.description
+        weight, log_factors = tempered(rows, data) if calibrator.learned else (rows.weight, class_log_factors(data))
+        losses = cross_entropy(calibrator(rows.scores) + log_factors, rows.y, reduction="none")
+        return weighted_mean(losses, weight)
+
+    def evaluate(self, rows: Scored) -> Evaluation:
+        data, log_probabilities = self.model.description, self.model.calibrator(rows.scores)
+        answers = self.rule(log_probabilities)
+        priors = torch.tensor(data.class_priors, dtype=torch.float64).clamp(min=1e-12)
+        always = priors.log().expand_as(log_probabilities), priors.argmax().expand_as(answers)
+        evaluation = Evaluation(
+            rows,
+            class_figures(rows, log_probabilities, answers, data, self.cost_matrix),
+            class_figures(rows, *always, data, self.cost_matrix),
+            "always majority",
+        )
+        return evaluation.overridden(
+            self.own_metrics(answers, rows.y, rows.weight, data.class_names)
+            | self.probability_metrics(log_probabilities.exp(), rows.y, rows.weight, data.class_names)
+        )
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        if not (self.scores_are_log_odds or self.calibrator or self.model.calibrator.learned):
+            warn(
+                "the probabilities are not calibrated, and decisions by cost or threshold may be far off: only plain "
+                "cross-entropy does without validation rows. Raise --data.val_fraction"
+            )
+
+    def on_test_end(self) -> None:
+        rows = self.evaluations["test"].rows
+        present = rows.y.bincount(rows.weight, len(self.model.names))
+        if absent := [name for name, weight in zip(self.model.names, present, strict=True) if not weight]:
+            warn(f"no test row has the class {listed(absent)}, so it is left out of the averages")
+        if isinstance(self.rule, Threshold) and (shortfall := self.rule.shortfall()):
+            warn(shortfall)
