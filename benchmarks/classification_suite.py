@@ -1,11 +1,12 @@
-"""configs/table.yaml against four peers, on the same five folds of eight tables."""
+"""configs/table.yaml against five peers, on the same five folds of eight tables."""
 
 import time
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import fit_and_predict, show_by_table, suite_parser
+from catboost import CatBoostClassifier
+from common import fit_and_predict, show_by_table, suite_parser, warm_up
 from imblearn.ensemble import BalancedRandomForestClassifier
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
@@ -19,9 +20,21 @@ from sklearn.preprocessing import StandardScaler
 SUITE = ["mammography", "oil_spill", "phoneme", "page_blocks", "yeast4", "satimage4", "german", "adult"]
 
 
+class CatBoostAtThePrior(CatBoostClassifier):
+    """Its defaults, deciding for the class whose probability most exceeds its prior."""
+
+    def fit(self, x: np.ndarray, y: np.ndarray) -> "CatBoostAtThePrior":
+        self.priors = np.bincount(y) / len(y)
+        return super().fit(x, y)
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        return (self.predict_proba(x) / self.priors).argmax(1)
+
+
 def peers() -> dict[str, Any]:
     mlp = MLPClassifier((128, 128), early_stopping=True, random_state=0)
     return {
+        "CatBoost": CatBoostAtThePrior(verbose=0, thread_count=1, allow_writing_files=False),
         "balanced forest": BalancedRandomForestClassifier(random_state=0),
         "SMOTE + MLP": make_pipeline(StandardScaler(), SMOTE(random_state=0), mlp),
         "balanced boosting": HistGradientBoostingClassifier(class_weight="balanced", random_state=0),
@@ -43,6 +56,7 @@ def main() -> None:
     parser.add_argument("--models", choices=["all", "ours", "peers"], default="all")
     options, flags = parser.parse_known_args()
     rows = []
+    warm_up()
     for name in options.names:
         table = pd.read_csv(options.tables / f"{name}.csv")
         table["target"] = y = np.unique(table["target"], return_inverse=True)[1]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 import torch
+from threadpoolctl import threadpool_limits
 
 import lit_cs
 from lit_cs.cli import main
@@ -48,6 +49,14 @@ def fitted(*flags: str) -> Iterator[Fit]:
             raise SystemExit(output.getvalue()) from None
         seconds, (folder,) = time.perf_counter() - start, Path(root).iterdir()
         yield Fit(json.loads((folder / "results.json").read_text()), seconds, folder)
+
+
+def warm_up() -> None:
+    """One thread for everyone, and a first fit, which pays for the imports."""
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+    with fitted("--trainer.max_epochs=1", "--trainer.accelerator=cpu"):
+        pass
 
 
 def fit_and_predict(

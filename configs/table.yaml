@@ -2,15 +2,22 @@
 model:
   class_path: Classifier
   init_args:
-    network: {class_path: lit_cs.nn.TableNet}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.003}}
+    network: {class_path: lit_cs.nn.TableEnsemble}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.012, fused: true}}
+    # Slow at first, for a small table that is soon overfitted. A table that is still learning then needs the speed.
+    scheduler: {class_path: LinearLR, init_args: {start_factor: 0.2, total_iters: 16}}
+    averaging: 0.99
 data:
   class_path: TableDataModule
   init_args:
     weighting: {class_path: InverseClassFrequency}
-    sampler: {class_path: Stratified}
+    temper: 0.5  # full weights would show the few rare rows so often that the network learns them by heart
+    sampler: {class_path: Proportional}
+    folds: 5
+    ranks: true
     batch_size: 256
 trainer:
-  max_epochs: 200
+  max_epochs: 21
 checkpoints:
-  patience: 16
+  patience: 5
+  min_gain: 0.0003

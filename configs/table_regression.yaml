@@ -2,18 +2,21 @@
 model:
   class_path: Regressor
   init_args:
-    network: {class_path: lit_cs.nn.TableNet, init_args: {members: 4, clip: 4.0, dropout: 0.1}}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.015}}
+    network: {class_path: lit_cs.nn.TableEnsemble, init_args: {clip: 4.0, noise: 0.02}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.012, fused: true}}
     scheduler: {class_path: ExponentialLR, init_args: {gamma: 0.985}}
+    averaging: 0.99
     loss: huber
     huber_delta: 0.5
 data:
   class_path: TableDataModule
   init_args:
     weighting: {class_path: InverseKDE}
-    sampler: {class_path: Stratified}
+    sampler: {class_path: Proportional}
+    folds: 5
+    ranks: true
     batch_size: 256
 trainer:
-  max_epochs: 200
+  max_epochs: 23
 checkpoints:
-  patience: 24
+  patience: 5

@@ -4,16 +4,19 @@
 model:
   class_path: Regressor
   init_args:
-    network: {class_path: lit_cs.nn.TableNet, init_args: {members: 4, clip: 4.0, dropout: 0.0}}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.006}}
+    network: {class_path: lit_cs.nn.TableEnsemble, init_args: {clip: 4.0, noise: 0.02}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.012, fused: true}}
     scheduler: {class_path: ExponentialLR, init_args: {gamma: 0.985}}
+    averaging: 0.99
 data:
   class_path: TableDataModule
   init_args:
     weighting: {class_path: DensityRatio}
-    sampler: {class_path: Stratified}
+    sampler: {class_path: Proportional}
+    folds: 5
+    ranks: true
     batch_size: 256
 trainer:
-  max_epochs: 200
+  max_epochs: 23
 checkpoints:
-  patience: 24
+  patience: 5

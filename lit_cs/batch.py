@@ -25,6 +25,8 @@ class Scored(NamedTuple):
     y: Tensor
     weight: Tensor
     index: Tensor  # type: ignore[assignment]
+    group: Tensor | None = None
+    """Rows of one group are not independent."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +42,11 @@ class DataDescription:
     """How a table's columns become inputs."""
     figures: dict[str, float] = field(default_factory=dict)
     """Facts about the weights, such as their effective sample size."""
+    folds: int = 0
+    temper: float = 1.0
+    """Training used the weighting's weights to this power."""
     weights_from_epoch: int = 0
+    wants_calibration: bool = False
 
     class_names: list[str] = field(default_factory=list)
     class_counts: list[int] = field(default_factory=list)
@@ -75,6 +81,8 @@ class Needs:
     numeric_target: bool | None = None
     whole_set: bool = False
     """Every step gets all the training rows."""
+    every_held_out_row: bool = False
+    """No sample may stand in for the out-of-fold rows."""
     trained_on: DataDescription | None = None
     """What the model was built for, which may come from a checkpoint."""
 
@@ -90,8 +98,12 @@ class TrainingData(Protocol):
     @property
     def validates(self) -> bool: ...
 
-    def calibration_batch(self, epoch: int | None = None) -> tuple[Tensor, Tensor]:
-        """This process's part of the rows and weights that stand for the whole training set."""
+    @property
+    def fold(self) -> Tensor | None:
+        """Each training row's fold, under cross-fitting."""
 
-    def held_out(self, split: str, rows: Scored) -> Scored:
-        """The scored `rows` of "val" or "test", weighted by the weight column alone."""
+    def sample(self, limit: int | None = None, epoch: int | None = None, *, shared_out: bool = False) -> Batch:
+        """Training rows that are weighted to stand for all, or this process's part of those."""
+
+    def held_out(self, rows: Scored) -> Scored:
+        """Scored validation rows, weighted by the weight column alone."""

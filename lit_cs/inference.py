@@ -23,7 +23,7 @@ class Predictor:
         """The columns of a predictions file, one row for each input row. A DataFrame's index is kept.
 
         Args:
-            source: A DataFrame or a table's path; a folder of images; an array of unstandardized inputs; or `Inputs`.
+            source: A DataFrame or a table's path; a folder of images; an array or Dataset of raw inputs; or `Inputs`.
             reading: Options of `TableDataModule` that differ from training's, such as `decimal` or `id_column`.
         """
         tables = [chunk.labelled(self.model.table(self.scores(chunk.x))) for chunk in self.chunks(source, **reading)]

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import nn
 
+from lit_cs.losses import Focal
 from lit_cs.model import Calibrator, DecisionRule
 from lit_cs.tasks import Classifier
 
@@ -33,6 +34,11 @@ class OwnSteps(Classifier):
 
     def test_step(self, batch, batch_idx):
         self.log("own_rows", float(len(batch.y)))
+
+
+class AlwaysFocal(Classifier):
+    def __init__(self, gamma: float = 1.0, **options):
+        super().__init__(loss=Focal(gamma=gamma), **options)
 
 
 class Prior(Calibrator):

@@ -98,11 +98,20 @@ def test_validate_gives_the_run_s_validation_loss(recipe, cli, loans):
 
 def test_early_stopping_and_own_callbacks_keep_the_best_checkpoint(cli, loans):
     run = cli.fit(
-        *CLASSIFIER, "--trainer.max_epochs=100", "--checkpoints.patience=2", "--trainer.callbacks=[ModelSummary]"
+        *CLASSIFIER,
+        "--trainer.max_epochs=100",
+        "--checkpoints.patience=2",
+        "--checkpoints.min_gain=0",
+        "--trainer.callbacks=[ModelSummary]",
     )
     losses = run.history["val/loss"]
     assert len(losses) == losses.idxmin() + 3
     assert torch.load(run.best, weights_only=True)["epoch"] == losses.idxmin()
+
+
+def test_gains_that_are_too_small_use_up_the_patience_but_are_kept(cli):
+    run = cli.fit("--checkpoints.patience=2", "--checkpoints.min_gain=5")
+    assert len(run.history) == 3 and torch.load(run.best, weights_only=True)["epoch"] == 2
 
 
 def test_the_monitor_chooses_the_best_checkpoint(cli, loans):

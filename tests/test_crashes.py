@@ -51,7 +51,7 @@ def assert_identical(run, unbroken):
         [
             *CLASSIFIER,
             "--data.batch_size=32",
-            "--trainer.max_epochs=5",
+            "--trainer.max_epochs=8",
             "--model.scheduler=StepLR",
             "--model.scheduler.step_size=1",
         ],
@@ -71,6 +71,27 @@ def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, cli, 
     run = crashed(cli, *recipe)
     cli("fit", f"--ckpt_path={run.last}", "--allow_modules", "test_crashes")
     assert_identical(only_run("broken"), cli.fit(*recipe))
+
+
+@pytest.mark.parametrize("epochs", [5, 6])
+def test_a_run_resumes_exactly_where_its_epochs_grow(epochs, cli, loans):
+    recipe = [*CLASSIFIER, "--data.batch_size=32", "--checkpoints.patience=null"]
+    run = cli.fit(*recipe, f"--trainer.max_epochs={epochs}")
+    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=8")
+    assert_identical(run, cli.fit(*recipe, "--trainer.max_epochs=8"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--data.weighting=Uniform", "other weights"),
+        ("--data.folds=3", "the folds"),
+        ("--model.optimizer=SGD", "AdamW"),
+    ],
+)
+def test_resuming_refuses_what_would_spoil_the_model(flag, message, cli, loans):
+    run = cli.fit(*CLASSIFIER, "--trainer.max_epochs=1")
+    assert message in cli.refusal("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=2", flag)
 
 
 def test_resuming_refuses_changed_training_data(cli, loans):

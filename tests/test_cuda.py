@@ -46,18 +46,21 @@ class NoSynchronisation(Callback):
     on_exception = on_train_batch_end
 
 
+@pytest.mark.parametrize("folds", [0, 3])
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
-@pytest.mark.parametrize("network", [lit_cs.nn.CNN, lit_cs.nn.TableNet])
-def test_a_training_step_never_waits_for_the_device(kind, network):
+@pytest.mark.parametrize("network", [lit_cs.nn.CNN, lit_cs.nn.TableNet, lit_cs.nn.TableEnsemble])
+def test_a_training_step_never_waits_for_the_device(kind, network, folds):
     y, watch = torch.arange(256) % 2 if kind is Classifier else torch.randn(256, 1), NoSynchronisation()
-    data = Given(torch.rand(256, 1, 8, 8), y, batch_size=32)
-    trainer(accelerator="cuda", devices=1, max_epochs=1, callbacks=[watch]).fit(kind(network=network), data)
+    data = Given(torch.rand(256, 1, 8, 8), y, batch_size=32, folds=folds)
+    trainer(accelerator="cuda", devices=1, max_epochs=1, callbacks=[watch]).fit(
+        kind(network=network, averaging=0.9), data
+    )
     assert watch.steps == 7
 
 
 @pytest.mark.parametrize(
     "recipe",
-    [[*CLASSIFIER, "--model.network.dropout=0"], [*REGRESSOR, "--model.network.dropout=0"], PROTOTYPES],
+    [[*CLASSIFIER, "--model.network.noise=0"], [*REGRESSOR, "--model.network.noise=0"], PROTOTYPES],
     ids=["classifier", "regressor", "mbb"],
 )
 def test_a_run_equals_the_cpu_s_and_its_checkpoint_predicts_on_either(recipe, cli, loans):

@@ -20,21 +20,22 @@ from helpers import (
 )
 from torch.testing import assert_close
 
+HOLDOUT = ["--data.val_fraction=0.15", "--data.sampler=Shuffled"]
 EXACT = ["--trainer.precision=64-true", "--report=false"]
-NO_DROPOUT = "--model.network.dropout=0"
+NO_NOISE = "--model.network.noise=0"
 TWO = [*QUIET, "--trainer.default_root_dir=two", "--data.batch_size=64"]
 
 
 @pytest.fixture(autouse=True)
 def table():
-    """259 training rows: two steps of 128, and one that the processes share unevenly."""
+    """With a holdout, 259 training rows: two steps of 128, and one that the processes share unevenly."""
     make_loans(399).to_csv("loans.csv", index=False)
 
 
 def assert_same(run, other):
     assert_close(run.state(), other.state(), rtol=0, atol=1e-6)
     assert run.results == pytest.approx(other.results, rel=0, abs=1e-6)
-    assert run.results["data/training_rows"] == 259
+    assert run.results["data/training_rows"] in (259, 319)
     pd.testing.assert_frame_equal(run.history, other.history, atol=1e-5)
 
 
@@ -49,8 +50,8 @@ def test_layers_loss_and_samplers_are_global():
 @pytest.mark.parametrize(
     "recipe",
     [
-        [*CLASSIFIER, NO_DROPOUT, "--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"],
-        [*REGRESSOR, NO_DROPOUT, "--data.sampler=Shuffled"],
+        [*CLASSIFIER, NO_NOISE, "--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"],
+        [*REGRESSOR, NO_NOISE, *HOLDOUT],
         [*PROTOTYPES, "--model.loss=weighted"],
     ],
     ids=["classifier", "regressor", "mbb"],
@@ -68,7 +69,7 @@ def test_two_devices_at_batch_64_give_one_device_s_model_at_128(recipe, cli):
 def test_two_torchrun_nodes_give_one_device_s_model(cli):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     meeting = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
-    recipe = [*CLASSIFIER, NO_DROPOUT, *EXACT]
+    recipe = [*CLASSIFIER, "--model.network=lit_cs.nn.MLP", "--model.weighted_batch_norm=false", *EXACT]
     flags = [TRAIN[1], "fit", *recipe, *TWO, "--trainer.num_nodes=2", "--trainer.strategy=ddp"]
     for node in [start(*torchrun, *meeting, f"--node-rank={rank}", *flags) for rank in (0, 1)]:
         finish(node)
@@ -93,7 +94,7 @@ def test_two_devices_predict_each_row_once_in_order_though_one_gets_no_row_of_th
 
 
 def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_weights(cli):
-    recipe = [*CLASSIFIER, NO_DROPOUT, *EXACT, "--data.val_fraction=0.148", "--trainer.max_epochs=1"]
+    recipe = [*CLASSIFIER, NO_NOISE, *EXACT, *HOLDOUT, "--data.val_fraction=0.148", "--trainer.max_epochs=1"]
     finish(
         start(
             *TRAIN, "fit", *recipe, *TWO, "--data.batch_size=43", "--trainer.devices=3", "--trainer.sync_batchnorm=true"

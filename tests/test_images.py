@@ -31,7 +31,7 @@ def test_a_folder_with_stray_files_trains_and_predicts(cli, images):
     for stray in (".DS_Store", "dark/.DS_Store", "dark/._0.png", "light/Thumbs.db", "light/notes.txt"):
         (images / stray).write_text("not an image")
     run = cli.fit(*SMALL, "--trainer.max_epochs=8", "--model.optimizer.lr=0.01", "--data.num_workers=0")
-    assert cli.err.count("warning:") == 1 and "'notes.txt'" in cli.err
+    assert cli.err.count("passed over") == 1 and "'notes.txt'" in cli.err
     table = cli.predict(run, "images")
     assert len(table) == 26 and table["prediction"].equals(table["path"].str.partition("/")[0].rename("prediction"))
 

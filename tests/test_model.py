@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_fscore_support
 
 from lit_cs.model import Scored, TemperatureAndBias
-from lit_cs.model.rules import Threshold
+from lit_cs.model.threshold import Threshold
 
 
 def calibrated(scores, y, trained_on=None):
@@ -57,6 +57,6 @@ def test_a_tuned_threshold_is_the_best_that_meets_the_requirement(figure, seed):
         both = precision_recall_fscore_support(truth, log_odds >= threshold, sample_weight=weight, average="binary")
         return both[:2] if figure == "precision" else both[1::-1]
 
-    threshold, reached = Threshold(figure, 1, 0.8).best_threshold(log_odds, truth, weight)
+    threshold, reached = Threshold(figure, 1, 0.8).best_threshold(log_odds, truth, weight, 0.8)
     best = max(other for required, other in map(required_and_other, np.unique(log_odds)) if required >= 0.8)
     assert reached >= 0.8 and required_and_other(threshold) == pytest.approx((reached, best))

@@ -8,9 +8,11 @@ import pandas as pd
 import pytest
 import torch
 from helpers import CLASSIFIER, REGRESSOR, Given, make_loans, trainer
-from own_parts import Above, OwnSteps, Prior, hinge
+from own_parts import Above, AlwaysFocal, OwnSteps, Prior, hinge
 from pytorch_lightning.tuner import Tuner
 from sklearn.metrics import matthews_corrcoef, r2_score, roc_auc_score
+from torch import nn
+from torch.optim import lr_scheduler
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 from torchmetrics.classification import BinaryAUROC, MulticlassAccuracy, MulticlassF1Score
@@ -50,7 +52,7 @@ def test_own_metrics_reach_the_results_and_the_history(cli, loans):
         "--data.test_path=later.csv",
         "--data.weight_column=amount",
     )
-    assert cli.err.count("'mcc' takes no weight") == 1
+    assert cli.err.count("'mcc' takes no weight") == 1 and "'roc' takes 'good' for the positive class" in cli.err
     table, truth, results = cli.predict(run, "later.csv"), later["status"], run.results
     assert results["test/mcc"] == pytest.approx(matthews_corrcoef(truth, table["prediction"]))
     assert [results["test/roc"], results["test/auroc"]] == pytest.approx(
@@ -212,12 +214,56 @@ def test_own_inputs_predict():
     pd.testing.assert_frame_equal(loaded.predict(Halves()).drop(columns="key"), loaded.predict(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("recipe", [CLASSIFIER, REGRESSOR], ids=["constant", "scheduled"])
+@pytest.mark.parametrize(
+    "recipe", [["--config=configs/digits.yaml"], CLASSIFIER, REGRESSOR], ids=["constant", "rising", "falling"]
+)
 def test_a_new_learning_rate_on_resuming_takes_effect(recipe, cli, loans):
-    run = cli.fit(*recipe, "--trainer.max_epochs=2")
-    for epochs, flags in ((3, ["--model.optimizer.lr=0.0001", "--model.optimizer.weight_decay=0.5"]), (4, [])):
+    run, new = cli.fit(*recipe, "--trainer.max_epochs=2"), ["--model.optimizer.lr=0.0001"]
+    for epochs, flags in ((3, [*new, "--model.optimizer.weight_decay=0.5"]), (4, [])):
         cli("fit", f"--ckpt_path={run.last}", f"--trainer.max_epochs={epochs}", *flags)
         assert "scheduler" not in cli.err
-    rates = run.history["train/learning_rate"].to_numpy()
-    np.testing.assert_allclose(rates[2:], 0.0001 * (rates[1] / rates[0]) ** np.array([2, 3]), rtol=1e-5)
-    assert_close(torch.load(run.last)["optimizer_states"][0]["param_groups"][0]["weight_decay"], 0.5)
+    from_the_start = cli.fit(*recipe, *new, "--trainer.max_epochs=4")
+    np.testing.assert_allclose(*(one.history["train/learning_rate"][2:] for one in (run, from_the_start)), rtol=1e-5)
+    assert torch.load(run.last)["optimizer_states"][0]["param_groups"][0]["weight_decay"] == 0.5
+
+
+def test_a_new_learning_rate_reaches_every_group_and_every_part_of_a_schedule():
+    class Grouped(Classifier):
+        def configure_optimizers(self):
+            first, *rest = self.parameters()
+            optimizer = torch.optim.SGD([{"params": first, "lr": self.rate}, {"params": rest, "lr": 0.01}])
+            parts = [lr_scheduler.ConstantLR(optimizer, 0.5), lr_scheduler.ExponentialLR(optimizer, 0.9)]
+            return [optimizer], [lr_scheduler.SequentialLR(optimizer, parts, [2])]
+
+    for Grouped.rate, epochs, saved in ((0.1, 1, None), (0.001, 3, "own.ckpt")):
+        (run := trainer(max_epochs=epochs)).fit(Grouped(), Given(X, Y), ckpt_path=saved)
+        run.save_checkpoint("own.ckpt")
+    assert [group["lr"] for group in run.optimizers[0].param_groups] == pytest.approx([0.0009, 0.009])
+
+
+def test_batch_norm_s_statistics_follow_an_overridden_forward_and_spare_a_frozen_layer():
+    class Shifted(Classifier):
+        def forward(self, x):
+            return super().forward(x + 5)
+
+    network = nn.Sequential(nn.BatchNorm1d(3).eval(), nn.BatchNorm1d(3), nn.Linear(3, 2))
+    network[0].requires_grad_(False)
+    trainer(max_epochs=1).fit(Shifted(network=lambda shape, outputs: network), data := Given(X, Y))
+    assert not network[0].running_mean.any()
+    assert_close(network[1].running_mean, 5 / data.description.standardizer["scale"], atol=1e-3, rtol=1e-3)
+
+
+def test_a_subclass_that_fixes_an_option_loads_and_trains_on_in_training_mode():
+    (run := trainer(max_epochs=1)).fit(AlwaysFocal(gamma=3), Given(X, Y, folds=2))
+    run.save_checkpoint("own.ckpt")
+    task = lit_cs.load("own.ckpt", allow_modules=["own_parts"], costs={1: {0: 5}}).task
+    trainer(max_epochs=1).fit(task, Given(X, Y, folds=2))
+    assert task.loss.gamma == 3 and task.model.network.training
+
+
+def test_an_overridden_test_step_gets_a_batch_from_a_plain_loader_and_a_dataset_predicts():
+    (run := trainer(max_epochs=1)).fit(task := OwnSteps(), Given(X, Y, folds=2))
+    assert run.test(task, DataLoader(TensorDataset(X, Y), batch_size=50), verbose=False)[0]["own_rows"] == 50
+    run.save_checkpoint("own.ckpt")
+    loaded = lit_cs.load("own.ckpt", allow_modules=["own_parts"])
+    pd.testing.assert_frame_equal(loaded.predict(TensorDataset(X, Y)), loaded.predict(X))

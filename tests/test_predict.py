@@ -78,7 +78,9 @@ def test_costs_for_an_unknown_class_list_the_classes(cli, loans):
 @pytest.mark.parametrize(("figure", "score"), [("recall", recall_score), ("precision", precision_score)])
 def test_a_required_figure_is_met_on_the_validation_rows(figure, score, cli):
     make_loans(2000).to_csv("loans.csv", index=False)
-    run = cli.fit(*CLASSIFIER, f"--model.required_{figure}={{bad: 0.8}}", "--data.val_fraction=0.4")
+    run = cli.fit(
+        *CLASSIFIER, f"--model.required_{figure}={{bad: 0.8}}", "--data.val_fraction=0.4", "--model.confidence=0"
+    )
     rows = TableDataModule(path="loans.csv", target="status", id_column="id", val_fraction=0.4).splits.val
     reached = score(rows.y == 0, lit_cs.load(run.best).predict(rows.x)["prediction"] == "bad")
     assert reached == pytest.approx(run.results[f"val/{figure}/bad"]) and 0.8 <= reached < 0.9

@@ -49,7 +49,7 @@ def test_an_offline_run_holds_the_config_figures_and_tables(cli, loans):
     assert history["train/loss"].dropna().tolist() == pytest.approx(run.history["train/loss"].tolist())
     assert history["test/recall/bad"].dropna().item() == pytest.approx(run.results["test/recall/bad"])
     (_, bad, bad_weight), (_, good, good_weight) = table(run, "classes")
-    assert bad + good == 195 and bad * bad_weight == pytest.approx(good * good_weight)
+    assert bad + good == 240 and bad * bad_weight == pytest.approx(good * good_weight)
     wrong = sum(count for true, predicted, count in table(run, "confusion_matrix") if true != predicted)
     assert wrong / 60 == pytest.approx(run.results["test/error"])
     assert "model" not in [artifact["type"] for artifact in of_type(log, "artifact")]

@@ -38,6 +38,7 @@ class BestAndLast(Checkpoint):
         monitor: The validation figure that says which checkpoint is best.
         mode: Whether lower (min) or higher (max) is better.
         patience: Stop after this many validations without a new best. By default, never.
+        min_gain: A new best that gains no more than this is kept, but counts towards `patience`.
         every_n_epochs: How often last.ckpt is written. It is also written at the end.
     """
 
@@ -47,6 +48,7 @@ class BestAndLast(Checkpoint):
         monitor: str = "val/loss",
         mode: Literal["min", "max"] = "min",
         patience: int | None = None,
+        min_gain: float = 0.0,
         every_n_epochs: int = 1,
     ) -> None:
         require(
@@ -59,7 +61,7 @@ class BestAndLast(Checkpoint):
             patience,
             every_n_epochs,
         )
-        self.best_score, self.misses = math.inf, 0
+        self.min_gain, self.best_score, self.misses = min_gain, math.inf, 0
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = Path(trainer.default_root_dir, "checkpoints")
@@ -91,7 +93,8 @@ class BestAndLast(Checkpoint):
         # Patience starts with the weights, or a run with deferred reweighting could stop before them.
         self.misses += trainer.current_epoch >= cast(WeightedTask, pl_module).model.description.weights_from_epoch
         if score < self.best_score:
-            self.best_score, self.misses = score, 0
+            self.misses = 0 if score < self.best_score - self.min_gain else self.misses
+            self.best_score = score
             trainer.save_checkpoint(self.best_path, weights_only=False)
         self._stop_if_out_of_patience(trainer)
 

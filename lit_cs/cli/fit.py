@@ -16,6 +16,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lit_cs.callbacks.checkpointing import BestAndLast
+from lit_cs.callbacks.held_out import write_held_out
 from lit_cs.callbacks.history import History
 from lit_cs.callbacks.results import print_figures, results_of, write_results
 from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
@@ -136,6 +137,7 @@ class Fit(Command):
                 (last,) = loop(task, datamodule=data, verbose=False)
                 logged |= last
         results = results_of(task, logged)
+        write_held_out(task, data, self.folder)
         if self.config.report and trainer.is_global_zero:
             from lit_cs.callbacks.report import write_report
 

@@ -1,5 +1,6 @@
 """LightningCLI, through its public hooks: it parses the options, and makes the task, the data and the Trainer."""
 
+import gc
 import logging
 import os
 import re
@@ -95,7 +96,9 @@ def quiet_and_fast() -> Iterator[None]:
     # Once the common class is learned, gradients underflow, and a CPU is over ten times slower on subnormal numbers.
     # Set before any thread starts, because threads inherit it.
     torch.set_flush_denormal(True)
+    gc.freeze()  # each full collection would walk the million objects that importing torch has made
     try:
         yield
     finally:
+        gc.unfreeze()
         torch.set_flush_denormal(False)

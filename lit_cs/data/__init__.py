@@ -7,7 +7,7 @@ from lit_cs.data.image_folder import ImageFolderDataModule
 from lit_cs.data.imbalance import ClassCounts, Imbalance, LongTail, Step
 from lit_cs.data.inputs import Chunk, Inputs
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.samplers import Sampler, Shuffled, Stratified
+from lit_cs.data.samplers import Proportional, Sampler, Shuffled, Stratified
 from lit_cs.data.synthetic import GaussianMixtureDataModule
 from lit_cs.data.table.bundled import BundledTableDataModule
 from lit_cs.data.table.module import TableDataModule
@@ -24,6 +24,7 @@ __all__ = [
     "Imbalance",
     "Inputs",
     "LongTail",
+    "Proportional",
     "Rows",
     "Sampler",
     "Shuffled",

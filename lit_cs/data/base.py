@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,17 +11,17 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
 
 from lit_cs.batch import Batch, DataDescription, Needs, Scored
-from lit_cs.data.loader import BatchLoader, WholeSet, own_share, read_rows
+from lit_cs.data.folds import HeldOut, assign_folds
+from lit_cs.data.loader import BatchLoader, WholeSet, own_share, read_batch, scoring_loader
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
-from lit_cs.data.summaries import class_summary, target_summary
-from lit_cs.errors import require, warn
-from lit_cs.nn.recalibration import row_limit
-from lit_cs.nn.standardizer import Standardizer
-from lit_cs.stats import derived_seed, effective_sample_size, heavy_row_sample
-from lit_cs.weighting import InverseClassFrequency, InverseKDE, Weighting
-
-_FLAT_ROWS_PER_SCORING_STEP = 4096
+from lit_cs.data.standardizing import fit_standardizer
+from lit_cs.data.summaries import check_same_weights, label_summary
+from lit_cs.data.weights import RowWeights
+from lit_cs.errors import require
+from lit_cs.nn import Standardizer
+from lit_cs.stats import derived_seed
+from lit_cs.weighting import Weighting
 
 
 class WeightedDataModule(LightningDataModule, ABC):
@@ -31,11 +30,14 @@ class WeightedDataModule(LightningDataModule, ABC):
     Args:
         batch_size: Rows in a step on each device.
         weighting: The rule for row weights. By default InverseClassFrequency for classes, InverseKDE for numbers.
-        weighted_standardization: Standardize inputs by weighted statistics (WZS), not by the plain z-score.
+        temper: Train on the weighting's weights to this power. Decisions still follow the full weights.
         weights_from_epoch: Deferred reweighting: before this epoch, rows count by the weight column alone.
+        folds: Cross-fit on this many folds, unless there are validation rows. Either way, calibrate on them.
         standardize: Without it, inputs reach the network as they are.
+        weighted_standardization: Standardize inputs by weighted statistics (WZS), not by the plain z-score.
         min_std: A floor for the standardizer's scale.
         standardize_per_channel: For images: one mean and scale for each channel, not for each pixel.
+        ranks: For rows of numbers: give the network each number's weighted rank too.
         sampler: The order of training rows. By default Shuffled.
         augmentation: Transforms for each training row, such as those of torchvision.transforms.v2.
         num_workers: Processes that read and augment batches. In-memory rows without augmentation need none.
@@ -47,11 +49,14 @@ class WeightedDataModule(LightningDataModule, ABC):
         *,
         batch_size: int = 128,
         weighting: Weighting | None = None,
-        weighted_standardization: bool = True,
+        temper: float = 1.0,
         weights_from_epoch: int = 0,
+        folds: int = 0,
         standardize: bool = True,
+        weighted_standardization: bool = True,
         min_std: float = 0.0,
         standardize_per_channel: bool = False,
+        ranks: bool = False,
         sampler: Sampler | None = None,
         augmentation: list[nn.Module] | None = None,
         num_workers: int = 0,
@@ -59,11 +64,12 @@ class WeightedDataModule(LightningDataModule, ABC):
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, got {batch_size}")
-        require(num_workers >= 0, f"num_workers must not be negative, got {num_workers}")
-        require(weights_from_epoch >= 0, f"weights_from_epoch must not be negative, got {weights_from_epoch}")
-        self.weights_from_epoch, self.standardize, self.needs = weights_from_epoch, standardize, Needs()
-        self.batch_size, self.num_workers = batch_size, num_workers
-        self.weighting, self.weighted_standardization = weighting, weighted_standardization
+        require(min(num_workers, weights_from_epoch) >= 0, "num_workers and weights_from_epoch must not be negative")
+        require(0 < temper <= 1, f"temper must be above 0 and at most 1, got {temper}")
+        require(folds == 0 or 2 <= folds <= 100, f"folds must be from 2 to 100, or 0 for none; got {folds}")
+        self.batch_size, self.num_workers, self.folds, self.needs = batch_size, num_workers, folds, Needs()
+        self.weighting, self.temper, self.weights_from_epoch = weighting, temper, weights_from_epoch
+        self.standardize, self.weighted_standardization, self.ranks = standardize, weighted_standardization, ranks
         self.min_std, self.standardize_per_channel = min_std, standardize_per_channel
         self.sampler, self.augmentation = sampler or Shuffled(), augmentation or []
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) if seed is None else seed
@@ -87,113 +93,111 @@ class WeightedDataModule(LightningDataModule, ABC):
     def splits(self) -> Splits:
         return self.load_splits()
 
+    @property
+    def _may_fold(self) -> bool:
+        return bool(self.folds) and not self.needs.whole_set
+
+    def _val_fraction(self, given: float | None, usual: float) -> float:
+        return given if given is not None else 0.0 if self._may_fold else usual
+
     @cached_property
-    def _fitted_weighting(self) -> tuple[Weighting, Tensor]:
-        splits = self.splits
-        weighting = self.weighting or (InverseClassFrequency() if splits.class_names else InverseKDE())
-        weighting.class_names, weighting.unlabeled = splits.class_names, splits.unlabeled
-        if splits.unlabeled is not None and not weighting.uses_unlabeled:
-            warn(
-                "the unlabeled rows are not used: they serve DensityRatio, "
-                f"and the weighting is {type(weighting).__name__}"
-            )
-        x: Any = splits.train.x
-        return weighting, weighting.fit_weights(x, splits.train.y)
+    def fold(self) -> Tensor | None:
+        """Each training row's fold, under cross-fitting."""
+        if not self._may_fold or self.splits.val:
+            return None
+        fold = assign_folds(self.splits.train, self.folds, np.random.default_rng(derived_seed(self.seed, "folds")))
+        return fold if fold.max() >= 0 else None
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.splits.val) or self.fold is not None
+
+    @cached_property
+    def _weights(self) -> RowWeights:
+        return RowWeights(self.splits, self.weighting, self.temper, self.weights_from_epoch)
 
     @cached_property
     def train_weight(self) -> Tensor:
         """The training rows' weights: the weighting's times the weight column, at mean 1."""
-        weight = self._fitted_weighting[1].double() * self.splits.train.column_weight()
-        require(weight.any(), "the weighting and the weight column leave no training row any weight")
-        return (weight / weight.mean()).float()
-
-    def weight_in(self, epoch: int | None) -> Tensor:
-        deferred = epoch is not None and epoch < self.weights_from_epoch
-        return self.splits.train.column_weight() if deferred else self.train_weight
+        return self._weights.train
 
     @cached_property
     def description(self) -> DataDescription:
-        splits, (weighting, weight) = self.splits, self._fitted_weighting
-        figures = {"effective_sample_size": float(effective_sample_size(self.train_weight.double()))}
+        x, weight = self.splits.train.x, self.train_weight
+        standardizer = fit_standardizer(
+            Standardizer(min_std=self.min_std, per_channel=self.standardize_per_channel) if self.standardize else None,
+            x,
+            weight if self.weighted_standardization else torch.ones_like(weight),
+            ranks=self.ranks and not self.needs.whole_set,
+            num_workers=self.num_workers,
+        )
         return DataDescription(
-            input_shape=list(splits.train.x[torch.tensor([0])].shape[1:]),
-            standardizer=dict(self._fit_standardizer().state_dict()),
+            input_shape=list(x[torch.tensor([0])].shape[1:]),
+            standardizer=dict(standardizer.state_dict()),
             seed=self.seed,
             fingerprint=self._fingerprint,
-            encoding=splits.encoding,
+            encoding=self.splits.encoding,
+            figures=self._weights.figures(),
+            folds=0 if self.fold is None else self.folds,
+            temper=self.temper,
             weights_from_epoch=self.weights_from_epoch,
-            figures={"training_rows": len(splits.train), **figures, **weighting.figures()},
-            **(
-                class_summary(splits, weighting, weight)
-                if splits.class_names
-                else target_summary(splits, self.train_weight)
-            ),
+            wants_calibration=bool(self.folds or self.weights_from_epoch),
+            **label_summary(self.splits, self._weights),
         )
 
-    def _fit_standardizer(self) -> Standardizer:
-        if not self.standardize:
-            return Standardizer.from_state({"mean": torch.zeros(1), "scale": torch.ones(1)})
-        x = self.splits.train.x
-        weight = self.train_weight if self.weighted_standardization else torch.ones(len(x))
-        standardizer = Standardizer(min_std=self.min_std, per_channel=self.standardize_per_channel)
-        if isinstance(x, Tensor):
-            return standardizer.fit(x, weight)
-        dimensions, chunks = x[torch.tensor([0])].dim(), read_rows(x, torch.arange(len(x)), self.num_workers)
-        per_channel = dimensions > 3 or (dimensions == 3 and self.standardize_per_channel)
-        return (standardizer.fit_channels if per_channel else standardizer.fit_chunks)(chunks, weight)
+    def sample(self, limit: int | None = None, epoch: int | None = None, *, shared_out: bool = False) -> Batch:
+        """Training rows that stand for all: by default, as many as batch norm's statistics are set from."""
+        limit = limit or self.sampler.rows_for_statistics(self.description.input_shape)
+        chosen = self._weights.sample(limit, epoch, self.seed)
+        return read_batch(self.splits.train, *(own_share(*chosen) if shared_out else chosen), self.num_workers)
 
-    def calibration_batch(self, epoch: int | None = None) -> tuple[Tensor, Tensor]:
-        """This process's part of the rows and weights that stand for the whole training set."""
-        x, limit = self.splits.train.x, row_limit(self.description.input_shape)
-        rows, weight = own_share(*heavy_row_sample(self.weight_in(epoch), limit, self.seed))
-        if isinstance(x, Tensor):
-            return x if len(rows) == len(x) else x[rows], weight.float()
-        return torch.cat(list(read_rows(x, rows, self.num_workers))), weight.float()
-
-    @property
-    def validates(self) -> bool:
-        return bool(self.splits.val)
-
-    def held_out(self, split: str, rows: Scored) -> Scored:
-        source = self.splits.val if split == "val" else self.test_rows(self._trained_on())
-        assert source is not None
-        return rows._replace(weight=source.column_weight()[rows.index].double())
+    def calibration_batch(self) -> tuple[Tensor, Tensor]:
+        return self.sample(shared_out=True)[::2]
 
     def train_dataloader(self) -> Iterable[Batch]:
         self._check_unchanged(self._trained_on())
-        rows = self.splits.train
+        check_same_weights(self._trained_on(), self.description)
         if self.needs.whole_set:
             require(
                 not (self.augmentation or self.weights_from_epoch),
                 "this task trains on the whole set, and takes no augmentation or weights_from_epoch",
             )
-            index = torch.arange(len(rows))
-            return WholeSet(Batch(rows.x[index], rows.y, self.train_weight, index))
+            return WholeSet(self.sample(len(self.splits.train)))
         return BatchLoader(
-            rows,
-            self.weight_in,
+            self.splits.train,
+            self._weights.in_epoch,
             batch_size=self.batch_size,
             order=self.sampler,
             seed=self.seed,
             augmentation=self.augmentation,
             num_workers=self.num_workers,
-        )
+        ).under(self.trainer)
 
-    def val_dataloader(self) -> BatchLoader | list[Batch]:
-        rows = self.splits.val
+    def val_dataloader(self) -> Iterable[Batch]:
         self._check_unchanged(self._trained_on())
-        if not rows:
+        if not self.validates:
             return []
-        x: Any = rows.x
-        return self._scoring_loader(rows, self._fitted_weighting[0](x, rows.y) * rows.column_weight())
+        chosen = self._held_out.chosen(every_row=self._scores_every_row)
+        return scoring_loader(self._held_out.rows, *chosen, self.batch_size, self.num_workers)
 
-    def test_dataloader(self) -> BatchLoader:
+    @cached_property
+    def _held_out(self) -> HeldOut:
+        return HeldOut(self.splits, self.fold, self._weights.validation(), self.seed)
+
+    @property
+    def _scores_every_row(self) -> bool:
+        return self.needs.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
+
+    def held_out(self, rows: Scored) -> Scored:
+        return self._held_out.by_column(rows, every_row=self._scores_every_row)
+
+    def test_dataloader(self) -> Iterable[Batch]:
         rows = self.test_rows(self._trained_on())
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
-        return self._scoring_loader(rows, rows.column_weight())
+        return scoring_loader(rows, torch.arange(len(rows)), rows.column_weight(), self.batch_size, self.num_workers)
 
-    def predict_dataloader(self) -> BatchLoader:
+    def predict_dataloader(self) -> Iterable[Batch]:
         return self.test_dataloader()
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
@@ -201,23 +205,16 @@ class WeightedDataModule(LightningDataModule, ABC):
         self._check_unchanged(trained)
         return self.splits.test
 
-    def _scoring_loader(self, rows: Rows, weight: Tensor) -> BatchLoader:
-        flat = isinstance(rows.x, Tensor) and rows.x.dim() == 2
-        size = max(self.batch_size, _FLAT_ROWS_PER_SCORING_STEP) if flat else self.batch_size
-        return BatchLoader(
-            rows, lambda _: weight, batch_size=size, num_workers=0 if isinstance(rows.x, Tensor) else self.num_workers
-        )
-
     def _trained_on(self) -> DataDescription:
         return self.needs.trained_on or self.description
 
     def _check_unchanged(self, trained: DataDescription) -> None:
         require(
             trained.fingerprint == self._fingerprint,
-            "the training data has changed since this model was trained: its rows, the split or the seed differ. "
-            "Restore them, or start a new run. To score another table, give --data.test_path",
+            "the training data has changed since this model was trained: its rows, the split, the folds or the seed "
+            "differ. Restore them, or start a new run. To score other rows, give --data.test_path or a DataLoader",
         )
 
     @cached_property
     def _fingerprint(self) -> str:
-        return self.splits.fingerprint()
+        return self.splits.fingerprint(self.fold)

@@ -13,7 +13,7 @@ from torchvision.transforms.functional import to_tensor
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.rows import LazyInputs, Rows, Splits
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, listed, require, warn
 
 _MAX_CLASSES = 100_000
 
@@ -41,7 +41,7 @@ class DatasetModule(WeightedDataModule):
         test: Dataset | None = None,
         labels: Any = None,
         class_names: list[str] | None = None,
-        val_fraction: float = 0.0,
+        val_fraction: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -94,9 +94,11 @@ class DatasetModule(WeightedDataModule):
 
 
 class _Items(LazyInputs):
-    def __init__(self, name: str, dataset: Any, targets: np.ndarray | None = None) -> None:
-        self.name, self.dataset, self.targets = name, dataset, targets
-        self.shape = tuple(_input(self.item(0)[0]).shape)
+    def __init__(self, name: str, dataset: Any) -> None:
+        self.name, self.dataset = name, dataset
+        self.targets: np.ndarray | None = None
+        self.given = False
+        self.shape = tuple(as_input(self.item(0)[0]).shape)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -112,13 +114,13 @@ class _Items(LazyInputs):
 
     def _checked(self, row: int) -> Tensor:
         item = self.item(row)
-        if (x := _input(item[0])).shape != self.shape:
+        if (x := as_input(item[0])).shape != self.shape:
             raise UserError(f"{self.name}[{row}] has the shape {tuple(x.shape)}, and the first row {self.shape}")
         if self.targets is not None and not _same(np.asarray(item[1]), self.targets[row]):
-            raise UserError(
-                f"{self.name}[{row}] has the label {item[1]}, but {self.name}.targets says {self.targets[row]}: "
-                "give the right ones as labels="
-            )
+            clash = f"{self.name}[{row}] has the label {item[1]}, but {{}} says {self.targets[row]}"
+            require(self.given, clash.replace("{}", f"{self.name}.targets") + ": give the right ones as labels=")
+            warn(clash.replace("{}", "labels=") + ". The given labels are used")
+            self.targets = None
         return x
 
     def identity(self) -> bytes:
@@ -132,7 +134,7 @@ def _same(label: np.ndarray, target: np.ndarray) -> bool:
     return bool(np.array_equal(label.ravel(), np.ravel(target)))
 
 
-def _input(x: Any) -> Tensor:
+def as_input(x: Any) -> Tensor:
     try:
         return torch.atleast_1d(to_tensor(x) if isinstance(x, Image.Image) else torch.as_tensor(x)).float()
     except (TypeError, ValueError, RuntimeError) as error:
@@ -142,14 +144,17 @@ def _input(x: Any) -> Tensor:
 def _labelled(name: str, dataset: Any, given: Any) -> tuple[_Items, np.ndarray, Tensor | None]:
     items, weight = _Items(name, dataset), None
     weighted = len(items.item(0)) == 3
+    items.given = given is not None
     if given is None and not weighted:
-        given = items.targets = _stored_targets(dataset)
+        given = _stored_targets(dataset)
+    known = given is not None
     if given is None or weighted:
         found = [[np.asarray(part) for part in items.item(row)[1:]] for row in range(len(items))]
         given = [row[0] for row in found] if given is None else given
         weight = torch.tensor([float(row[1].item()) for row in found], dtype=torch.float64) if weighted else None
     y = np.asarray(given)
     require(len(y) == len(items), f"{name} has {len(items):,} rows but {len(y):,} labels")
+    items.targets = y if known else None
     if weight is not None and (wrong := (~(weight.isfinite() & (weight >= 0))).nonzero()).numel():
         raise UserError(f"{name}[{int(wrong[0])}] has no weight: a weight is a finite number, 0 or more")
     return items, y, weight

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from lit_cs.batch import DataDescription
@@ -22,7 +23,7 @@ class ImageFolderDataModule(WeightedDataModule):
         root: The folder that holds one folder for each class.
         test_path: A second folder of the same layout, to test on in place of a share of `root`.
         image_size: Images are scaled to cover a square of this side, and cut to it.
-        val_fraction: The share of each class that validates.
+        val_fraction: The share of each class that validates. By default 0.15, or none with `folds`.
         test_fraction: The share of each class that tests.
     """
 
@@ -32,7 +33,7 @@ class ImageFolderDataModule(WeightedDataModule):
         root: str | Path,
         test_path: str | Path | None = None,
         image_size: int = 224,
-        val_fraction: float = 0.15,
+        val_fraction: float | None = None,
         test_fraction: float = 0.2,
         **kwargs: Any,
     ) -> None:
@@ -51,9 +52,9 @@ class ImageFolderDataModule(WeightedDataModule):
         )
         names = list(by_class)
         paths, labels = _flattened(by_class, names)
+        fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if self.test_path else self.test_fraction
         train, val, test = (
-            Rows(ImageFiles([paths[row] for row in part], self.shape), torch.from_numpy(labels[part]))
-            for part in stratified(labels, self.val_fraction, 0.0 if self.test_path else self.test_fraction, self.rng())
+            self._rows(self.root, paths, labels, part) for part in stratified(labels, *fractions, self.rng())
         )
         return Splits(
             train=train, val=val, test=self._separate_test(names) if self.test_path else test, class_names=names
@@ -71,7 +72,12 @@ class ImageFolderDataModule(WeightedDataModule):
             f"{self.test_path} has the class {listed(unknown)}, which training lacks. The classes are {listed(names)}",
         )
         paths, labels = _flattened(by_class, names)
-        return Rows(ImageFiles(paths, self.shape), torch.from_numpy(labels))
+        return self._rows(self.test_path, paths, labels, np.arange(len(paths)))
+
+    def _rows(self, root: Path, paths: list[Path], labels: np.ndarray, part: np.ndarray) -> Rows:
+        chosen = [paths[row] for row in part]
+        keys = pd.DataFrame({"row": part, "path": [path.relative_to(root).as_posix() for path in chosen]})
+        return Rows(ImageFiles(chosen, self.shape), torch.from_numpy(labels[part]), keys=keys)
 
 
 def _images_by_class(root: Path) -> dict[str, list[Path]]:

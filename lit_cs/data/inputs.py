@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
 from lit_cs.batch import DataDescription
+from lit_cs.data.dataset import as_input
 from lit_cs.data.images import ImageFiles, find_images
 from lit_cs.data.table.cells import spelled
 from lit_cs.data.table.encoding import TableEncoding
@@ -46,11 +48,15 @@ class Inputs(ABC):
         """The rows in order, as the model that was trained on `trained` takes them."""
 
 
-def inputs_of(source: Source | Tensor | np.ndarray | Inputs, trained: DataDescription, **reading: Any) -> Inputs:
+def inputs_of(
+    source: Source | Tensor | np.ndarray | Dataset | Inputs, trained: DataDescription, **reading: Any
+) -> Inputs:
     if isinstance(source, Inputs):
         return source
     if isinstance(source, Tensor | np.ndarray):
         return _Array(torch.as_tensor(source))
+    if isinstance(source, Dataset):
+        return _Items(source)
     if trained.encoding:
         return _Table(source, reading)
     of_images = len(trained.input_shape) == 3
@@ -75,6 +81,17 @@ class _Array(Inputs):
             f"expected rows of shape {tuple(trained.input_shape)}, got {tuple(self.x.shape[1:])}",
         )
         return map(Chunk, self.x.split(_chunk_rows(trained, _TABLE_ROWS_PER_CHUNK)))
+
+
+@dataclass
+class _Items(Inputs):
+    dataset: Any
+
+    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+        for rows in torch.arange(len(self.dataset)).split(_chunk_rows(trained, _IMAGES_PER_CHUNK)):
+            items = map(self.dataset.__getitem__, rows.tolist())
+            x = torch.stack([as_input(item[0] if isinstance(item, tuple) else item) for item in items])
+            yield from _Array(x).chunks(trained)
 
 
 @dataclass

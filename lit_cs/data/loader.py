@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from pytorch_lightning import Trainer
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -13,6 +14,8 @@ from lit_cs.data.rows import LazyInputs, Rows
 from lit_cs.data.samplers import Sampler
 from lit_cs.errors import UserError, require
 from lit_cs.stats import derived_seed
+
+_FLAT_ROWS_PER_SCORING_STEP = 1024
 
 
 def own_share(index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,7 +47,7 @@ class BatchLoader:
         weight_in: Callable[[int], Tensor],
         *,
         batch_size: int,
-        order: Sampler | None = None,
+        order: Sampler,
         seed: int = 0,
         augmentation: Sequence[nn.Module] = (),
         num_workers: int = 0,
@@ -52,6 +55,13 @@ class BatchLoader:
         self.rows, self.weight_in, self.batch_size, self.order = rows, weight_in, batch_size, order
         self.seed, self.augmentation, self.num_workers = seed, augmentation, num_workers
         self.epoch = 0
+
+    def under(self, trainer: Trainer | None) -> "BatchLoader":
+        """Lightning asks for a loader's length once, unless it is told to fetch the loader again for each epoch."""
+        if trainer is not None and len({self.order.draws(len(self.rows), 1, epoch) for epoch in (0, 1000)}) > 1:
+            trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
+            self.epoch = trainer.current_epoch
+        return self
 
     batch_sampler = None  # Lightning looks here once it has found a `sampler`
 
@@ -65,8 +75,8 @@ class BatchLoader:
 
     def _step_sizes(self) -> list[int]:
         size = self.batch_size * distributed.world_size()
-        full, rest = divmod(len(self.rows), size)
-        if rest == 1 and full and self.order:  # batch norm cannot train on a single row
+        full, rest = divmod(self.order.draws(len(self.rows), size, self.epoch), size)
+        if rest == 1 and full:  # batch norm cannot train on a single row
             return [size] * (full - 1) + [size + 1]
         return [size] * full + [rest] * (rest > 0)
 
@@ -74,18 +84,45 @@ class BatchLoader:
         return len(self._step_sizes())
 
     def __iter__(self) -> Iterator[Batch]:
-        index, factor = torch.arange(len(self.rows)), None
-        if self.order:
-            generator = torch.Generator().manual_seed(derived_seed(self.seed, "order", self.epoch))
-            index, factor = self.order.epoch(self.rows.y, self.batch_size * distributed.world_size(), generator)
-        weight, sizes = self.weight_in(self.epoch)[index], self._step_sizes()
-        weight = weight if factor is None else weight * factor
+        generator = torch.Generator().manual_seed(derived_seed(self.seed, "order", self.epoch))
+        size, sizes = self.batch_size * distributed.world_size(), self._step_sizes()
+        index, weight = self.order.draw(self.rows.y, self.weight_in(self.epoch), size, self.epoch, generator)
         first_seed = derived_seed(self.seed, "augmentation", self.epoch, distributed.rank())
         steps = [
             _Step(*own_share(*step), first_seed + number)
             for number, step in enumerate(zip(index.split(sizes), weight.split(sizes), strict=True))
         ]
         yield from read_steps(_Reader(self.rows, self.augmentation), steps, self.num_workers, first_seed)
+
+
+class _InOrder(Sampler):
+    def __init__(self, index: Tensor) -> None:
+        self.index = index
+
+    def epoch(self, y: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, Tensor | None]:
+        return self.index, None
+
+    def draws(self, rows: int, batch_size: int, epoch: int) -> int:
+        return len(self.index)
+
+
+def scoring_loader(rows: Rows, index: Tensor, weight: Tensor, batch_size: int, num_workers: int) -> BatchLoader:
+    """The rows that `index` numbers, in order."""
+    in_memory, spread = isinstance(rows.x, Tensor), weight.new_zeros(len(rows)).index_put_((index,), weight)
+    if isinstance(rows.x, Tensor) and rows.x.dim() == 2:
+        batch_size = max(batch_size, _FLAT_ROWS_PER_SCORING_STEP)
+    return BatchLoader(
+        rows,
+        lambda _: spread,
+        batch_size=batch_size,
+        order=_InOrder(index),
+        num_workers=0 if in_memory else num_workers,
+    )
+
+
+def read_batch(rows: Rows, index: Tensor, weight: Tensor, num_workers: int) -> Batch:
+    x = rows.x[index] if isinstance(rows.x, Tensor) else torch.cat(list(read_rows(rows.x, index, num_workers)))
+    return Batch(x, rows.y[index], weight.float(), index)
 
 
 def read_rows(x: LazyInputs, rows: Tensor, num_workers: int) -> Iterator[Tensor]:

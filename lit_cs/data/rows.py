@@ -3,10 +3,11 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -50,6 +51,11 @@ class Rows:
     x: Tensor | LazyInputs
     y: Tensor
     weight: Tensor | None = None
+    _: KW_ONLY
+    group: Tensor | None = None
+    """A number for each row. Cross-fitting keeps the rows of one group in one fold."""
+    keys: pd.DataFrame | None = None
+    """The columns by which the rows' owner knows them, such as `row` and an id."""
 
     def __post_init__(self) -> None:
         require(len(self.x) == len(self.y), f"got {len(self.x)} inputs but {len(self.y)} targets")
@@ -62,7 +68,11 @@ class Rows:
     def take(self, rows: np.ndarray) -> "Rows":
         index = torch.from_numpy(rows)
         x = self.x[index] if isinstance(self.x, Tensor) else _SomeOf(self.x, index)
-        return Rows(x, self.y[index], None if self.weight is None else self.weight[index])
+        weight, group = (None if values is None else values[index] for values in (self.weight, self.group))
+        return Rows(x, self.y[index], weight, group=group, keys=self.keys_of(rows))
+
+    def keys_of(self, rows: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"row": rows}) if self.keys is None else self.keys.iloc[rows].reset_index(drop=True)
 
     def column_weight(self) -> Tensor:
         """The weight column at mean 1, or ones."""
@@ -96,11 +106,11 @@ class Splits:
         for name, rows in (("training", self.train), ("validation", self.val), ("test", self.test)):
             require(not rows or rows.column_weight().any(), f"all {name} rows have the weight 0")
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, fold: Tensor | None = None) -> str:
         """A digest of everything that training sees."""
         digest = hashlib.sha256(repr([*map(str, self.class_names), *map(str, self.target_names)]).encode())
         parts = [part for rows in (self.train, self.val) if rows for part in (rows.x, rows.y, rows.weight)]
-        for part in [*parts, self.unlabeled]:
+        for part in [*parts, self.unlabeled, fold]:
             if part is not None:
                 digest.update(part.identity() if isinstance(part, LazyInputs) else part.contiguous().numpy().data)
         return digest.hexdigest()

@@ -1,12 +1,14 @@
 """The order in which an epoch visits the training rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from lit_cs.data.splitting import target_strata
 from lit_cs.errors import require
+from lit_cs.nn.recalibration import row_limit
 
 
 class Sampler(ABC):
@@ -16,12 +18,58 @@ class Sampler(ABC):
     def epoch(self, y: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, Tensor | None]:
         """`len(y)` row numbers, and for each the factor that corrects its weight if rows are drawn unevenly."""
 
+    def draw(
+        self, y: Tensor, weight: Tensor, batch_size: int, epoch: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """An epoch's row numbers, and the weights that they have in their batches."""
+        index, factor = self.epoch(y, batch_size, generator)
+        return index, weight[index] if factor is None else weight[index] * factor
+
+    def draws(self, rows: int, batch_size: int, epoch: int) -> int:
+        """How many numbers `draw` gives."""
+        return rows
+
+    def rows_for_statistics(self, input_shape: Sequence[int]) -> int:
+        """The most rows from which batch norm's statistics are set after an epoch."""
+        return row_limit(input_shape)
+
 
 class Shuffled(Sampler):
     """Every row once, in random order."""
 
     def epoch(self, y: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, Tensor | None]:
         return torch.randperm(len(y), generator=generator), None
+
+
+class Proportional(Shuffled):
+    """Spends the weights: a row is drawn in proportion to its weight, and then weighs 1.
+
+    No row dominates a batch, and an epoch is a number of steps, however many common rows there are. Epochs start short
+    and grow by a quarter, because few rare rows can be overfitted in a dozen steps, while many need thousands.
+
+    Args:
+        min_steps: The length of the first five epochs.
+        max_steps: The length at which they stop growing.
+    """
+
+    def __init__(self, *, min_steps: int = 8, max_steps: int = 256) -> None:
+        require(0 < min_steps <= max_steps, "the sampler's min_steps must be positive, and at most its max_steps")
+        self.min_steps, self.max_steps = min_steps, max_steps
+
+    def draws(self, rows: int, batch_size: int, epoch: int) -> int:
+        return batch_size * min(self.max_steps, round(self.min_steps * 1.25 ** min(max(epoch - 4, 0), 100)))
+
+    def draw(
+        self, y: Tensor, weight: Tensor, batch_size: int, epoch: int, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        steps, edges = self.draws(len(y), batch_size, epoch) // batch_size, weight.double().cumsum(0)
+        chances = torch.rand(steps * batch_size, generator=generator, dtype=torch.float64)
+        # One point in each equal slice of the total weight, so that no row's count strays far from its due.
+        points = (torch.randperm(len(chances), generator=generator) + chances) * (edges[-1] / len(chances))
+        return torch.searchsorted(edges[:-1], points, right=True), torch.ones(len(points))
+
+    def rows_for_statistics(self, input_shape: Sequence[int]) -> int:
+        return min(row_limit(input_shape), 1024)
 
 
 class Stratified(Sampler):

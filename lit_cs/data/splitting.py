@@ -17,7 +17,8 @@ class Parts(NamedTuple):
     test: np.ndarray
 
 
-def check_fractions(val_fraction: float, test_fraction: float) -> None:
+def check_fractions(val_fraction: float | None, test_fraction: float) -> None:
+    val_fraction = val_fraction or 0.0
     require(
         min(val_fraction, test_fraction) >= 0 and val_fraction + test_fraction < 1,
         f"val_fraction ({val_fraction}) and test_fraction ({test_fraction}) must be 0 or more, and under 1 together",
@@ -26,6 +27,7 @@ def check_fractions(val_fraction: float, test_fraction: float) -> None:
 
 def stratified(strata: np.ndarray, val_fraction: float, test_fraction: float, rng: np.random.Generator) -> Parts:
     """Keep each stratum's share. Its first row goes to training, its second to test, and its third to validation."""
+    check_fractions(val_fraction, test_fraction)
     sizes = np.bincount(strata)
     test = _allotted(sizes, test_fraction, room=sizes - 1 - ((sizes >= 3) & (val_fraction > 0)))
     val = _allotted(sizes, val_fraction, room=sizes - 1 - test)
@@ -48,19 +50,25 @@ def grouped(
     strata: np.ndarray, groups: np.ndarray, val_fraction: float, test_fraction: float, rng: np.random.Generator
 ) -> Parts:
     """Split whole groups, each stratified by the rarest stratum it holds, and keep every stratum in training."""
-    rarity = np.bincount(strata).argsort(kind="stable").argsort()
-    group_strata = np.full(groups.max() + 1, rarity.max())
-    np.minimum.at(group_strata, groups, rarity[strata])
-    part = np.zeros(len(group_strata), dtype=np.int8)
-    _, val, test = stratified(group_strata, val_fraction, test_fraction, rng)
+    part = np.zeros(groups.max() + 1, dtype=np.int8)
+    _, val, test = stratified(group_strata(strata, groups), val_fraction, test_fraction, rng)
     part[val], part[test] = 1, 2
     for stratum in np.setdiff1d(strata, strata[part[groups] == 0]):
         part[groups[np.argmax(strata == stratum)]] = 0
     return _parts(part[groups])
 
 
+def group_strata(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each group, the place of its rarest stratum in the order of rarity."""
+    rarity = np.bincount(strata).argsort(kind="stable").argsort()
+    rarest = np.full(groups.max() + 1, rarity.max())
+    np.minimum.at(rarest, groups, rarity[strata])
+    return rarest
+
+
 def time_ordered(times: np.ndarray, val_fraction: float, test_fraction: float) -> Parts:
     """Train on the earliest rows and test on the latest. Rows of one time stay together."""
+    check_fractions(val_fraction, test_fraction)
     earlier = np.searchsorted(np.sort(times), times)
     ends = np.round(len(times) * np.array([1 - val_fraction - test_fraction, 1 - test_fraction]))
     return _parts(np.searchsorted(ends, earlier, side="right"))

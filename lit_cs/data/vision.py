@@ -42,6 +42,7 @@ class VisionDataModule(WeightedDataModule):
         root: Where downloads are kept.
         imbalance: The classes to keep and their numbers of training rows. By default, everything.
         val_fraction: The share of each class's rows that validates. It comes on top of the training counts.
+            By default none do.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class VisionDataModule(WeightedDataModule):
         dataset: Literal["digits", "mnist", "fashion_mnist", "cifar10", "cifar100"] = "digits",
         root: str = "data",
         imbalance: Imbalance | None = None,
-        val_fraction: float = 0.0,
+        val_fraction: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -59,7 +60,7 @@ class VisionDataModule(WeightedDataModule):
             f"unknown dataset {dataset!r}: use digits, {', '.join(_TORCHVISION_NAMES)}",
         )
         check_fractions(val_fraction, 0.0)
-        self.dataset, self.root, self.imbalance, self.val_fraction = dataset, root, imbalance, val_fraction
+        self.dataset, self.root, self.imbalance, self.val_fraction = dataset, root, imbalance, val_fraction or 0.0
 
     def prepare_data(self) -> None:
         # Lightning calls this in one process of each machine, so that the others find the download done.

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_cs.batch import DataDescription
-from lit_cs.errors import require
+from lit_cs.errors import require, warn
 
 
 class Loss(nn.Module, ABC):
@@ -39,6 +39,13 @@ class _Given(Loss):
             takes_reduction = "reduction" in inspect.signature(function).parameters
             function = partial(function, reduction="none") if takes_reduction else function
         self.function = function
+
+    def setup(self, data: DataDescription) -> None:
+        if getattr(self.function, "weight", None) is not None and len(set(data.class_weights)) > 1:
+            warn(
+                "the loss has class weights of its own, on top of the weighting's. To balance the classes once, "
+                "drop them, or give --data.weighting Uniform"
+            )
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.function(scores, y)

@@ -86,7 +86,7 @@ class BalancedSoftmax(_ForClasses):
 
     def setup(self, data: DataDescription) -> None:
         super().setup(data)
-        shares = torch.tensor(data.class_priors) * torch.tensor(data.class_weights)
+        shares = torch.tensor(data.class_priors) * torch.tensor(data.class_weights) ** data.temper
         shares = shares / shares.max()
         if shares[shares > 0].min() > 0.999 and len(set(data.class_counts)) > 1:
             warn(

@@ -15,6 +15,8 @@ from lit_cs.batch import DataDescription, Scored
 from lit_cs.errors import UserError, require, warn
 from lit_cs.metrics import decisions, probabilities, regression
 
+_MOST_FIGURES = 100
+
 
 def class_figures(
     rows: Scored, log_probabilities: Tensor, answers: Tensor, data: DataDescription, costs: Tensor
@@ -87,17 +89,21 @@ class OwnMetrics:
         self.option, self.metrics = option, dict(given.items())
         self._warned: set[str] = set()
 
-    def __call__(self, preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str]) -> dict[str, float]:
+    def __call__(self, preds: Tensor, y: Tensor, weight: Tensor, data: DataDescription) -> dict[str, float]:
+        labels = data.class_names or data.target_names
         figures: dict[str, float] = {}
         for name, given in self.metrics.items():
             metric = copy.deepcopy(given).cpu()
             metric.reset()
             unweighted = "weight" not in inspect.signature(metric.update).parameters
-            if unweighted and weight.min() < weight.max() and name not in self._warned:
-                self._warned.add(name)
-                warn(f"the metric {name!r} takes no weight, so it ignores the weight column")
+            if unweighted and weight.min() < weight.max():
+                self._say(f"the metric {name!r} takes no weight, so it ignores the weight column")
             # torchmetrics' binary metrics take class 1's probability alone.
             binary = any(kind.__name__.startswith("Binary") for kind in type(metric).__mro__)
+            if binary and data.class_names and data.rarest != 1:
+                self._say(
+                    f"the metric {name!r} takes {labels[1]!r} for the positive class, not the rarer {labels[0]!r}"
+                )
             own_preds = preds[:, 1] if binary and preds.shape[1:] == (2,) else preds
             try:
                 figures |= measure({name: metric}, own_preds, y, weight, labels)
@@ -106,7 +112,16 @@ class OwnMetrics:
                     f"{self.option}: {name!r} cannot score {preds.dtype} predictions of shape {tuple(preds.shape)}. "
                     f"model.metrics get decisions, and model.probability_metrics probabilities ({error})"
                 ) from error
+        require(
+            len(figures) <= _MOST_FIGURES + 10 * len(labels),
+            f"{self.option} gives {len(figures):,} figures: leave out curves",
+        )
         return figures
+
+    def _say(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(message)
 
 
 def _flattened(name: str, value: Any, labels: Sequence[str]) -> dict[str, float]:

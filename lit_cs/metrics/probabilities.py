@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from sklearn.metrics import average_precision_score, roc_auc_score
 from torch import Tensor
 
 from lit_cs.metrics.base import OfAllRows, WeightedMean
@@ -52,7 +51,13 @@ class _Ranking(OfAllRows):
         self.positive = positive
 
     @abstractmethod
-    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float: ...
+    def _of_curve(self, hits: Tensor, false_alarms: Tensor) -> Tensor:
+        """From the weight of each at or above every distinct score, in falling order, after a leading 0."""
+
+    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
+        scores, place = (-ranking).unique(return_inverse=True)
+        curves = ((place + 1).bincount(weight * side, len(scores) + 1).cumsum(0) for side in (truth, ~truth))
+        return float(self._of_curve(*curves))
 
     def of_rows(self, preds: Tensor, target: Tensor, weight: Tensor) -> float:
         preds, present = _for_each_class(preds), target.long().unique().tolist()
@@ -68,12 +73,12 @@ class _Ranking(OfAllRows):
 class AUROC(_Ranking):
     """The area under the ROC curve."""
 
-    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
-        return float(roc_auc_score(truth.numpy(), ranking.numpy(), sample_weight=weight.numpy()))
+    def _of_curve(self, hits: Tensor, false_alarms: Tensor) -> Tensor:
+        return torch.trapezoid(hits / hits[-1], false_alarms / false_alarms[-1])
 
 
 class AveragePrecision(_Ranking):
     """The mean precision over all recalls."""
 
-    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
-        return float(average_precision_score(truth.numpy(), ranking.numpy(), sample_weight=weight.numpy()))
+    def _of_curve(self, hits: Tensor, false_alarms: Tensor) -> Tensor:
+        return hits.diff() @ (hits / (hits + false_alarms))[1:] / hits[-1]

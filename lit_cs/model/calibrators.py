@@ -1,5 +1,7 @@
 """From scores to probabilities for the real class frequencies, or to a target's own units."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.optimize import minimize
@@ -16,11 +18,12 @@ _LEAST_SLOPE = 0.01
 
 
 def class_log_factors(data: DataDescription) -> Tensor:
+    """How much training favoured each class."""
     factors = torch.tensor(data.class_weights, dtype=torch.float64)
-    return factors.masked_fill(factors == 0, 1.0).log()
+    return data.temper * factors.masked_fill(factors == 0, 1.0).log()
 
 
-def tempered(rows: Scored, data: DataDescription) -> tuple[Tensor, Tensor]:
+def milder_weights(rows: Scored, data: DataDescription) -> tuple[Tensor, Tensor]:
     """Weights under which a class counts as the root of its prior, and the log of the factor that this gives it.
 
     Unweighted, the common class would decide a fit alone; balanced, the luck of a few rare rows would.
@@ -51,7 +54,7 @@ class TemperatureAndBias(Calibrator):
     """
 
     def fit(self, rows: Scored) -> None:
-        weight, log_tempering = tempered(rows, self.data)
+        weight, log_factors = milder_weights(rows, self.data)
         scored = rows.y.bincount(weight, self.data.num_outputs) > 0
         if scored.sum() < 2:
             return
@@ -64,7 +67,7 @@ class TemperatureAndBias(Calibrator):
             (scored.cumsum(0) - 1)[rows.y[counting]],
             weight[counting] * effective_sample_size(weight) / weight.sum(),
             log_priors[scored],
-            log_tempering[scored],
+            log_factors[scored],
         )
         bias = (1 + multiple) * log_priors - slope * neutral
         bias[scored] += torch.tensor(own_bias, dtype=torch.float64)
@@ -100,7 +103,25 @@ def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tens
 
 
 class TargetUnits(Calibrator):
-    """From standardized scores to each numeric target's own units."""
+    """From standardized scores to each numeric target's own units, along a line that held-out rows may correct."""
+
+    def fit_line(self, rows: Scored, row_losses: Callable[[Tensor, Tensor], Tensor]) -> None:
+        """Networks that stop early shrink towards the middle. This finds the slope and shift of least held-out loss."""
+        with torch.inference_mode(False), torch.enable_grad():
+            scores, y, share = rows.scores.clone(), rows.y.clone(), rows.weight / rows.weight.sum()
+            stiffness = 1 / effective_sample_size(share)
+
+            def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+                change = torch.tensor(values, requires_grad=True)
+                slope, shift = change.view(2, -1)
+                loss = row_losses(scores * (1 + slope) + shift, y) @ share + stiffness * change.square().mean()
+                return loss.item(), torch.autograd.grad(loss, change)[0].numpy()
+
+            found = minimize(objective, np.zeros(2 * y.shape[1]), jac=True, method="L-BFGS-B", options={"maxfun": 30})
+        slope, shift = found.x.reshape(2, -1)
+        self.learned = {"slope": (1 + slope).tolist(), "shift": shift.tolist()}
 
     def __call__(self, scores: Tensor) -> Tensor:
+        if self.learned:
+            scores = scores * scores.new_tensor(self.learned["slope"]) + scores.new_tensor(self.learned["shift"])
         return scores * scores.new_tensor(self.data.target_std) + scores.new_tensor(self.data.target_mean)

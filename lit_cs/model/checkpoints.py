@@ -55,5 +55,5 @@ def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
         "format_version": 2,
         "trained": True,
         "model": {"rule": {"kind": "Threshold", "learned": entry["readout"]}},
-        "optimizer": optimizer.get("init_args", {}) if isinstance(optimizer, dict) else {},
+        "optimizer": {"kind": None, "groups": [optimizer.get("init_args", {})] if isinstance(optimizer, dict) else []},
     }

@@ -13,7 +13,7 @@ class Stage:
     """What `fit` found, as plain values or tensors. Checkpoints keep it."""
 
     def setup(self, data: DataDescription) -> None:
-        """Meet the description of the training rows. Its `class_weights` say how much the scores favour each class."""
+        """Meet the description of the training rows."""
         self.data, self.learned = data, {}
 
     def state(self) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from lit_cs.batch import DataDescription
 from lit_cs.model.calibrators import Calibrator
 from lit_cs.model.rules import DecisionRule
-from lit_cs.nn import Standardizer
 from lit_cs.nn.members import Members
+from lit_cs.nn.ranks import standardizer_from
 
 
 class TrainedModel(nn.Module):
@@ -25,13 +25,13 @@ class TrainedModel(nn.Module):
         self,
         *,
         description: DataDescription,
-        standardizer: Standardizer,
         network: nn.Module,
         calibrator: Calibrator,
         rule: DecisionRule | None = None,
     ) -> None:
         super().__init__()
-        self.standardizer, self.network, self.members = standardizer, network, Members()
+        self.standardizer, self.network = standardizer_from(description.standardizer), network
+        self.members = Members(description.folds)
         self.calibrator, self.rule = calibrator, rule
         self.names = description.class_names or description.target_names
         self._describe(description)
@@ -68,13 +68,11 @@ class TrainedModel(nn.Module):
 
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the state_dict."""
-        rule = self.rule.state() if self.rule else {}
-        return {"class_weights": self.description.class_weights, "calibrator": self.calibrator.state(), "rule": rule}
+        weights = {name: getattr(self.description, name) for name in ("class_weights", "temper")}
+        return {"weights": weights, "calibrator": self.calibrator.state(), "rule": self.rule and self.rule.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._describe(
-            replace(self.description, class_weights=state.get("class_weights", self.description.class_weights))
-        )
+        self._describe(replace(self.description, **state.get("weights", {})))
         self.calibrator.restore(state.get("calibrator", {}))
         if self.rule:
             self.rule.restore(state["rule"])

@@ -6,6 +6,7 @@ from lit_cs.nn.conversion import convert_batchnorm, sample_weights
 from lit_cs.nn.networks import CNN, MLP
 from lit_cs.nn.recalibration import recalibrate
 from lit_cs.nn.standardizer import Standardizer
+from lit_cs.nn.table_ensemble import TableEnsemble
 from lit_cs.nn.table_net import TableNet
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "MLP",
     "Backbone",
     "Standardizer",
+    "TableEnsemble",
     "TableNet",
     "WeightedBatchNorm1d",
     "WeightedBatchNorm2d",

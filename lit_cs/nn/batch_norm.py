@@ -53,7 +53,8 @@ class WeightedBatchNorm(_NormBase):
             )
         if weight is None:
             return x.new_ones(len(x))
-        if weight.shape != x.shape[:1]:
+        by_member = weight.dim() == x.dim() == 2 and len(weight) == len(x) and x.shape[1] % weight.shape[1] == 0
+        if weight.shape != x.shape[:1] and not by_member:
             raise UserError(f"expected one weight per row, shape ({len(x)},), got {tuple(weight.shape)}")
         return weight
 
@@ -72,7 +73,7 @@ class WeightedBatchNorm(_NormBase):
         running_mean, running_var, count = self.running_mean, self.running_var, self.num_batches_tracked
         assert running_mean is not None and running_var is not None and count is not None
         dtype = running_mean.dtype
-        count.add_(has_weight if isinstance(has_weight, Tensor) else int(has_weight))
+        count.add_(has_weight.any() if isinstance(has_weight, Tensor) else int(has_weight))
         rate: Any = has_weight.to(dtype) if isinstance(has_weight, Tensor) else has_weight
         rate = rate / count.clamp(min=1).to(dtype) if self.momentum is None else rate * self.momentum
         running_mean.lerp_(_cast(mean, dtype), rate)

@@ -8,6 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from lit_cs.errors import require
 from lit_cs.nn.batch_norm import WeightedBatchNorm, WeightedBatchNorm1d, WeightedBatchNorm2d, WeightedBatchNorm3d
+from lit_cs.nn.copies import Copies
 
 _COUNTERPARTS: dict[type[nn.Module], type[WeightedBatchNorm]] = {
     nn.BatchNorm1d: WeightedBatchNorm1d,
@@ -51,10 +52,15 @@ def sample_weights(network: nn.Module, weight: Tensor) -> Iterator[None]:
     """Give each row's weight to every weighted layer of `network`.
 
     Keep the backward pass inside the block: activation checkpointing runs the layers again there.
+    With (rows, members) weights, each member has its own: a share of a layer's channels, or one of `Copies`.
     """
     before = {layer: layer.bound_weight for layer in weighted_layers(network)}
     for layer in before:
         layer.bound_weight = weight
+    for copies in (module for module in network.modules() if isinstance(module, Copies)) if weight.dim() == 2 else ():
+        for member, own in zip(copies, weight.T.contiguous(), strict=True):
+            for layer in weighted_layers(member):
+                layer.bound_weight = own
     try:
         yield
     finally:

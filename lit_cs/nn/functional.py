@@ -26,11 +26,12 @@ def weighted_batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | bool]:
     """The output, the mean, the unbiased variance, and whether the batch has any weight.
 
-    `gamma` and `beta` are in the dtype of the statistics.
+    `gamma` and `beta` are in the dtype of the statistics. For (rows, channels) input, `weight` may be (rows, members):
+    each member then has an equal run of the channels.
     """
     # Reading a weight's value would stall a GPU, or break a compiled graph.
     readable = x.is_cpu and not torch.compiler.is_compiling()
-    if readable and x.dim() == 2 and x.dtype == gamma.dtype and distributed.world_size() == 1:
+    if readable and x.dim() == 2 and weight.dim() == 1 and x.dtype == gamma.dtype and distributed.world_size() == 1:
         values = weight.tolist()
         total = sum(values)
         require(math.isfinite(total) and min(values, default=0) >= 0, "weights must be finite and not negative")
@@ -40,8 +41,10 @@ def weighted_batch_norm(
         output = _NormalizeRows.apply(x, gamma, beta, (p, correction, eps, unbiased, statistics))
         return output, statistics[0], statistics[1], total > 0
     if readable:
-        check_weights(weight, len(x))
-    return _Normalize.apply(x, gamma, beta, weight.detach(), eps, unbiased)
+        check_weights(weight.flatten(), weight.numel())
+    return (_Normalize if weight.dim() == 1 else _NormalizeMembers).apply(
+        x, gamma, beta, weight.detach(), eps, unbiased
+    )
 
 
 class _NormalizeRows(torch.autograd.Function):
@@ -122,9 +125,52 @@ class _Normalize(torch.autograd.Function):
         return grad_x.to(x.dtype), grad_gamma, grad_beta, None, None, None
 
 
+class _NormalizeMembers(torch.autograd.Function):
+    """(N, C) input with a weight for each row and member. It is fastest where `x.T` is contiguous."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor, weight: Tensor, eps: float, unbiased: bool
+    ) -> tuple[Tensor, ...]:
+        shares, total = _shares(weight)
+        members, width = len(total), x.shape[1] // len(total)
+        squared_sum, total = (one[:, None].expand(-1, width).flatten() for one in (shares.square().sum(0), total))
+        p, columns = shares.T[:, None].to(gamma.dtype).contiguous(), x.T.to(gamma.dtype).unflatten(0, (members, width))
+        mean = p @ columns.mT
+        mean, var = mean.flatten(), (p @ (columns - mean.mT).square_().mT).flatten()
+        if distributed.world_size() > 1:
+            mean, var, squared_sum, total, own_share = _merged(mean, var, squared_sum, total)
+            p = p * own_share.view(-1)[::width, None, None].to(p.dtype)
+        correction = variance_correction(squared_sum).to(var.dtype)
+        unbiased_var = var * correction
+        used_var, columns = unbiased_var if unbiased else var, columns.flatten(0, 1)[None]
+        inverse_std = (used_var + eps).rsqrt_()
+        ctx.save_for_backward(columns, gamma, mean, inverse_std, inverse_std * (correction if unbiased else 1), p)
+        ctx.mark_non_differentiable(mean, unbiased_var, has_weight := total > 0)
+        output = torch.nn.functional.batch_norm(columns, mean, used_var, gamma, beta, eps=eps)
+        return output[0].T.to(x.dtype).detach(), mean, unbiased_var, has_weight
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        columns, gamma, mean, inverse_std, slope_factor, p = ctx.saved_tensors
+        by_column = grad.T[None].to(columns.dtype)
+        _, grad_gamma, grad_beta = torch.ops.aten.native_batch_norm_backward(
+            by_column, columns, gamma, None, None, mean, inverse_std, True, 0.0, [False, True, True]
+        )
+        sum_gz, sum_g = distributed.summed(torch.stack([grad_gamma, grad_beta]))
+        scale = gamma * inverse_std
+        # At variance 1, batch norm is a line through each channel in one pass.
+        line = torch.nn.functional.batch_norm(
+            columns, mean, torch.full_like(mean, 0.5), -scale * slope_factor * sum_gz, -scale * sum_g, eps=0.5
+        )
+        line[0].unflatten(0, (len(p), -1)).mul_(p)
+        return line.addcmul_(by_column, scale[:, None])[0].T.to(grad.dtype), grad_gamma, grad_beta, None, None, None
+
+
 def _shares(weight: Tensor) -> tuple[Tensor, Tensor]:
     weight = weight.float() if weight.is_mps else weight.double()  # MPS has no float64
-    total = weight.sum()
+    total = weight.sum(0)
     return (weight / total).nan_to_num_(0.0), total
 
 
@@ -139,13 +185,16 @@ def _local_moments(x: Tensor, p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _merged(mean: Tensor, var: Tensor, squared_sum: Tensor, total: Tensor) -> tuple[Tensor, ...]:
     """The same four statistics over all processes, and this process's share of the weight."""
-    message = distributed.stacked(torch.cat([mean.double(), var.double(), squared_sum[None], total[None]]))
-    means, variances, squared_sums, totals = message.split([len(mean), len(mean), 1, 1], dim=1)
-    share, total = _shares(totals[:, 0])
-    global_mean = share @ means
-    global_var = share @ (variances + (means - global_mean).square())
-    squared_sum = share.square() @ squared_sums[:, 0]
-    return global_mean.to(mean.dtype), global_var.to(var.dtype), squared_sum, total, share[distributed.rank()]
+    message = distributed.stacked(torch.stack(torch.broadcast_tensors(mean.double(), var.double(), squared_sum, total)))
+    means, variances, squared_sums, totals = message.unbind(1)
+    if not total.dim():  # one weight serves all channels
+        squared_sums, totals = squared_sums[:, :1], totals[:, :1]
+    share, total = _shares(totals)
+    global_mean = (share * means).sum(0)
+    global_var = (share * (variances + (means - global_mean).square())).sum(0)
+    squared_sum = (share.square() * squared_sums).sum(0)
+    by_weight = (values.squeeze(0) for values in (squared_sum, total, share[distributed.rank()]))
+    return global_mean.to(mean.dtype), global_var.to(var.dtype), *by_weight
 
 
 def _spread(values: Tensor, x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Inference statistics for weighted batch norm."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,9 @@ def row_limit(input_shape: Sequence[int]) -> int:
 
 
 @torch.no_grad()
-def recalibrate(network: nn.Module, x: Tensor, weight: Tensor, *, max_rows: int | None = None) -> None:
+def recalibrate(
+    network: nn.Module, x: Tensor, weight: Tensor, *, max_rows: int | None = None, frozen: Collection[nn.Module] = ()
+) -> None:
     """Set the weighted layers' running statistics to those of the whole training set.
 
     Running averages fail under imbalance, because most batches hold no rare row. This makes one pass with dropout
@@ -30,17 +32,18 @@ def recalibrate(network: nn.Module, x: Tensor, weight: Tensor, *, max_rows: int 
     Args:
         network: A network with weighted batch norm. Plain batch norm is left as it is.
         x: The training inputs, without augmentation.
-        weight: Their weights.
+        weight: Their weights, or (rows, members) of them, which are never sampled.
         max_rows: Past this size, a seeded sample that keeps the heavy rows stands in for the set.
             The default is 16,384 rows or 2^25 input values, whichever is less.
+        frozen: Layers to leave as they are.
     """
-    layers = [layer for layer in weighted_layers(network) if layer.running_mean is not None]
+    layers = [layer for layer in weighted_layers(network) if layer.running_mean is not None and layer not in frozen]
     if not layers:
         return
-    check_weights(weight, len(x))
+    check_weights(weight if weight.dim() != 2 else weight.amin(1), len(x))
     require(distributed.world_size() > 1 or weight.any(), "cannot recalibrate on rows whose weights are all zero")
     limit = max_rows or row_limit(x.shape[1:])
-    if len(x) > limit:
+    if len(x) > limit and weight.dim() == 1:
         rows, sampled_weight = heavy_row_sample(weight, limit)
         x, weight = x[rows], sampled_weight.float()
     modes = {module: module.training for module in network.modules()}

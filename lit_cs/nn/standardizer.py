@@ -34,12 +34,6 @@ class Standardizer(nn.Module):
         self.register_buffer("mean", torch.empty(0))
         self.register_buffer("scale", torch.empty(0))
 
-    @classmethod
-    def from_state(cls, state: Mapping[str, Tensor]) -> Self:
-        standardizer = cls()
-        standardizer.load_state_dict(state)
-        return standardizer
-
     def fit(self, x: Tensor, weight: Tensor | None = None) -> Self:
         """Fit on training rows, in float64. Without `weight`, this is the plain z-score."""
         weight = torch.ones(len(x), device=x.device) if weight is None else weight

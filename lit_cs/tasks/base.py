@@ -1,5 +1,6 @@
 """The LightningModule that all tasks extend: it builds a TrainedModel for the data, and scores held-out rows."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self, cast
@@ -11,11 +12,11 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lit_cs.batch import Batch, DataDescription, Needs, Scored, TrainingData
-from lit_cs.errors import require
+from lit_cs.errors import listed, require, warn
 from lit_cs.metrics.figures import OwnMetrics
 from lit_cs.model import TrainedModel
 from lit_cs.tasks import saving
-from lit_cs.tasks.scoring import Evaluation, ScoredRows, as_batch
+from lit_cs.tasks.scoring import Evaluation, ScoredRows, collected
 
 
 class WeightedTask(LightningModule, ABC):
@@ -31,9 +32,12 @@ class WeightedTask(LightningModule, ABC):
 
     def __init__(self, *, metrics: dict[str, Metric] | None = None) -> None:
         super().__init__()
-        with saving.no_advice_on_hyperparameters():
+        # Checkpoints keep a config in place of these, so Lightning's advice on pickling them does not apply.
+        with warnings.catch_warnings(action="ignore"):
             self.save_hyperparameters(logger=False)
-        self.given_options = dict(self.hparams)  # Lightning drops from `hparams` what it cannot pickle
+        self.given_options = saving.given_options()
+        self.lost_options: list[str] = []
+        """Those that training had, and that the checkpoint could not hold."""
         self.own_metrics = OwnMetrics(metrics, "model.metrics")
         self.description: DataDescription | None = None
         self.run_config: dict[str, Any] | None = None
@@ -55,12 +59,12 @@ class WeightedTask(LightningModule, ABC):
         """Fit what inference needs from the training rows. It runs before the first use after parameters change."""
 
     @abstractmethod
-    def learn_from(self, rows: Scored) -> None:
-        """Fit the calibrator and the decision rule on validation rows."""
+    def learn_from(self, rows: Scored, weighted: Scored) -> None:
+        """Fit the calibrator and the rule on validation rows. `weighted` is the same rows under the weighting."""
 
     @abstractmethod
     def validation_loss(self, rows: Scored) -> float:
-        """`val/loss`. These rows alone come with the weighting's weights."""
+        """`val/loss`, the one figure that the weighting counts in."""
 
     @abstractmethod
     def evaluate(self, rows: Scored) -> Evaluation: ...
@@ -85,10 +89,14 @@ class WeightedTask(LightningModule, ABC):
     @property
     def needs(self) -> Needs:
         return Needs(
-            numeric_target=self.needs_numeric_target, whole_set=self.needs_whole_set, trained_on=self.description
+            numeric_target=self.needs_numeric_target,
+            whole_set=self.needs_whole_set,
+            every_held_out_row=bool(self.own_metrics.metrics),
+            trained_on=self.description,
         )
 
     def configure_model(self) -> None:
+        warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer` in `LightningModule` but")
         self._tell_needs()
         if self.description is None and self.trainer.state.fn == "fit":
             self.build(self.data.description)
@@ -110,11 +118,14 @@ class WeightedTask(LightningModule, ABC):
         """`model`, under the name by which released programs call its `predictions` and `table`."""
         return self.model
 
-    def score(self, batch: Any) -> Scored:
-        """The scores of a `Batch`, or of a plain DataLoader's x, (x, y) or (x, y, weight)."""
-        x, *labels = as_batch(batch, self.model.description)
-        scores = self(x.to(self.input_dtype))
-        return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), *labels)
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
+        if isinstance(batch, Batch):
+            return batch
+        return self._scored.as_batch(batch, self.model.description, labelled=not self.trainer.predicting)
+
+    def score(self, batch: Batch) -> Scored:
+        scores = self(batch.x.to(self.input_dtype))
+        return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), *batch[1:])
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Any:
         return self.score(batch)
@@ -124,7 +135,13 @@ class WeightedTask(LightningModule, ABC):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
         """This step's predictions from all devices, in input order."""
-        return self.model.table(ScoredRows([self.score(batch)]).collected().scores)
+        return self.model.table(collected([self.score(batch)]).scores)
+
+    def on_fit_start(self) -> None:
+        if not self.training:  # as after loading
+            self.train()
+        if self.lost_options:
+            warn(f"the checkpoint could not hold {listed(self.lost_options)}: to train with them, pass them on loading")
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         self.trained = self.needs_calibration = True
@@ -149,7 +166,7 @@ class WeightedTask(LightningModule, ABC):
         if not isinstance(outputs, Scored):  # an overridden step has left the scoring to us
             with self.trainer.precision_plugin.forward_context():
                 outputs = self.score(batch)
-        self._scored.add(outputs, batch)
+        self._scored.parts.append(outputs)
 
     on_validation_start = on_test_start = on_predict_start = _start_scoring
     on_validation_batch_end = on_test_batch_end = _keep
@@ -157,10 +174,11 @@ class WeightedTask(LightningModule, ABC):
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
-        rows = weighted = self._scored.checked()
-        if self._scored.from_datamodule:
-            rows = self.data.held_out("val", weighted)
-            self.learn_from(rows)
+        weighted = self._scored.checked()
+        if self._scored.plain_rows:
+            self._record("val", self.evaluate(weighted))
+            return
+        self.learn_from(rows := self.data.held_out(weighted), weighted)
         self._record("val", self.evaluate(rows).overridden({"loss": self.validation_loss(weighted)}))
 
     def on_test_epoch_end(self) -> None:

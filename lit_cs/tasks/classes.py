@@ -1,20 +1,21 @@
 """What all tasks with classes share: probabilities, decisions and their figures."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
 from torchmetrics import Metric
 
-from lit_cs.batch import DataDescription, Scored
+from lit_cs.batch import DataDescription, Needs, Scored
 from lit_cs.errors import listed, require, warn
 from lit_cs.metrics.figures import OwnMetrics, class_figures
 from lit_cs.model import Calibrator, DecisionRule, TemperatureAndBias, TrainedModel
-from lit_cs.model.calibrators import class_log_factors, tempered
+from lit_cs.model.calibrators import class_log_factors, milder_weights
 from lit_cs.model.checkpoints import own_entry
 from lit_cs.model.costs import cost_matrix
-from lit_cs.model.rules import Balanced, LeastCost, Threshold
-from lit_cs.nn import Standardizer
+from lit_cs.model.rules import Balanced, LeastCost
+from lit_cs.model.threshold import Threshold
 from lit_cs.stats import weighted_mean
 from lit_cs.tasks.base import WeightedTask
 from lit_cs.tasks.scoring import Evaluation
@@ -29,6 +30,8 @@ class ClassTask(WeightedTask):
         required_recall: One class and the recall it must reach, such as `{bad: 0.9}`. Its threshold is tuned on
             the validation rows.
         required_precision: The same, for precision.
+        confidence: The chance with which a required recall must hold on new rows. 0 asks only that it holds on the
+            validation rows.
         logit_adjustment: Without costs, subtract this multiple of the log prior from the scores.
         calibrator: From scores to probabilities. By default TemperatureAndBias, fitted where the scores need it.
         rule: A decision rule of your own. Costs then only price its decisions.
@@ -41,6 +44,7 @@ class ClassTask(WeightedTask):
         costs: dict[Any, dict[Any, float]] | None = None,
         required_recall: dict[Any, float] | None = None,
         required_precision: dict[Any, float] | None = None,
+        confidence: float = 0.9,
         logit_adjustment: float = 0.0,
         calibrator: Calibrator | None = None,
         rule: DecisionRule | None = None,
@@ -48,8 +52,9 @@ class ClassTask(WeightedTask):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        require(0 <= confidence < 1, f"confidence must be at least 0 and under 1, got {confidence}")
         thresholds = [
-            Threshold(figure, name, level, logit_adjustment)
+            Threshold(figure, name, level, logit_adjustment, confidence)
             for figure, levels in (("recall", required_recall), ("precision", required_precision))
             for name, level in (levels or {}).items()
         ]
@@ -65,11 +70,16 @@ class ClassTask(WeightedTask):
         """Whether undoing the class weights is all that the scores need."""
         return True
 
+    @property
+    def needs(self) -> Needs:
+        # A metric without weights cannot be given a weighted sample, nor can a threshold's promise rest on one.
+        unsampled = super().needs.every_held_out_row or self.rule.learns or self.probability_metrics.metrics
+        return replace(super().needs, every_held_out_row=bool(unsampled))
+
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.cost_matrix = cost_matrix(self.costs or {}, data.class_names)
         return TrainedModel(
             description=data,
-            standardizer=Standardizer.from_state(data.standardizer),
             network=self.build_network(data),
             calibrator=self.calibrator or TemperatureAndBias(),
             rule=self.rule,
@@ -80,7 +90,7 @@ class ClassTask(WeightedTask):
         require(not (self.costs and self.threshold), "give --model.costs or a required recall or precision, not both")
         require(
             self.data.validates or not self.rule.learns,
-            "a threshold is tuned on validation rows: raise --data.val_fraction",
+            "a threshold is tuned on held-out rows: give --data.folds 5, or raise --data.val_fraction",
         )
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -91,15 +101,19 @@ class ClassTask(WeightedTask):
             self.threshold.restore(own_entry(checkpoint)["model"]["rule"])
             require(self.threshold.is_tuned, "a required recall or precision is tuned by `fit`, without costs")
 
-    def learn_from(self, rows: Scored) -> None:
-        if self.trainer.state.fn == "fit" and (self.calibrator or not self.scores_are_log_odds):
+    def learn_from(self, rows: Scored, weighted: Scored) -> None:
+        if self.trainer.state.fn == "fit" and (
+            self.calibrator or self.model.calibrator.learned or not self.scores_are_log_odds
+        ):
             self.model.calibrator.fit(rows)
         self.rule.fit(self.model.calibrator(rows.scores), rows)
 
     def validation_loss(self, rows: Scored) -> float:
         """The cross-entropy of the probabilities, under the training weights or, once those are fitted, milder ones."""
         calibrator, data = self.model.calibrator, self.model.description
-        weight, log_factors = tempered(rows, data) if calibrator.learned else (rows.weight, class_log_factors(data))
+        weight, log_factors = (
+            milder_weights(rows, data) if calibrator.learned else (rows.weight, class_log_factors(data) / data.temper)
+        )
         losses = cross_entropy(calibrator(rows.scores) + log_factors, rows.y, reduction="none")
         return weighted_mean(losses, weight)
 
@@ -111,26 +125,32 @@ class ClassTask(WeightedTask):
         evaluation = Evaluation(
             rows,
             class_figures(rows, log_probabilities, answers, data, self.cost_matrix),
-            class_figures(rows, *always, data, self.cost_matrix),
+            {} if self.trainer.state.fn == "fit" else class_figures(rows, *always, data, self.cost_matrix),
             "always majority",
         )
         return evaluation.overridden(
-            self.own_metrics(answers, rows.y, rows.weight, data.class_names)
-            | self.probability_metrics(log_probabilities.exp(), rows.y, rows.weight, data.class_names)
+            self.own_metrics(answers, rows.y, rows.weight, data)
+            | self.probability_metrics(log_probabilities.exp(), rows.y, rows.weight, data)
         )
 
     def on_train_end(self) -> None:
         super().on_train_end()
         if not (self.scores_are_log_odds or self.calibrator or self.model.calibrator.learned):
             warn(
-                "the probabilities are not calibrated, and decisions by cost or threshold may be far off: only plain "
-                "cross-entropy does without validation rows. Raise --data.val_fraction"
+                "the probabilities are not calibrated, and decisions by cost or threshold may be far off. That takes "
+                "held-out rows of two classes or more: give --data.folds 5, or raise --data.val_fraction"
             )
+        self._warn_of_threshold()
 
     def on_test_end(self) -> None:
-        rows = self.evaluations["test"].rows
-        present = rows.y.bincount(rows.weight, len(self.model.names))
-        if absent := [name for name, weight in zip(self.model.names, present, strict=True) if not weight]:
-            warn(f"no test row has the class {listed(absent)}, so it is left out of the averages")
-        if isinstance(self.rule, Threshold) and (shortfall := self.rule.shortfall()):
-            warn(shortfall)
+        if "test" in self.evaluations:
+            rows = self.evaluations["test"].rows
+            present = rows.y.bincount(rows.weight, len(self.model.names))
+            if absent := [name for name, weight in zip(self.model.names, present, strict=True) if not weight]:
+                warn(f"no test row has the class {listed(absent)}, so it is left out of the averages")
+        self._warn_of_threshold()
+
+    def _warn_of_threshold(self) -> None:
+        if isinstance(self.rule, Threshold) and self.rule.is_tuned:
+            for caveat in self.rule.caveats():
+                warn(caveat)

@@ -28,10 +28,10 @@ class Classifier(ClassTask, NetworkTask):
     @property
     def scores_are_log_odds(self) -> bool:
         plain = type(self.loss) is CrossEntropy and not self.loss.label_smoothing
-        return plain and self.used_own_loss and not self.model.description.weights_from_epoch
+        return plain and self.trains_on_loss and not self.model.description.wants_calibration
 
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         if self.loss.balances:
-            data = replace(data, class_weights=[prior and 1 / prior for prior in data.class_priors])
+            data = replace(data, class_weights=[prior and 1 / prior for prior in data.class_priors], temper=1.0)
         return super().build_model(data)

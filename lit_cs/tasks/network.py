@@ -11,13 +11,14 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lit_cs import distributed
 from lit_cs.batch import PADDING, Batch, DataDescription
-from lit_cs.errors import UserError, require
+from lit_cs.errors import UserError, require, warn
 from lit_cs.losses import Loss
 from lit_cs.model.checkpoints import KEY, own_entry
 from lit_cs.nn import MLP, convert_batchnorm, recalibrate
 from lit_cs.nn.conversion import weighted_layers
 from lit_cs.stats import derived_seed
-from lit_cs.tasks import optimization
+from lit_cs.tasks import optimization, starting
+from lit_cs.tasks.averaging import MovingAverage
 from lit_cs.tasks.base import WeightedTask
 
 
@@ -31,6 +32,7 @@ class NetworkTask(WeightedTask):
         optimizer: Takes the parameters and makes the optimizer. By default AdamW.
         scheduler: Takes the optimizer and makes a learning-rate scheduler. ReduceLROnPlateau follows val/loss.
         scheduler_interval: Whether the scheduler steps after each epoch or each step.
+        averaging: Score and save a moving average of the parameters, which keeps this share at each step.
         compile: Run the network through torch.compile.
     """
 
@@ -45,6 +47,7 @@ class NetworkTask(WeightedTask):
         optimizer: Callable[[Iterable], Optimizer] | None = None,
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         scheduler_interval: Literal["epoch", "step"] = "epoch",
+        averaging: float = 0.0,
         compile: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -59,13 +62,14 @@ class NetworkTask(WeightedTask):
         self.weighted_batch_norm, self.compiles = weighted_batch_norm, compile
         self.learning_rate: float | None = None
         """Takes the place of the optimizer's own. `Tuner.lr_find` sets it."""
-        self.used_own_loss = False
+        self.trains_on_loss = False
+        require(0 <= averaging < 1, f"averaging must be at least 0 and under 1, got {averaging}")
+        self._average, self._settings = MovingAverage(averaging), optimization.Settings()
         self._binding, self._epoch = ExitStack(), optimization.EpochLog(0, 0.0)
-        self._saved_settings: dict[str, Any] = {}
+        self._frozen: list[nn.Module] = []
 
     def build_network(self, data: DataDescription) -> nn.Module:
-        network = self.make_network(tuple(data.input_shape), data.num_outputs)
-        require(isinstance(network, nn.Module), f"model.network must make an nn.Module, but made {network!r:.60}")
+        network = starting.network_for(self.make_network, data)
         return convert_batchnorm(network) if self.weighted_batch_norm else network
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -83,52 +87,57 @@ class NetworkTask(WeightedTask):
         outputs = self.model.description.num_outputs
         if scores.dim() not in (2, 3) or scores.shape[-1] != outputs:
             raise UserError(f"the network must return (rows, {outputs}), but returned {tuple(scores.shape)}")
-        self.used_own_loss |= self.training
+        self.trains_on_loss |= self.training
         flat = scores.reshape(-1, outputs)
         losses = self.loss(flat, y[:, None].expand(-1, len(flat) // len(y), *y.shape[1:]).flatten(0, 1))
         if losses.shape[:1] != flat.shape[:1]:
             raise UserError(f"the loss must return one value for each row, but returned {tuple(losses.shape)}")
-        return losses.reshape(len(y), -1).mean(1)
+        return self.model.members.mean(losses.reshape(len(y), len(flat) // len(y), -1).mean(2))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Bound here and not in training_step, so that the weights hold through the backward pass.
         weight = batch.weight if self.weighted_batch_norm else batch.index != PADDING
+        self._average.use(self.model, False)
         self._binding.close()
-        self._binding.enter_context(self.model.members.training_on(self.model, weight))
+        self._binding.enter_context(self.model.members.training_on(self.model, weight, batch.index))
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         super().on_train_batch_end(outputs, batch, batch_idx)
         self._binding.close()
         self._epoch.add(outputs, batch)
+        if (batch_idx + 1) % self.trainer.accumulate_grad_batches == 0 or self.trainer.is_last_batch:
+            self._average.update(self.model)
+
+    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if not self._scored.plain_rows:
+            self.model.members.know(self.data.fold, self.device)
+            self._binding.enter_context(self.model.members.held_out(batch.index))
+
+    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        super().on_validation_batch_end(*args, **kwargs)
+        self._binding.close()
 
     def calibrate(self) -> None:
+        self._binding.close()
+        self._average.use(self.model, True)
         # Plain batch norm keeps its running averages, as it does everywhere else.
         if self.weighted_batch_norm and weighted_layers(self.model):
-            x, weight = self.data.calibration_batch(self._epoch.number)
+            rows = self.data.sample(epoch=self._epoch.number, shared_out=True)
+            weight = self.model.members.weights(rows.weight.to(self.device), rows.index)
             with torch.compiler.set_stance("force_eager"):  # one pass is not worth a second compilation
-                recalibrate(self.model, x.to(self.input_dtype), weight)
+                recalibrate(self, rows.x.to(self.input_dtype), weight, frozen=self._frozen)
 
     def configure_model(self) -> None:
         super().configure_model()
-        self._saved_settings = {}
-        if self.trainer.state.fn == "fit" and not self.weighted_batch_norm and self.trainer.world_size > 1:
-            # With equal weights and the biased variance, this is plain batch norm over all devices' rows.
+        self._settings = optimization.Settings()
+        fitting_plain = self.trainer.state.fn == "fit" and not self.weighted_batch_norm
+        if fitting_plain and (self.trainer.world_size > 1 or self.model.description.folds):
+            # With weights of 1 or 0 and the biased variance, this is plain batch norm over the rows that count.
             convert_batchnorm(self.model, unbiased=False)
 
     def configure_optimizers(self) -> Any:
         optimizer = self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
-        if self.learning_rate is not None:
-            for settings in (optimizer.defaults, *optimizer.param_groups):
-                settings["lr"] = self.learning_rate
-        if self.make_scheduler is None:
-            return optimizer
-        scheduler = self.make_scheduler(optimizer)
-        plateau = {"monitor": "val/loss", "strict": False} if isinstance(scheduler, ReduceLROnPlateau) else {}
-        require(not plateau or self.data.validates, "ReduceLROnPlateau follows val/loss: raise --data.val_fraction")
-        return {
-            "optimizer": optimizer,
-            "lr_scheduler": {"scheduler": scheduler, "interval": self.scheduler_interval, **plateau},
-        }
+        return optimization.configured(optimizer, self.make_scheduler, self.scheduler_interval, self.learning_rate)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if not isinstance(scheduler, ReduceLROnPlateau):
@@ -143,27 +152,38 @@ class NetworkTask(WeightedTask):
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
-        optimization.refuse_weight_averaging(self.trainer, self.model)
+        optimization.check(self.trainer, self.model, validates=self.data.validates)
+        self._settings.note_given(self.trainer.optimizers[0])
         if self.compiles:
             self.model.compile()
 
+    def on_train_start(self) -> None:
+        self.model.members.know(self.data.fold, self.device)
+        if not self.trained:
+            starting.start(self.model, self.data)
+        self._settings.apply_changes(self.trainer)
+        self._epoch = optimization.EpochLog(self.current_epoch, self.trainer.optimizers[0].param_groups[0]["lr"])
+
     def on_train_epoch_start(self) -> None:
-        if not self.trained and hasattr(self.model.network, "load_pretrained"):
-            self.model.network.load_pretrained()  # type: ignore[union-attr, operator]
-        optimization.apply_new_settings(self.trainer, self._saved_settings)
-        self._saved_settings = {}
         # Dropout then depends on the epoch alone, so a resumed run repeats an unbroken one.
         torch.manual_seed(derived_seed(self.model.description.seed, "dropout", self.current_epoch, self.global_rank))
         self._epoch = optimization.EpochLog(self.current_epoch, self.trainer.optimizers[0].param_groups[0]["lr"])
+        self._frozen = [layer for layer in weighted_layers(self.model) if not layer.training]
 
     def on_train_epoch_end(self) -> None:
-        self.log_figures("train", self._epoch.figures(self.trainer))
+        weighted = self.weighted_batch_norm and bool(weighted_layers(self.model))
+        self.log_figures("train", self._epoch.figures(self.trainer, weighted_statistics=weighted))
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        if self._epoch.steps and self._epoch.number < self.model.description.weights_from_epoch:
+            warn("training ended before --data.weights_from_epoch, so the weighting was never used")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[KEY]["optimizer"] = optimization.settings(self.trainer)
+        checkpoint[KEY] |= {"optimizer": self._settings.given, "average": self._average.state()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        resuming = self._trainer is not None and self.trainer.state.fn == "fit"
-        self._saved_settings = own_entry(checkpoint)["optimizer"] if resuming else {}
+        self._settings.saved = own_entry(checkpoint)["optimizer"]
+        self._average.restore(own_entry(checkpoint).get("average", {}))

@@ -3,15 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lit_cs import distributed
 from lit_cs.batch import Batch
-from lit_cs.errors import require
+from lit_cs.errors import require, warn
 from lit_cs.nn.conversion import weighted_layers
+
+_FEW_EFFECTIVE_ROWS = 8
 
 
 class EpochLog:
@@ -26,7 +31,7 @@ class EpochLog:
         if loss is not None:  # a step may skip its batch
             self.steps.append((loss.detach().reshape(()), batch.weight))
 
-    def figures(self, trainer: Trainer) -> dict[str, float]:
+    def figures(self, trainer: Trainer, *, weighted_statistics: bool) -> dict[str, float]:
         if not self.steps:
             return {}
         losses, weights = zip(*self.steps, strict=True)
@@ -37,50 +42,87 @@ class EpochLog:
         require(
             loss.isfinite().all(), f"the training loss is not finite in epoch {self.number}: lower the learning rate"
         )
+        sizes = (total.square() / squares).nan_to_num(0.0)
+        # Averaged over the weight and not the batches, most of which may hold no heavy row.
+        typical, rows = float(total.sum() / (squares / total).nansum()), weight.shape[1] * distributed.world_size()
+        if weighted_statistics and typical < min(_FEW_EFFECTIVE_ROWS, rows / 4):
+            warn(
+                "a few rows carry most of each batch's weight, so weighted batch norm can leak their labels in "
+                "training, and the probabilities may be far too low. Give --data.sampler Proportional --data.folds 5"
+            )
         return {
             "loss": float(loss.mean()) * trainer.accumulate_grad_batches / distributed.world_size(),
-            "effective_sample_size": float((total.square() / squares).nan_to_num(0.0).mean()),
+            "effective_sample_size": float(sizes.mean()),
             "learning_rate": self.learning_rate,
         }
 
 
-def settings(trainer: Trainer) -> dict[str, Any]:
-    """The numbers that the optimizer was made with."""
-    defaults = trainer.optimizers[0].defaults if trainer.optimizers else {}
-    return {name: value for name, value in defaults.items() if _is_numbers(value)}
+def configured(optimizer: Optimizer, make_scheduler: Any, interval: str, learning_rate: float | None) -> Any:
+    """What `configure_optimizers` returns."""
+    for group in optimizer.param_groups if learning_rate is not None else ():
+        group["lr"] = learning_rate
+    if make_scheduler is None:
+        return optimizer
+    scheduler = make_scheduler(optimizer)
+    plateau = {"monitor": "val/loss", "strict": False} if isinstance(scheduler, ReduceLROnPlateau) else {}
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": interval, **plateau}}
 
 
-def _is_numbers(value: Any) -> bool:
-    return all(map(_is_numbers, value)) if isinstance(value, tuple | list) else type(value) in (int, float)
+class Settings:
+    """Restoring an optimizer brings back its old settings. This puts those that the user has since changed in place."""
+
+    def __init__(self) -> None:
+        self.given: dict[str, Any] = {"kind": None, "groups": []}
+        self.saved = self.given
+
+    def note_given(self, optimizer: Optimizer) -> None:
+        kind = type(optimizer).__name__
+        require(
+            self.saved["kind"] in (None, kind),
+            f"this run trained with {self.saved['kind']}, and cannot go on with {kind}: start a new run",
+        )
+        groups = [group | {"lr": group.get("initial_lr", group["lr"])} for group in optimizer.param_groups]
+        numbers = [{name: value for name, value in group.items() if _is_setting(name, value)} for group in groups]
+        self.given = {"kind": kind, "groups": numbers}
+
+    def apply_changes(self, trainer: Trainer) -> None:
+        groups = zip(self.given["groups"], self.saved["groups"], trainer.optimizers[0].param_groups, strict=False)
+        for number, (given, saved, group) in enumerate(groups):
+            for name, value in given.items():
+                if np.array_equal(before := saved.get(name, value), value):
+                    continue
+                if name == "lr" and before:
+                    # A schedule goes on from where it is, as if it had started from the new rate.
+                    group |= {key: group[key] * value / before for key in ("lr", "initial_lr") if key in group}
+                    for config in trainer.lr_scheduler_configs:
+                        _scale_schedule(config.scheduler, number, value / before)
+                else:
+                    group[name] = value
+        self.saved = self.given
 
 
-def apply_new_settings(trainer: Trainer, saved: dict[str, Any]) -> None:
-    """Restoring the optimizer brought back the `saved` settings. Put those that the user has since changed in place."""
-    for name, value in settings(trainer).items() if saved else ():
-        before = saved.get(name, value)
-        if value == (tuple(before) if isinstance(before, list) else before):
-            continue
-        if name == "lr" and before:
-            _scale_learning_rate(trainer, value / before)
-        else:
-            for group in trainer.optimizers[0].param_groups:
-                group[name] = value
+def _is_setting(name: str, value: Any) -> bool:
+    values = value if isinstance(value, tuple) else [value]
+    return name != "initial_lr" and all(type(one) in (int, float) for one in values)
 
 
-def _scale_learning_rate(trainer: Trainer, factor: float) -> None:
-    """A schedule goes on from where it is, as if it had started from the new rate."""
-    for group in trainer.optimizers[0].param_groups:
-        group |= {name: group[name] * factor for name in ("lr", "initial_lr") if name in group}
-    for config in trainer.lr_scheduler_configs:
-        if hasattr(config.scheduler, "base_lrs"):
-            config.scheduler.base_lrs = [rate * factor for rate in config.scheduler.base_lrs]
+def _scale_schedule(scheduler: Any, group: int, factor: float) -> None:
+    if hasattr(scheduler, "base_lrs"):
+        scheduler.base_lrs[group] *= factor
+    for inner in getattr(scheduler, "_schedulers", ()):  # of SequentialLR and ChainedScheduler
+        _scale_schedule(inner, group, factor)
 
 
-def refuse_weight_averaging(trainer: Trainer, model: nn.Module) -> None:
+def check(trainer: Trainer, model: nn.Module, *, validates: bool) -> None:
+    plateau = any(
+        isinstance(config.scheduler, ReduceLROnPlateau) and config.monitor == "val/loss"
+        for config in trainer.lr_scheduler_configs
+    )
+    require(validates or not plateau, "ReduceLROnPlateau follows val/loss: raise --data.val_fraction")
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     averaging = any(isinstance(callback, StochasticWeightAveraging | WeightAveraging) for callback in callbacks)
     require(
         not (averaging and weighted_layers(model)),
-        "weight averaging would leave weighted batch norm with another model's statistics: remove the callback, "
-        "or give --model.weighted_batch_norm false",
+        "weight averaging would leave weighted batch norm with another model's statistics: in place of the callback, "
+        "give --model.averaging 0.99",
     )

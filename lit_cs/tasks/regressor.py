@@ -1,7 +1,7 @@
 """Regression by a neural network."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from lit_cs.losses.base import as_loss
 from lit_cs.metrics.figures import target_figures
 from lit_cs.model import TrainedModel
 from lit_cs.model.calibrators import TargetUnits
-from lit_cs.nn import Standardizer
 from lit_cs.stats import weighted_mean
 from lit_cs.tasks.network import NetworkTask
 from lit_cs.tasks.scoring import Evaluation
@@ -49,7 +48,6 @@ class Regressor(NetworkTask):
         self.register_buffer("target_std", torch.tensor(data.target_std), persistent=False)
         return TrainedModel(
             description=data,
-            standardizer=Standardizer.from_state(data.standardizer),
             network=self.build_network(data),
             calibrator=TargetUnits(),
         )
@@ -62,16 +60,19 @@ class Regressor(NetworkTask):
         y = self.standardized(y)
         return super().row_losses(scores.to(y.dtype), y)
 
-    def learn_from(self, rows: Scored) -> None:
-        if self.trainer.state.fn == "fit":
-            self.model.calibrator.fit(rows)
+    def learn_from(self, rows: Scored, weighted: Scored) -> None:
+        if self.trainer.state.fn == "fit" and self.model.description.wants_calibration:
+            cast(TargetUnits, self.model.calibrator).fit_line(weighted, self._held_out_losses)
+
+    def _held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
+        return self.row_losses(scores.to(self.target_mean), y.to(self.target_mean)).cpu().double()
 
     def validation_loss(self, rows: Scored) -> float:
         return self._loss(self.model.calibrator(rows.scores), rows)
 
     def _loss(self, predicted: Tensor, rows: Scored) -> float:
-        predicted, y = (values.to(self.target_mean) for values in (predicted, rows.y))
-        return weighted_mean(self.row_losses(self.standardized(predicted), y).cpu(), rows.weight)
+        scores = self.standardized(predicted.to(self.target_mean))
+        return weighted_mean(self._held_out_losses(scores, rows.y), rows.weight)
 
     def evaluate(self, rows: Scored) -> Evaluation:
         data, predicted = self.model.description, self.model.calibrator(rows.scores)
@@ -79,5 +80,5 @@ class Regressor(NetworkTask):
             {"loss": self._loss(answers, rows)} | target_figures(rows, answers, data)
             for answers in (predicted, predicted.new_tensor(data.target_median).expand_as(predicted))
         )
-        own = self.own_metrics(predicted.squeeze(1), rows.y.double().squeeze(1), rows.weight, data.target_names)
+        own = self.own_metrics(predicted.squeeze(1), rows.y.double().squeeze(1), rows.weight, data)
         return Evaluation(rows, figures, baseline, "always median").overridden(own)

@@ -1,12 +1,12 @@
 """A task into a checkpoint, and back. Every way of opening a checkpoint ends in `restore`."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+import sys
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from pytorch_lightning import LightningModule
+from pytorch_lightning.utilities.parsing import collect_init_args
 
 from lit_cs.batch import DataDescription
 from lit_cs.errors import listed, require
@@ -19,12 +19,9 @@ if TYPE_CHECKING:
 _NEEDED_TO_PREDICT = ("network", "calibrator", "rule")
 
 
-@contextmanager
-def no_advice_on_hyperparameters() -> Iterator[None]:
-    """Lightning advises against a module among the hyperparameters, which it would pickle. `write_entry` drops them."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Attribute .* is an instance of `nn.Module`")
-        yield
+def given_options() -> dict[str, Any]:
+    """Within `__init__`, the arguments of the outermost constructor call, which alone make the same task again."""
+    return collect_init_args(sys._getframe(1), [], classes=(LightningModule,))[-1]
 
 
 def write_entry(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
@@ -37,7 +34,7 @@ def write_entry(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
         "format_version": checkpoints.FORMAT_VERSION,
         "config": task.run_config or {"model": model},
         "unsaved_options": unsaved,
-        "description": asdict(task.description),
+        "description": dict(vars(task.description)),
         "model": task.model.state(),
         "trained": task.trained,
     }
@@ -74,4 +71,5 @@ def load_task(base: type, path: Any, options: Mapping[str, Any], allow_modules: 
         )
     task = instantiate(base, entry["config"]["model"], options, allow_modules)
     task.on_load_checkpoint(checkpoint)
+    task.lost_options = [name for name in entry["unsaved_options"] if name not in options]
     return task

@@ -1,6 +1,6 @@
 """Collecting a split's scores from all batches and processes."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,50 +25,32 @@ class Evaluation(NamedTuple):
         return self._replace(figures=self.figures | figures, baseline=baseline)
 
 
-def as_batch(batch: Any, data: DataDescription) -> Batch:
-    """A plain DataLoader's x, (x, y) or (x, y, weight), as a `Batch`. Without y, the targets have no columns."""
-    if isinstance(batch, Batch):
-        return batch
-    parts = [batch] if isinstance(batch, Tensor) else batch
-    require(
-        isinstance(parts, list | tuple) and 0 < len(parts) < 4 and all(isinstance(part, Tensor) for part in parts),
-        "a DataLoader must give tensors: x, (x, y) or (x, y, weight)",
-    )
-    x, *rest = parts
-    require(
-        list(x.shape[1:]) == data.input_shape,
-        f"expected rows of shape {tuple(data.input_shape)}, got {tuple(x.shape[1:])}",
-    )
-    y = rest[0].reshape(len(x), -1) if rest else x.new_zeros(len(x), 0)
-    if data.class_names and y.shape[1] == 1:
-        y = y[:, 0]
-    # A DistributedSampler deals rows out in turn.
-    index = torch.arange(len(x), device=x.device) * distributed.world_size() + distributed.rank()
-    return Batch(x, y, rest[1].flatten() if rest[1:] else torch.ones_like(index).float(), index)
-
-
 class ScoredRows:
-    def __init__(self, parts: Iterable[Scored] = ()) -> None:
-        self.parts, self.from_datamodule, self._rows = list(parts), True, 0
+    """One pass over a split."""
 
-    def add(self, part: Scored, batch: Any) -> None:
-        if not isinstance(batch, Batch):
-            self.from_datamodule = False
-            part = part._replace(y=_checked_targets(part), index=part.index + self._rows * distributed.world_size())
-            self._rows += len(part.index)
-        self.parts.append(part)
+    def __init__(self) -> None:
+        self.parts: list[Scored] = []
+        self.plain_rows = 0
 
-    def collected(self) -> Scored:
-        """All processes' rows, on the CPU, in input order and without padding."""
-        rows = _joined(distributed.gathered(Scored(*(values.cpu() for values in _joined(self.parts)))))
-        order = rows.index.argsort()
-        order = order[rows.index[order] != PADDING]
-        return Scored(*(values[order] for values in rows))
+    def as_batch(self, batch: Any, data: DataDescription, *, labelled: bool) -> Batch:
+        """A plain DataLoader's x, (x, y) or (x, y, weight), as a `Batch`."""
+        x, *rest = batch if isinstance(batch, list | tuple) else [batch]
+        rest = rest if labelled else [torch.zeros(len(x))]
+        require(
+            0 < len(rest) < 3 and all(isinstance(part, Tensor) for part in (x, *rest)),
+            "a DataLoader must give (x, y) or (x, y, weight) as tensors; to predict, x will do",
+        )
+        shape = tuple(data.input_shape)
+        require(x.shape[1:] == shape, f"expected rows of shape {shape}, got {tuple(x.shape[1:])}")
+        y = _targets(rest[0].reshape(len(x), -1), data) if labelled else rest[0]
+        start, self.plain_rows = self.plain_rows, self.plain_rows + len(x)
+        # A DistributedSampler deals rows out in turn.
+        index = torch.arange(start, self.plain_rows) * distributed.world_size() + distributed.rank()
+        return Batch(x, y, rest[1].flatten().float() if rest[1:] else torch.ones(len(x)), index)
 
     def checked(self) -> Scored:
         """The collected rows in float64."""
-        rows = self.collected()
-        self.parts = []
+        rows, self.parts = collected(self.parts), []
         require(
             rows.scores.isfinite().all(),
             "the model's outputs are not finite: training diverged (lower the learning rate), or an input is extreme",
@@ -76,14 +58,23 @@ class ScoredRows:
         return rows._replace(scores=rows.scores.double(), weight=rows.weight.double())
 
 
-def _checked_targets(part: Scored) -> Tensor:
-    y, outputs = part.y, part.scores.shape[1]
-    if y.dim() == 2:
-        require(y.shape[1] == outputs, f"to be scored, the DataLoader must give (x, y); y has shape {tuple(y.shape)}")
-        return y.to(part.scores.dtype)
-    require(((y >= 0) & (y < outputs) & (y == y.long())).all(), f"y must hold class numbers from 0 to {outputs - 1}")
-    return y.long()
+def collected(parts: list[Scored]) -> Scored:
+    """All processes' rows, on the CPU, in input order and without padding."""
+    own = [values.cpu() for values in _joined([part[:4] for part in parts])]
+    scores, y, weight, index = _joined(distributed.gathered(own))
+    order = index.argsort()
+    order = order[index[order] != PADDING]
+    return Scored(scores[order], y[order], weight[order], index[order])
 
 
-def _joined(parts: list[Scored]) -> Scored:
-    return Scored(*(torch.cat(values) for values in zip(*parts, strict=True)))
+def _joined(parts: Sequence[Sequence[Any]]) -> list[Tensor]:
+    return [torch.cat(values) for values in zip(*parts, strict=True)]
+
+
+def _targets(y: Tensor, data: DataDescription) -> Tensor:
+    width, size = len(data.target_names) or 1, data.num_outputs
+    require(y.shape[1] == width, f"expected {width} target for each row, got {y.shape[1]}")
+    if data.target_names:
+        return y.float()
+    require(((y >= 0) & (y < size) & (y == y.long())).all(), f"y must hold class numbers from 0 to {size - 1}")
+    return y[:, 0].long()

@@ -11,7 +11,7 @@ from lit_cs.batch import DataDescription, Scored
 from lit_cs.callbacks.report.common import Plot, legend, plot_of
 from lit_cs.errors import listed
 from lit_cs.metrics.regression import binned_means
-from lit_cs.model.rules import Threshold, log_odds
+from lit_cs.model.threshold import Threshold, log_odds
 from lit_cs.plotting import drawing, short
 from lit_cs.tasks.classes import ClassTask
 from lit_cs.tasks.scoring import Evaluation

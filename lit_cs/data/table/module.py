@@ -40,7 +40,7 @@ class TableDataModule(WeightedDataModule):
         features: The columns to use. By default, all that have no other role.
         exclude: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
-        val_fraction: The share of the rows that validates.
+        val_fraction: The share of the rows that validates, in place of `folds`. By default 0.15, or none with those.
         test_fraction: The share of the rows that tests, unless there is a `test_path`.
         numeric_target: Whether the target is a number, not a class. By default the task decides.
         separator: The character between cells. By default a comma, semicolon or tab.
@@ -68,7 +68,7 @@ class TableDataModule(WeightedDataModule):
         features: str | list[str | int] | None = None,
         exclude: str | list[str | int] | None = None,
         categorical: str | list[str | int] | None = None,
-        val_fraction: float = 0.15,
+        val_fraction: float | None = None,
         test_fraction: float = 0.2,
         numeric_target: bool | None = None,
         separator: str | None = None,
@@ -152,10 +152,23 @@ class TableDataModule(WeightedDataModule):
                 f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
                 "give --model Classifier"
             )
-        parts = self._split(table, y.numpy(), classes)
+        groups = labels.group_numbers(table, self.group_column) if self.group_column else None
+        parts = self._split(table, y.numpy(), groups, classes)
+        if not (len(parts.val) or self._may_fold or self.needs.whole_set):
+            warn(
+                "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
+                f"off. Raise --data.val_fraction{'' if self.time_column else ', or give --data.folds 5'}"
+            )
         encoding, x = self._encode(table, parts)
+        keys = self._keys(table)
         train, val, test = (
-            Rows(inputs, y[part], None if weight is None else weight[part])
+            Rows(
+                inputs,
+                y[part],
+                None if weight is None else weight[part],
+                group=None if groups is None else torch.from_numpy(groups[part]),
+                keys=keys.iloc[part],
+            )
             for part, inputs in zip(parts, x.split([len(part) for part in parts]), strict=True)
         )
         return Splits(
@@ -184,10 +197,23 @@ class TableDataModule(WeightedDataModule):
         weight = torch.tensor(labels.row_weights(table, self.weight_column)) if self.weight_column else None
         return table, keep, torch.from_numpy(y[keep]), weight
 
-    def _split(self, table: Table, y: np.ndarray, classes: list[str]) -> splitting.Parts:
-        fractions, strata = (self.val_fraction, self.test_fraction), y if classes else splitting.target_strata(y[:, 0])
-        if self.group_column:
-            return splitting.grouped(strata, labels.group_numbers(table, self.group_column), *fractions, self.rng())
+    def _keys(self, table: Table) -> pd.DataFrame:
+        keys = pd.DataFrame({"row": table.frame.index})
+        if self.id_column in table.frame:
+            taken = self.id_column in ("split", "row", "truth")
+            keys[f"{self.id_column}{'_id' * taken}"] = table.frame[self.id_column].array
+        return keys
+
+    @property
+    def _may_fold(self) -> bool:
+        # Folds would train on rows that are later than those they score.
+        return super()._may_fold and not self.time_column
+
+    def _split(self, table: Table, y: np.ndarray, groups: np.ndarray | None, classes: list[str]) -> splitting.Parts:
+        fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
+        strata = y if classes else splitting.target_strata(y[:, 0])
+        if groups is not None:
+            return splitting.grouped(strata, groups, *fractions, self.rng())
         if not self.time_column:
             return splitting.stratified(strata, *fractions, self.rng())
         parts = splitting.time_ordered(labels.times(table, self.time_column), *fractions)
@@ -230,9 +256,9 @@ class TableDataModule(WeightedDataModule):
         ((table, x),) = encoding.read(self.test_path, self.dialect, also_text=self.targets if classes else ())
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
-        _, keep, y, weight = self._labelled(table, classes)
+        table, keep, y, weight = self._labelled(table, classes)
         require(weight is None or weight.any(), f"{table.name}: every row has the weight 0")
-        return Rows(x[keep], y, weight)
+        return Rows(x[keep], y, weight, keys=self._keys(table))
 
 
 def _names(names: Any) -> list[str]:

@@ -1,0 +1,34 @@
+"""Fitting the standardizer on training rows that are in memory, or that are read as needed."""
+
+import torch
+from torch import Tensor
+
+from lit_cs.data.loader import read_rows
+from lit_cs.data.rows import LazyInputs
+from lit_cs.errors import require, warn
+from lit_cs.nn import Standardizer
+from lit_cs.nn.ranks import RankedStandardizer, standardizer_from
+from lit_cs.stats import heavy_row_sample
+
+_ROWS_FOR_RANKS = 16_384
+
+
+def fit_standardizer(
+    unfitted: Standardizer | None, x: Tensor | LazyInputs, weight: Tensor, *, ranks: bool, num_workers: int
+) -> Standardizer:
+    dimensions = x[torch.tensor([0])].dim()
+    if isinstance(x, Tensor) and x.amin(0).equal(x.amax(0)):
+        warn("no feature varies among the training rows, so the model can learn nothing but how common each answer is")
+    if unfitted is None:
+        fitted = standardizer_from({"mean": torch.zeros(1), "scale": torch.ones(1)})
+    elif isinstance(x, Tensor):
+        fitted = unfitted.fit(x, weight)
+    else:
+        per_channel = dimensions > 3 or (dimensions == 3 and unfitted.per_channel)
+        chunks = read_rows(x, torch.arange(len(x)), num_workers)
+        fitted = unfitted.fit_channels(chunks, weight) if per_channel else unfitted.fit_chunks(chunks, weight)
+    if not ranks:
+        return fitted
+    require(dimensions == 2, "--data.ranks is for rows of numbers, not for images")
+    rows, weight = heavy_row_sample(weight, _ROWS_FOR_RANKS)
+    return RankedStandardizer.around(fitted, x[rows], weight)

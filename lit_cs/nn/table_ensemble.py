@@ -1,0 +1,130 @@
+"""The table recipes' network."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from lit_cs.errors import require
+
+# Adam moves every parameter at one pace, so a factor on a parameter sets how fast it learns.
+_EMBEDDING_GAIN, _SCALE_GAIN = 0.25, 10.0
+# With fewer effective rows than this for each input, inputs that show no sign of use start turned down.
+_ROWS_PER_INPUT = 15
+
+
+class TableEnsemble(nn.Module):
+    """Small MLPs that run side by side and share no parameter, so that cross-fitting needs no copies of it.
+
+    Each has a learned scale for every input, and learns a smooth curve of every rank from fixed waves.
+    It returns (rows, members, outputs).
+
+    Args:
+        input_shape: The shape of one row.
+        num_outputs: The number of classes or targets.
+        hidden_sizes: Each member's hidden layers.
+        members: The size of the ensemble, rounded up to a multiple of the folds.
+        frequencies: Waves for each rank, or for each input if there are no ranks.
+        embedding_size: The curves that each member makes of an input's waves. 0 turns them off.
+        frequency_scale: The spread of the frequencies, in cycles per standard deviation.
+        clip: The bound that z-scores approach smoothly.
+        dropout: The dropout rate after each hidden layer.
+        noise: The spread of the noise that training adds to the inputs.
+    """
+
+    waves: Tensor
+
+    def __init__(
+        self,
+        input_shape: Sequence[int],
+        num_outputs: int,
+        *,
+        hidden_sizes: Sequence[int] = (64, 64),
+        members: int = 5,
+        frequencies: int = 8,
+        embedding_size: int = 2,
+        frequency_scale: float = 0.3,
+        clip: float = 2.0,
+        dropout: float = 0.0,
+        noise: float = 0.1,
+    ) -> None:
+        super().__init__()
+        require(
+            hidden_sizes and min(members, frequencies, clip, *hidden_sizes) > 0,
+            "TableEnsemble needs members, frequencies, hidden layers and a positive clip",
+        )
+        require(
+            0 <= dropout < 1 and min(noise, embedding_size) >= 0, "dropout, noise or embedding_size is out of range"
+        )
+        inputs, ranks, self.folds = (
+            math.prod(input_shape),
+            *(getattr(input_shape, name, 0) for name in ("ranks", "folds")),
+        )
+        self.members = members = members + -members % (self.folds or 1)
+        self.scores, self.curved, self.clip, self.noise = inputs - ranks, ranks or inputs, clip, noise
+        self.curves = embedding_size
+        frequency, phase = torch.randn(self.curved, frequencies, 1), torch.rand(self.curved, frequencies, 1)
+        self.register_buffer("waves", 2 * math.pi * torch.stack([frequency * frequency_scale, phase]))
+        self.mix = nn.Parameter(torch.zeros(self.curved, members * embedding_size, frequencies))
+        self.log_scale = nn.Parameter(torch.zeros(members, 1, inputs))
+        sizes = [inputs + self.curved * embedding_size, *hidden_sizes, num_outputs]
+        self.weights = nn.ParameterList(
+            (2 * torch.rand(members, after, before) - 1) / math.sqrt(before) for before, after in pairwise(sizes)
+        )
+        self.between = nn.ModuleList(
+            nn.Sequential(nn.BatchNorm1d(members * size), nn.ReLU(inplace=True), nn.Dropout(dropout))
+            for size in hidden_sizes
+        )
+        self.bias = nn.Parameter(torch.zeros(members, num_outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Tensors are (..., rows) throughout, in which form each member's layer needs no copy.
+        x = self._clipped(x).T
+        x = torch.randn(x.shape, dtype=x.dtype, device=x.device).mul_(self.noise).add_(x) if self.training else x
+        first, *others = self.weights
+        scale, (direct, of_curves) = (_SCALE_GAIN * self.log_scale).exp(), first.tensor_split([len(x)], 2)
+        hidden = ((direct * scale).flatten(0, 1) @ x).unflatten(0, (self.members, -1))
+        if self.curves:
+            waves = (self.waves[0] * x[-self.curved :, None]).add_(self.waves[1]).cos_()
+            curves = (self.mix @ waves).unflatten(1, (self.members, self.curves)).transpose(0, 1).flatten(1, 2)
+            curve_scale = scale[..., -self.curved :, None].expand(-1, -1, -1, self.curves).flatten(2)
+            hidden = hidden.baddbmm(of_curves * curve_scale, curves, alpha=_EMBEDDING_GAIN)
+        for between, weight in zip(self.between, others, strict=True):
+            hidden = weight @ between(hidden.flatten(0, 1).T).T.unflatten(0, (self.members, -1))
+        return hidden.permute(2, 0, 1) + self.bias
+
+    def _clipped(self, x: Tensor) -> Tensor:
+        z, ranks = x.flatten(1).tensor_split([self.scores], 1)
+        z = z.clamp(-1e6, 1e6)  # its square must stay finite
+        return torch.cat([z * (1 + (z / self.clip).square()).rsqrt(), ranks], 1)
+
+    @torch.no_grad()
+    def start_from(self, x: Tensor, targets: Tensor, weight: Tensor) -> None:
+        """Where rows are few for so many inputs, turn down those that show no link with the targets.
+
+        The network would otherwise memorise its rare rows by the noise in them, within a dozen steps.
+
+        Args:
+            x: Standardized training rows.
+            targets: Their (rows, outputs) numeric targets, or classes as 0 and 1.
+            weight: Their weights, or (rows, folds) of them: no member may see its own fold.
+        """
+        x, targets = self._clipped(x).cpu().double(), targets.cpu().double()
+        scales = [_screened(x, targets, own) for own in weight.cpu().double().view(len(x), -1).T]
+        log_scale = torch.stack(scales).log().repeat_interleave(self.members // len(scales), 0) / _SCALE_GAIN
+        self.log_scale.copy_(log_scale[:, None])
+
+
+def _screened(x: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
+    """A scale from 0 to 1 for each input, by how far its covariance with the targets stands out from chance."""
+    share = (weight / weight.sum()).nan_to_num(0.0)
+    x, pull = x - share @ x, share[:, None] * (targets - share @ targets)
+    chance = (share @ x.square())[:, None] * pull.square().sum(0)
+    chi_squared = ((x.T @ pull).square() / (chance + 1e-30)).mean(1)
+    # The largest of d chance values is about 2 log d.
+    evidence = (chi_squared / (chi_squared + 2 * math.log(1 + x.shape[1]))) ** 4
+    rows = pull.abs().sum(1).sum().square() / (pull.abs().sum(1).square().sum() + 1e-30)
+    floor = 1 / (1 + (_ROWS_PER_INPUT * x.shape[1] / rows.clamp(min=1)) ** 1.5)
+    return floor + (1 - floor) * (evidence + 1e-30) / (evidence.max() + 1e-30)
