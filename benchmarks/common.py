@@ -19,6 +19,7 @@ import lit_cs
 from lit_cs.cli import main
 
 REGRESSION_SUITE = ["abalone_rings", "wine_white", "airfoil", "compactiv"]
+NO_ANALYSIS = ["--report=false", "--peers=false", "--importance=false"]
 PAPER_ROWS = ["unweighted", "weighted_loss", "weighted_bn", "weighted_all"]
 
 
@@ -40,7 +41,7 @@ class Fit(NamedTuple):
 def fitted(*flags: str) -> Iterator[Fit]:
     """Run `fit` quietly. Its folder lasts as long as the block."""
     with TemporaryDirectory() as root:
-        quiet = [f"--trainer.default_root_dir={root}", "--trainer.enable_progress_bar=false", "--report=false"]
+        quiet = [f"--trainer.default_root_dir={root}", "--trainer.enable_progress_bar=false", *NO_ANALYSIS]
         output, start = io.StringIO(), time.perf_counter()
         try:
             with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):

@@ -12,12 +12,12 @@ data:
   init_args:
     weighting: {class_path: InverseClassFrequency}
     temper: 0.5  # full weights would show the few rare rows so often that the network learns them by heart
-    sampler: {class_path: Proportional}
+    sampler: {class_path: Proportional, init_args: {min_steps: 6}}
     folds: 5
     ranks: true
-    batch_size: 256
+    batch_size: 512
 trainer:
-  max_epochs: 21
+  max_epochs: 19
 checkpoints:
-  patience: 5
+  patience: 3
   min_gain: 0.0003

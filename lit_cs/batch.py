@@ -27,6 +27,11 @@ class Scored(NamedTuple):
     index: Tensor  # type: ignore[assignment]
     group: Tensor | None = None
     """Rows of one group are not independent."""
+    amounts: Tensor | None = None
+    """The rows' values of the columns that costs name."""
+
+    def take(self, rows: Tensor) -> "Scored":
+        return Scored(*(values if values is None else values[rows] for values in self))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +45,8 @@ class DataDescription:
     """A digest of the rows that training sees."""
     encoding: dict[str, Any] | None = None
     """How a table's columns become inputs."""
+    profile: dict[str, Any] = field(default_factory=dict)
+    """How their values are spread."""
     figures: dict[str, float] = field(default_factory=dict)
     """Facts about the weights, such as their effective sample size."""
     folds: int = 0
@@ -83,6 +90,7 @@ class Needs:
     """Every step gets all the training rows."""
     every_held_out_row: bool = False
     """No sample may stand in for the out-of-fold rows."""
+    cost_columns: tuple[str, ...] = ()
     trained_on: DataDescription | None = None
     """What the model was built for, which may come from a checkpoint."""
 
@@ -105,5 +113,5 @@ class TrainingData(Protocol):
     def sample(self, limit: int | None = None, epoch: int | None = None, *, shared_out: bool = False) -> Batch:
         """Training rows that are weighted to stand for all, or this process's part of those."""
 
-    def held_out(self, rows: Scored) -> Scored:
-        """Scored validation rows, weighted by the weight column alone."""
+    def held_out(self, rows: Scored, split: str) -> Scored:
+        """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""

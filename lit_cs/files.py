@@ -1,9 +1,16 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Where the recipes lie, and writing files so that a crash or a full disk never leaves half of one."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+import pandas as pd
+
+from lit_cs.spreadsheet import write_csv
+
+_PACKAGE = Path(__file__).parent
+RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
 @contextmanager
@@ -30,3 +37,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: str | bytes | memoryview) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_csv(table, file)

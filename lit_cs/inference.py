@@ -1,4 +1,4 @@
-"""Predictions from Python."""
+"""Predictions for new rows."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,34 +7,84 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
+from lit_cs.analysis import tool
 from lit_cs.data.inputs import Chunk, Inputs, inputs_of
 from lit_cs.data.table.reading import Source
+from lit_cs.errors import require
+from lit_cs.model import TrainedModel
 from lit_cs.tasks import WeightedTask
+
+AnySource = Source | Tensor | np.ndarray | Dataset | Inputs
 
 
 class Predictor:
-    """A trained task and its `TrainedModel`, as `lit_cs.load` returns them."""
+    """A `TrainedModel`, as `lit_cs.load` returns it. Scores come through its task, whose `forward` may be your own."""
 
-    def __init__(self, task: WeightedTask) -> None:
-        self.task, self.model = task, task.model
+    def __init__(self, task: WeightedTask | TrainedModel) -> None:
+        self.task, self.model = task, task if isinstance(task, TrainedModel) else task.model
 
-    def predict(self, source: Source | Tensor | np.ndarray | Inputs, **reading: Any) -> pd.DataFrame:
+    def predict(self, source: AnySource, *, top: int | None = None, reasons: int = 0, **reading: Any) -> pd.DataFrame:
         """The columns of a predictions file, one row for each input row. A DataFrame's index is kept.
 
         Args:
             source: A DataFrame or a table's path; a folder of images; an array or Dataset of raw inputs; or `Inputs`.
+            top: Keep only this many rows, where acting saves most, best first.
+            reasons: Name this many columns that push each row towards its prediction.
             reading: Options of `TableDataModule` that differ from training's, such as `decimal` or `id_column`.
         """
-        tables = [chunk.labelled(self.model.table(self.scores(chunk.x))) for chunk in self.chunks(source, **reading)]
-        table = pd.concat(tables, ignore_index=True)
-        return table.set_axis(source.index) if isinstance(source, pd.DataFrame) else table
+        output, tables = Output(self.model, top, reasons), []
+        for chunk in self.chunks(source, cells=bool(reasons), **reading):
+            with torch.no_grad():
+                scores = self.task.eval()(chunk.x.to(self.model.standardizer.mean))
+            tables += output.add(chunk, self.model.table(scores, chunk.amounts))
+        table = pd.concat([*tables, *output.finish()])
+        return (
+            table.set_axis(source.index[table.index])
+            if isinstance(source, pd.DataFrame)
+            else table.reset_index(drop=True)
+        )
 
-    def chunks(self, source: Source | Tensor | np.ndarray | Inputs, **reading: Any) -> Iterator[Chunk]:
+    def chunks(self, source: AnySource, *, cells: bool = False, **reading: Any) -> Iterator[Chunk]:
         """The model's inputs for `source`, a bounded number of rows at a time."""
-        return inputs_of(source, self.model.description, **reading).chunks(self.model.description)
+        chunks = inputs_of(source, self.model.description, cells=cells, **reading).chunks(self.model)
+        return drift.watched(chunks, self.model.description) if (drift := tool("drift")) else chunks
 
-    @torch.inference_mode()
-    def scores(self, x: Tensor) -> Tensor:
-        """Through the task, whose `forward` a subclass may have changed."""
-        return self.task.eval()(x.to(self.task.device, self.task.input_dtype)).cpu().double()
+
+class Output:
+    """From each chunk's predictions to the tables that are written. Their index is the rows' position in the input."""
+
+    def __init__(self, model: TrainedModel, top: int | None, reasons: int) -> None:
+        require(reasons >= 0, f"--reasons must not be negative, got {reasons}")
+        self.top = None if top is None else tool("review", "--top").Top(model, top)
+        self.reasons = tool("reasons", "--reasons").Reasons(model, reasons) if reasons else None
+        self.rows = 0
+
+    def add(self, chunk: Chunk, table: pd.DataFrame) -> list[pd.DataFrame]:
+        require(
+            np.isfinite(table.select_dtypes("number")).all(axis=None),
+            "a prediction is not finite: an input is extreme or NaN",
+        )
+        table.index = pd.RangeIndex(self.rows, self.rows + len(table))
+        self.rows += len(table)
+        if self.top is None:
+            return [self._finished(chunk, table)]
+        if chunk.ids is None:  # out of order, a row could not be found again otherwise
+            chunk = chunk._replace(
+                ids=pd.Series(np.asarray(table.index if chunk.rows is None else chunk.rows), name="row")
+            )
+        self.top.add(chunk, table)
+        return []
+
+    def finish(self) -> list[pd.DataFrame]:
+        return [self._finished(*self.top.best())] if self.top else []
+
+    def _finished(self, chunk: Chunk, table: pd.DataFrame) -> pd.DataFrame:
+        table = self.reasons(chunk, table) if self.reasons else table
+        if chunk.ids is None:
+            return table
+        require(
+            chunk.ids.name not in table, f"the id column {chunk.ids.name!r} has the name of a prediction: rename it"
+        )
+        return pd.concat([chunk.ids.set_axis(table.index), table], axis=1)

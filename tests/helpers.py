@@ -82,7 +82,7 @@ class Cli:
 
     def fit(self, *flags):
         before = set(Path("runs").glob("*"))
-        self("fit", "--report=false", *flags)
+        self("fit", "--report=false", "--peers=false", "--importance=false", *flags)
         (folder,) = set(Path("runs").glob("*")) - before
         return Run(folder.resolve())
 

@@ -53,5 +53,5 @@ class Above(DecisionRule):
     def __init__(self, level: float = 0.5):
         self.level = level
 
-    def __call__(self, log_probabilities):
+    def __call__(self, log_probabilities, expected_costs):
         return torch.where(log_probabilities[:, 0].exp() > self.level, 0, 1)

@@ -7,7 +7,7 @@ from scipy.stats import binned_statistic, binomtest, gmean
 from sklearn import metrics as peer
 
 from lit_cs import UserError, metrics
-from lit_cs.callbacks.report.classes import share_interval
+from lit_cs.analysis.report.classes import share_interval
 
 
 def in_two_batches(metric, *arrays):

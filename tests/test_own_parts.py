@@ -205,7 +205,7 @@ def test_a_calibrator_that_no_config_can_name_is_asked_for():
 
 def test_own_inputs_predict():
     class Halves(Inputs):
-        def chunks(self, trained):
+        def chunks(self, model):
             return (Chunk(x, pd.Series(range(100), name="key")) for x in X.chunk(2))
 
     (run := trainer(max_epochs=1)).fit(Classifier(), Given(X, Y))

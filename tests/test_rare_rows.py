@@ -90,7 +90,11 @@ def tuned(scores, weight=None, group=None):
     rule.setup(TWO_CLASSES)
     weight = torch.ones(len(y)).double() if weight is None else weight
     # A row of the other class just under each one, so that a lower threshold always costs precision.
-    scores, y, weight = torch.cat([scores, scores - 1e-6]), torch.cat([y, 0 * y]), torch.cat([weight, 1 + scores.max() - scores])
+    scores, y, weight = (
+        torch.cat([scores, scores - 1e-6]),
+        torch.cat([y, 0 * y]),
+        torch.cat([weight, 1 + scores.max() - scores]),
+    )
     group = None if group is None else group.repeat(2)
     rule.fit(torch.stack([0 * scores, scores], 1).log_softmax(1), Scored(scores, y, weight, y, group))
     return rule

@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from lit_cs.batch import Batch
+from lit_cs.batch import Batch, Scored
 from lit_cs.data.inputs import Chunk
 from lit_cs.data.loader import own_share
 from lit_cs.errors import require, warn
 from lit_cs.files import replacing
+from lit_cs.inference import Output
 from lit_cs.spreadsheet import write_csv
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -28,10 +29,10 @@ class PredictionWriter(Callback):
     Use it as a context manager: the output takes its name only when all rows are in it.
     """
 
-    def __init__(self, chunks: Iterable[Chunk], output: Path) -> None:
+    def __init__(self, chunks: Iterable[Chunk], tables: Output, output: Path) -> None:
         self.suffix = output.suffix.lower()
         require(self.suffix in (*_SEPARATORS, ".parquet"), f"--output must end in .csv, .tsv or .parquet: {output}")
-        self.chunks, self.output = chunks, output
+        self.chunks, self.tables, self.output = chunks, tables, output
         self.rows = self._marked = 0
         self._in_flight: deque[Chunk] = deque()
         self._open_files = ExitStack()
@@ -54,6 +55,10 @@ class PredictionWriter(Callback):
             index, weight = own_share(torch.arange(len(chunk.x)), torch.ones(len(chunk.x)))
             yield Batch(chunk.x[index], torch.zeros_like(index), weight, index)
 
+    def held_out(self, rows: Scored, split: str) -> Scored:
+        """The task asks this of whatever serves its batches, where costs are columns."""
+        return rows._replace(amounts=self._in_flight[0].amounts)
+
     def on_predict_batch_end(
         self,
         trainer: Trainer,
@@ -63,10 +68,13 @@ class PredictionWriter(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        table = self._in_flight.popleft().labelled(outputs)
-        if trainer.is_global_zero:
+        chunk = self._in_flight.popleft()
+        for table in self.tables.add(chunk, outputs) if trainer.is_global_zero else ():
             self._append(table)
-        self.rows += len(table)
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for table in self.tables.finish() if trainer.is_global_zero else ():
+            self._append(table)
 
     def _append(self, table: pd.DataFrame) -> None:
         keep_open = self._open_files.enter_context
@@ -79,3 +87,4 @@ class PredictionWriter(Callback):
                 keep_open(replacing(self.output)).open("w", encoding="utf-8", newline="")
             )
             self._marked += write_csv(table, self._file, header=not self.rows, separator=_SEPARATORS[self.suffix])
+        self.rows += len(table)

@@ -12,6 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from lit_cs.files import write_whole
+from lit_cs.formatting import formatted, printable
 from lit_cs.tasks import WeightedTask
 
 
@@ -43,17 +44,9 @@ def print_figures(task: WeightedTask, split: str, logged: Mapping[str, float]) -
         {f"{split}/{name}": value for name, value in group.items()}
         for group in (evaluation.figures, evaluation.baseline)
     )
-    headers = [Column(name, justify="right") for name in ("model", evaluation.baseline_name)]
+    headers = [Column(Text(printable(name)), justify="right") for name in ("model", evaluation.baseline_name)]
     table = Table(Column("", overflow="fold"), *headers, box=box.SIMPLE_HEAD)
     for name, value in (figures | added_figures(task, logged)).items():
         # As Text, a class named [red] is not markup.
         table.add_row(Text(printable(name)), formatted(value), formatted(baseline[name]) if name in baseline else "")
     Console().print(table)
-
-
-def formatted(value: float) -> str:
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.3e}"
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]

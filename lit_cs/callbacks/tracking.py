@@ -1,14 +1,13 @@
 """What a Weights & Biases run gets beyond the logged figures."""
 
-from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
 
+from lit_cs.analysis.findings import Findings
 from lit_cs.errors import warn
-from lit_cs.tasks import WeightedTask
 
 
 def wandb_mode() -> str:
@@ -42,11 +41,10 @@ class WandbTracking(Callback):
         self.logger.experiment.config.update(pl_module.run_config, allow_val_change=True)
 
     @rank_zero_only
-    def log_outcome(self, task: WeightedTask, results: dict[str, float], best_checkpoint: Path) -> None:
+    def log_outcome(self, findings: Findings, results: dict[str, float]) -> None:
         import wandb
 
-        run, data = self.logger.experiment, task.description
-        assert data is not None
+        run, task, data = self.logger.experiment, findings.task, findings.data.description
         run.summary.update(results)
         if data.class_names:
             classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)
@@ -54,7 +52,10 @@ class WandbTracking(Callback):
                 {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}
             )
             if test := task.evaluations.get("test"):
-                truth, answers = test.rows.y.tolist(), task.model.predictions(test.rows.scores)["prediction"].tolist()
+                truth, answers = (
+                    test.rows.y.tolist(),
+                    task.model.predictions(test.rows.scores, test.rows.amounts)["prediction"].tolist(),
+                )
                 run.log(
                     {
                         "test/confusion_matrix": wandb.plot.confusion_matrix(
@@ -62,6 +63,20 @@ class WandbTracking(Callback):
                         )
                     }
                 )
+        tables = {name: wandb.Table(dataframe=table.reset_index(drop=True)) for name, table in findings.tables.items()}
+        shown: dict[str, Any] = {f"analysis/{name}": table for name, table in tables.items()}
+        if "importance" in tables:
+            shown["analysis/importance_bars"] = wandb.plot.bar(
+                tables["importance"], "column", "importance", "Importance"
+            )
+        for name in findings.tables["review"].columns[1:] if "review" in tables else ():
+            shown[f"analysis/{name.replace(' ', '_')}"] = wandb.plot.line(
+                tables["review"], "rows reviewed", name, title=name
+            )
+        if (report := findings.folder / "report.html").exists():
+            shown["analysis/report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
+        run.log(shown)
+        best_checkpoint = findings.folder / "checkpoints" / "best.ckpt"
         if not run.offline and best_checkpoint.exists():
             run.log_artifact(str(best_checkpoint), name=f"model-{run.id}", type="model", aliases=["best"])
 

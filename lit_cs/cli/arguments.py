@@ -13,8 +13,9 @@ from typing import Any
 import yaml
 from jsonargparse import Namespace
 
-from lit_cs.cli.recipes import RECIPES, find_configs
+from lit_cs.cli.recipes import find_configs
 from lit_cs.errors import require
+from lit_cs.files import RECIPES
 from lit_cs.model.checkpoints import own_entry, read_checkpoint
 from lit_cs.model.imports import importing_only_allowed
 

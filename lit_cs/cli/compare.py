@@ -17,8 +17,9 @@ import yaml
 
 from lit_cs.cli import main
 from lit_cs.cli.comparison import write_comparison
-from lit_cs.cli.recipes import RECIPES, find_configs
+from lit_cs.cli.recipes import find_configs
 from lit_cs.errors import UserError, listed, require
+from lit_cs.files import RECIPES
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The table and the plot of a comparison."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,8 @@ import pandas as pd
 from scipy import stats
 
 from lit_cs.errors import listed, require
-from lit_cs.files import write_whole
+from lit_cs.files import write_table, write_whole
 from lit_cs.plotting import drawing, rendered
-from lit_cs.spreadsheet import write_csv
 
 _DEFAULT_METRICS = ("test/balanced_accuracy", "test/balanced_mae")
 _SHOWN_BESIDE = ("test/recall/", "test/mae")
@@ -42,8 +40,7 @@ def write_comparison(rows: list[dict[str, Any]], metric: str | None, baseline: s
     require(metric in runs, f"--metric: the runs have no {metric!r}. They have {listed(runs.columns[2:])}")
     summary = summarise(runs, metric, baseline)
     for name, table in (("runs.csv", runs), ("summary.csv", summary)):
-        write_csv(table, text := io.StringIO())
-        write_whole(folder / name, text.getvalue())
+        write_table(table, folder / name)
     shown = summary.rename(columns=lambda name: name.removeprefix("test/").removeprefix("difference_"))
     report = (
         f"{metric}, and its paired difference from {baseline} with a 95% interval (low, high)\n\n"

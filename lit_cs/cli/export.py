@@ -24,8 +24,8 @@ class _Exported(nn.Module):
         super().__init__()
         self.task = task
 
-    def forward(self, x: Tensor) -> Tensor | tuple[Tensor, ...]:
-        outputs = tuple(self.task.model.predictions(self.task(x)).values())
+    def forward(self, x: Tensor, costs: Tensor | None = None) -> Tensor | tuple[Tensor, ...]:
+        outputs = tuple(self.task.model.predictions(self.task(x), costs).values())
         return outputs if len(outputs) > 1 else outputs[0]
 
 
@@ -34,8 +34,11 @@ def run(args: list[str]) -> None:
     parser.add_argument("--ckpt_path", type=str, required=True, help="The checkpoint.")
     parser.add_argument("--output", type=str, default="model.onnx", help="A .onnx file, or .pt2 for torch.export.")
     parser.add_argument(
-        "--model.costs", type=dict[Any, dict[Any, float]] | None, help="Costs to decide by, in place of the saved ones."
+        "--model.costs",
+        type=dict[Any, dict[Any, float | str]] | None,
+        help="Costs to decide by, in place of the saved ones.",
     )
+    parser.add_argument("--model.class_priors", type=dict[Any, float] | None, help="The classes' real shares.")
     add_checkpoint_options(parser)
     options = parser.parse_args(args[1:])
     output = Path(options.output).expanduser()
@@ -44,7 +47,7 @@ def run(args: list[str]) -> None:
         output.suffix == ".pt2" or importlib.util.find_spec("onnxscript"),
         "ONNX export needs the extra: pip install '.[onnx]'",
     )
-    overrides = {"costs": options.model.costs} if options.model.costs else {}
+    overrides = {name: value for name, value in options.model.items() if value}
     task = WeightedTask.load_from_checkpoint(
         options.ckpt_path, allow_modules=options.allow_modules, **overrides
     ).float()
@@ -60,23 +63,27 @@ def run(args: list[str]) -> None:
 def export(task: WeightedTask, output: Path, manual: Path) -> None:
     data = task.description
     assert data is not None
-    module, example = _Exported(task).eval(), torch.zeros(2, *data.input_shape)
-    names = list(task.model.predictions(task(example)))
-    dynamic = ({0: torch.export.Dim("batch")},)
+    module, cost_columns = _Exported(task).eval(), list(task.model.costs.columns)
+    inputs = {"x": torch.zeros(2, *data.input_shape)} | (
+        {"costs": torch.zeros(2, len(cost_columns))} if cost_columns else {}
+    )
+    example, dynamic = tuple(inputs.values()), ({0: torch.export.Dim("batch")},) * len(inputs)
+    names = list(task.model.predictions(task(inputs["x"]), inputs.get("costs")))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(output) as draft, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals
         if output.suffix == ".onnx":
             program = torch.onnx.export(
-                module, (example,), input_names=["x"], output_names=names, dynamic_shapes=dynamic, verbose=False
+                module, example, input_names=list(inputs), output_names=names, dynamic_shapes=dynamic, verbose=False
             )
             assert program is not None
             draft.write_bytes(program.model_proto.SerializeToString())
         else:
             with draft.open("wb") as file:
-                torch.export.save(torch.export.export(module, (example,), dynamic_shapes=dynamic), file)
+                torch.export.save(torch.export.export(module, example, dynamic_shapes=dynamic), file)
     labels = {"classes": data.class_names} if data.class_names else {"targets": data.target_names}
     columns = {"columns": data.encoding["columns"]} if data.encoding else {}
+    columns |= {"cost_columns": cost_columns} if cost_columns else {}
     write_whole(
         manual,
         json.dumps(

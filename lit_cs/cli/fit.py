@@ -15,8 +15,9 @@ from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
+from lit_cs.analysis import tool
+from lit_cs.analysis.findings import Findings
 from lit_cs.callbacks.checkpointing import BestAndLast
-from lit_cs.callbacks.held_out import write_held_out
 from lit_cs.callbacks.history import History
 from lit_cs.callbacks.results import print_figures, results_of, write_results
 from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
@@ -25,6 +26,8 @@ from lit_cs.cli.lightning import Command, quiet_and_fast
 from lit_cs.data import WeightedDataModule
 from lit_cs.errors import require, warn
 from lit_cs.files import write_whole
+from lit_cs.formatting import printable
+from lit_cs.held_out import write_held_out
 from lit_cs.model.checkpoints import own_entry, read_checkpoint
 
 log = logging.getLogger(__name__)
@@ -52,6 +55,8 @@ class Fit(Command):
         super().add_arguments_to_parser(parser)
         parser.add_class_arguments(BestAndLast, "checkpoints")
         parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
+        parser.add_argument("--peers", type=bool, default=True, help="On a table, compare with two simple models.")
+        parser.add_argument("--importance", type=bool, default=True, help="On a table, rank the columns; seek leaks.")
 
     def before_instantiate_classes(self) -> None:
         self.run_config = self._config_to_save()
@@ -136,24 +141,28 @@ class Fit(Command):
             if wanted:
                 (last,) = loop(task, datamodule=data, verbose=False)
                 logged |= last
-        results = results_of(task, logged)
+        if not trainer.is_global_zero:
+            return
         write_held_out(task, data, self.folder)
-        if self.config.report and trainer.is_global_zero:
-            from lit_cs.callbacks.report import write_report
-
-            write_report(task, data, self.folder)
+        findings = Findings(task, data, self.folder)
+        for name in ("peers", "importance", "review", "report"):
+            if self.config.get(name, True) and (module := tool(name)):
+                module.analyse(findings)
+        results = results_of(task, logged) | findings.figures
         for tracker in self.trackers:
-            tracker.log_outcome(task, results, self.folder / "checkpoints" / "best.ckpt")
+            tracker.log_outcome(findings, results)
         write_results(results, self.folder)  # last, as `compare` takes it for the sign of a finished run
-        if task.evaluations:
-            print_figures(task, "test" if "test" in task.evaluations else "val", last)
+        if findings.split:
+            print_figures(task, findings.split, last)
         if any(isinstance(callback, ModelCheckpoint) for callback in trainer.checkpoint_callbacks):
             scored = f"{self.keeper.best_path} (epoch {epoch})" if self.keeper else "the last epoch's model"
             warn(
                 f"these results are for {scored}, not for your ModelCheckpoint's choice. To choose by another figure, "
                 "give --checkpoints.monitor and --checkpoints.mode, or run `test --ckpt_path` on your file"
             )
-        log.info("Results%s are in %s", " and report.html" * self.config.report, self.folder)
+        for verdict in findings.verdicts:
+            log.info("%s", printable(verdict))
+        log.info("Results%s are in %s", " and report.html" * (self.folder / "report.html").exists(), self.folder)
 
 
 def _as_list(value: Any) -> list[Any]:

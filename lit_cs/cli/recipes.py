@@ -5,9 +5,7 @@ import shutil
 from pathlib import Path
 
 from lit_cs.errors import listed, require
-
-_PACKAGE = Path(__file__).parents[1]
-RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+from lit_cs.files import RECIPES
 
 
 def find_configs(name: str) -> list[Path]:

@@ -87,6 +87,9 @@ class WeightedDataModule(LightningDataModule, ABC):
             _ = self.description
 
     def serve(self, needs: Needs) -> None:
+        if not set(needs.cost_columns) <= set(self.needs.cost_columns):  # rows that are loaded lack them
+            for name in ("splits", "_held_out"):
+                vars(self).pop(name, None)
         self.needs = needs
 
     @cached_property
@@ -137,6 +140,7 @@ class WeightedDataModule(LightningDataModule, ABC):
             seed=self.seed,
             fingerprint=self._fingerprint,
             encoding=self.splits.encoding,
+            profile=self.splits.profile,
             figures=self._weights.figures(),
             folds=0 if self.fold is None else self.folds,
             temper=self.temper,
@@ -188,13 +192,17 @@ class WeightedDataModule(LightningDataModule, ABC):
     def _scores_every_row(self) -> bool:
         return self.needs.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
 
-    def held_out(self, rows: Scored) -> Scored:
-        return self._held_out.by_column(rows, every_row=self._scores_every_row)
+    def held_out(self, rows: Scored, split: str) -> Scored:
+        if split == "test":
+            return self._tested.annotated(rows, self.needs.cost_columns)
+        rows = self._held_out.by_column(rows, every_row=self._scores_every_row)
+        return self._held_out.rows.annotated(rows, self.needs.cost_columns)
 
     def test_dataloader(self) -> Iterable[Batch]:
         rows = self.test_rows(self._trained_on())
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
+        self._tested = rows
         return scoring_loader(rows, torch.arange(len(rows)), rows.column_weight(), self.batch_size, self.num_workers)
 
     def predict_dataloader(self) -> Iterable[Batch]:

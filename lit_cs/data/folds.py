@@ -50,17 +50,21 @@ class HeldOut:
 
     def by_column(self, scored: Scored, *, every_row: bool) -> Scored:
         weight = self.rows.column_weight().double() * (self._all if every_row else self._sampled)
-        group = None if self.rows.group is None else self.rows.group[scored.index]
-        return scored._replace(weight=weight[scored.index], group=group)
+        return scored._replace(weight=weight[scored.index])
 
 
 def _sample(rows: Rows, scorable: Tensor, seed: int) -> Tensor:
-    """How many rows each stands for, in a sample that keeps rare classes and a target's tails whole."""
-    y = rows.y
-    strata = y if y.dim() == 1 else torch.bucketize(y[:, 0].contiguous(), torch.linspace(y.min(), y.max(), 11)[1:-1])
-    column, limit = rows.column_weight().double() * scorable, _ROWS_PER_CHECK + 32 * int(strata.max())
+    limit = _ROWS_PER_CHECK + (32 * int(rows.y.max()) if rows.y.dim() == 1 else 0)
+    chosen, factor = balanced_sample(rows.y, rows.column_weight() * scorable, limit, seed)
+    return torch.zeros_like(scorable).index_put_((chosen,), factor.float()) * scorable
+
+
+def balanced_sample(y: Tensor, weight: Tensor, limit: int, seed: int) -> tuple[Tensor, Tensor]:
+    """At most `limit` row numbers, and how many rows each stands for. Rare classes and a target's tails stay whole."""
     if len(y) <= limit:
-        return scorable
-    importance = (column / strata.bincount(column)[strata]).nan_to_num(0.0)
-    sample, scaled = heavy_row_sample(importance, limit, seed)
-    return torch.zeros_like(scorable).index_put_((sample,), (scaled / importance[sample]).float())
+        return torch.arange(len(y)), torch.ones(len(y), dtype=torch.float64)
+    first = y if y.dim() == 1 else y[:, 0].contiguous()
+    strata = y if y.dim() == 1 else torch.bucketize(first, torch.linspace(first.min(), first.max(), 11)[1:-1])
+    importance = (weight.double() / strata.bincount(weight.double())[strata]).nan_to_num(0.0)
+    chosen, scaled = heavy_row_sample(importance, limit, seed)
+    return chosen, scaled / importance[chosen]

@@ -1,7 +1,7 @@
 """From a new table, image folder or array to a trained model's inputs, a bounded number of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -16,10 +16,12 @@ from torch.utils.data import Dataset
 from lit_cs.batch import DataDescription
 from lit_cs.data.dataset import as_input
 from lit_cs.data.images import ImageFiles, find_images
+from lit_cs.data.table import labels
 from lit_cs.data.table.cells import spelled
 from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.reading import Source, is_typed
+from lit_cs.data.table.reading import Source, is_typed, read_chunks
 from lit_cs.errors import require, warn
+from lit_cs.model import TrainedModel
 
 _TABLE_ROWS_PER_CHUNK = 8192
 _IMAGES_PER_CHUNK = 256
@@ -31,26 +33,41 @@ class Chunk(NamedTuple):
 
     x: Tensor
     ids: pd.Series | None = None
+    amounts: Tensor | None = None
+    """The rows' values of the model's `costs.columns`."""
+    cells: pd.DataFrame | None = None
+    """The feature columns as the file has them, if they were asked for."""
+    rows: pd.Series | None = None
+    """The rows' numbers in the file."""
 
-    def labelled(self, predictions: pd.DataFrame) -> pd.DataFrame:
-        require(
-            np.isfinite(predictions.select_dtypes("number")).all(axis=None),
-            "a prediction is not finite: an input is extreme or NaN",
-        )
-        return predictions if self.ids is None else pd.concat([self.ids.reset_index(drop=True), predictions], axis=1)
+    @staticmethod
+    def joined(chunks: Sequence["Chunk"], order: np.ndarray) -> "Chunk":
+        """The rows that `order` numbers, of all the chunks together."""
+
+        def taken(parts: Sequence[Any]) -> Any:
+            if parts[0] is None:
+                return None
+            return torch.cat(list(parts))[order] if isinstance(parts[0], Tensor) else pd.concat(parts).iloc[order]
+
+        return Chunk(*map(taken, zip(*chunks, strict=True)))
 
 
 class Inputs(ABC):
     """A source of rows to predict. `lit_cs.load(...).predict` takes a subclass of your own too."""
 
     @abstractmethod
-    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
-        """The rows in order, as the model that was trained on `trained` takes them."""
+    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
+        """The rows in order, as `model` takes them."""
 
 
 def inputs_of(
-    source: Source | Tensor | np.ndarray | Dataset | Inputs, trained: DataDescription, **reading: Any
+    source: Source | Tensor | np.ndarray | Dataset | Inputs,
+    trained: DataDescription,
+    *,
+    cells: bool = False,
+    **reading: Any,
 ) -> Inputs:
+    require(not cells or isinstance(source, str | PathLike | pd.DataFrame), "reasons need the rows as a table")
     if isinstance(source, Inputs):
         return source
     if isinstance(source, Tensor | np.ndarray):
@@ -58,7 +75,7 @@ def inputs_of(
     if isinstance(source, Dataset):
         return _Items(source)
     if trained.encoding:
-        return _Table(source, reading)
+        return _Table(source, cells, reading)
     of_images = len(trained.input_shape) == 3
     require(
         isinstance(source, str | PathLike) and of_images,
@@ -67,55 +84,59 @@ def inputs_of(
     return _Images(Path(str(source)).expanduser())
 
 
-def _chunk_rows(trained: DataDescription, most: int) -> int:
-    return int(np.clip(_VALUES_PER_CHUNK // np.prod(trained.input_shape), 1, most))
+def _chunk_rows(model: TrainedModel, most: int) -> int:
+    return int(np.clip(_VALUES_PER_CHUNK // np.prod(model.description.input_shape), 1, most))
 
 
 @dataclass
 class _Array(Inputs):
     x: Tensor
 
-    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
         require(
-            list(self.x.shape[1:]) == trained.input_shape,
-            f"expected rows of shape {tuple(trained.input_shape)}, got {tuple(self.x.shape[1:])}",
+            list(self.x.shape[1:]) == model.description.input_shape,
+            f"expected rows of shape {tuple(model.description.input_shape)}, got {tuple(self.x.shape[1:])}",
         )
-        return map(Chunk, self.x.split(_chunk_rows(trained, _TABLE_ROWS_PER_CHUNK)))
+        return map(Chunk, self.x.split(_chunk_rows(model, _TABLE_ROWS_PER_CHUNK)))
 
 
 @dataclass
 class _Items(Inputs):
     dataset: Any
 
-    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
-        for rows in torch.arange(len(self.dataset)).split(_chunk_rows(trained, _IMAGES_PER_CHUNK)):
+    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
+        for rows in torch.arange(len(self.dataset)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
             items = map(self.dataset.__getitem__, rows.tolist())
             x = torch.stack([as_input(item[0] if isinstance(item, tuple) else item) for item in items])
-            yield from _Array(x).chunks(trained)
+            yield from _Array(x).chunks(model)
 
 
 @dataclass
 class _Images(Inputs):
     source: Path
 
-    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
+    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
         source = self.source
         paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
         require(paths, f"there are no images in {source}")
-        for rows in torch.arange(len(paths)).split(_chunk_rows(trained, _IMAGES_PER_CHUNK)):
+        for rows in torch.arange(len(paths)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
             names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]
-            yield Chunk(ImageFiles(paths, trained.input_shape)[rows], pd.Series(names, name="path"))
+            yield Chunk(ImageFiles(paths, model.description.input_shape)[rows], pd.Series(names, name="path"))
 
 
 @dataclass
 class _Table(Inputs):
     source: Source
+    with_cells: bool
     reading: dict[str, Any]
 
-    def chunks(self, trained: DataDescription) -> Iterator[Chunk]:
-        encoding, reading = TableEncoding.from_dict(trained.encoding or {}), dict(self.reading)
+    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
+        encoding, reading = TableEncoding.from_dict(model.description.encoding or {}), dict(self.reading)
         id_column = reading.pop("id_column", encoding.id_column)
-        dialect, size = replace(encoding.dialect, **reading), _chunk_rows(trained, _TABLE_ROWS_PER_CHUNK)
+        dialect, size = replace(encoding.dialect, **reading), _chunk_rows(model, _TABLE_ROWS_PER_CHUNK)
+        names = [column.name for column in encoding.columns]
+        # A second pass that keeps all cells as text, so that asking for them cannot change how a number is read.
+        as_written = read_chunks(self.source, dialect, text_columns=names, expected=names, chunk_rows=size)
         for number, (table, x) in enumerate(
             encoding.read(self.source, dialect, also_text=[id_column or ""], chunk_rows=size)
         ):
@@ -124,7 +145,9 @@ class _Table(Inputs):
                 ids = ids.map(_id_text, na_action="ignore").astype(str)
             if ids is None and id_column and not number:
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
-            yield Chunk(x, ids)
+            amounts = list(labels.amounts(table, model.costs.columns).values())
+            cells = next(as_written).frame[names] if self.with_cells else None
+            yield Chunk(x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series())
 
 
 def _id_text(cell: Any) -> str:

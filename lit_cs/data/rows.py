@@ -2,8 +2,8 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs.errors import require
+from lit_cs.batch import Scored
+from lit_cs.errors import listed, require
 from lit_cs.stats import check_weights
 
 
@@ -54,6 +55,8 @@ class Rows:
     _: KW_ONLY
     group: Tensor | None = None
     """A number for each row. Cross-fitting keeps the rows of one group in one fold."""
+    amounts: Mapping[str, Tensor] = field(default_factory=dict)
+    """Columns that costs may name."""
     keys: pd.DataFrame | None = None
     """The columns by which the rows' owner knows them, such as `row` and an id."""
 
@@ -69,7 +72,22 @@ class Rows:
         index = torch.from_numpy(rows)
         x = self.x[index] if isinstance(self.x, Tensor) else _SomeOf(self.x, index)
         weight, group = (None if values is None else values[index] for values in (self.weight, self.group))
-        return Rows(x, self.y[index], weight, group=group, keys=self.keys_of(rows))
+        return Rows(
+            x,
+            self.y[index],
+            weight,
+            group=group,
+            amounts={name: values[index] for name, values in self.amounts.items()},
+            keys=self.keys_of(rows),
+        )
+
+    def annotated(self, scored: Scored, cost_columns: Sequence[str]) -> Scored:
+        """Some of these rows' scores, with their groups and amounts."""
+        absent = [name for name in cost_columns if name not in self.amounts]
+        require(not absent, f"model.costs names the column {listed(absent)}, which this data does not have")
+        amounts = [self.amounts[name][scored.index].double() for name in cost_columns]
+        group = None if self.group is None else self.group[scored.index]
+        return scored._replace(group=group, amounts=torch.stack(amounts, 1) if amounts else None)
 
     def keys_of(self, rows: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({"row": rows}) if self.keys is None else self.keys.iloc[rows].reset_index(drop=True)
@@ -93,6 +111,7 @@ class Splits:
     unlabeled: Tensor | None = None
     """Inputs from where the model will be used, for `DensityRatio`."""
     encoding: dict[str, Any] | None = None
+    profile: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require(len(self.train), "no training rows are left: lower the validation and test fractions")

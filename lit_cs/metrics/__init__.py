@@ -1,10 +1,10 @@
 """torchmetrics metrics that take a weight for each row: `update(preds, target, weight=None)`."""
 
+from lit_cs.metrics.costs import ExpectedCost, Savings
 from lit_cs.metrics.decisions import (
     BalancedAccuracy,
     ConfusionMatrix,
     ErrorRate,
-    ExpectedCost,
     GeometricMean,
     MacroF1,
     Precision,
@@ -30,4 +30,5 @@ __all__ = [
     "Precision",
     "RangeMAE",
     "Recall",
+    "Savings",
 ]

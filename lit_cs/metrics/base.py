@@ -20,6 +20,14 @@ def row_weights(preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     return weight.double()
 
 
+def class_pairs(preds: Tensor, target: Tensor, classes: int) -> Tensor:
+    """The true and the predicted class numbers. Of (rows, classes) scores, the highest is the answer."""
+    pairs = torch.stack([target, preds.argmax(1) if preds.dim() == 2 else preds])
+    valid = (pairs >= 0) & (pairs < classes) & (pairs == pairs.long())
+    require(valid.all(), f"this metric takes class numbers from 0 to {classes - 1}")
+    return pairs.long()
+
+
 class WeightedMean(Metric):
     """The weighted mean of a value for each row."""
 

@@ -1,14 +1,12 @@
 """Metrics of decisions. A class that is absent from the rows is left out of every average."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lit_cs.errors import require
-from lit_cs.metrics.base import row_weights
+from lit_cs.metrics.base import class_pairs, row_weights
 
 
 class ConfusionMatrix(Metric):
@@ -27,12 +25,8 @@ class ConfusionMatrix(Metric):
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
         weight, size = row_weights(preds, target, weight), self.num_classes
-        pairs = torch.stack([target, preds.argmax(1) if preds.dim() == 2 else preds])
-        require(
-            ((pairs >= 0) & (pairs < size) & (pairs == pairs.long())).all(),
-            f"{type(self).__name__} takes class numbers from 0 to {size - 1}",
-        )
-        self.matrix += (pairs[0] * size + pairs[1]).long().bincount(weight, size**2).view(size, size)
+        target, preds = class_pairs(preds, target, size)
+        self.matrix += (target * size + preds).bincount(weight, size**2).view(size, size)
 
     def compute(self) -> Tensor:
         return self.matrix
@@ -97,22 +91,3 @@ class ErrorRate(ConfusionMatrix):
 
     def compute(self) -> Tensor:
         return 1 - self.matrix.trace() / self.matrix.sum()
-
-
-class ExpectedCost(ConfusionMatrix):
-    """The mean cost of the answers.
-
-    Args:
-        costs: A matrix, by true class and then predicted class.
-    """
-
-    higher_is_better = False
-
-    def __init__(self, *, costs: Sequence[Sequence[float]] | Tensor, **kwargs: Any) -> None:
-        matrix = torch.as_tensor(costs, dtype=torch.float64)
-        super().__init__(**{"num_classes": len(matrix), **kwargs})
-        require(matrix.shape == self.matrix.shape, f"costs must be a square matrix, got shape {tuple(matrix.shape)}")
-        self.costs = matrix
-
-    def compute(self) -> Tensor:
-        return (self.matrix * self.costs.to(self.matrix)).sum() / self.matrix.sum()

@@ -14,24 +14,29 @@ from torchmetrics import Metric
 from lit_cs.batch import DataDescription, Scored
 from lit_cs.errors import UserError, require, warn
 from lit_cs.metrics import decisions, probabilities, regression
+from lit_cs.metrics.costs import ExpectedCost, Savings
 
 _MOST_FIGURES = 100
 
 
 def class_figures(
-    rows: Scored, log_probabilities: Tensor, answers: Tensor, data: DataDescription, costs: Tensor
+    rows: Scored, log_probabilities: Tensor, answers: Tensor, data: DataDescription, costs: Tensor, *, priced: bool
 ) -> dict[str, float]:
-    """The standard figures of (rows, classes) log probabilities and of the answers that go with them."""
+    """The standard figures of (rows, classes) log probabilities and of the answers that go with them.
+
+    `costs` holds what each answer costs in each row. They are `priced` if the user gave them.
+    """
     size, names = data.num_outputs, data.class_names
     of_answers = {
         "error": decisions.ErrorRate(num_classes=size),
         "balanced_accuracy": decisions.BalancedAccuracy(num_classes=size),
         "g_mean": decisions.GeometricMean(num_classes=size),
         "macro_f1": decisions.MacroF1(num_classes=size),
-        "expected_cost": decisions.ExpectedCost(costs=costs),
         "recall": decisions.Recall(num_classes=size),
         "precision": decisions.Precision(num_classes=size),
     }
+    of_costs = {"expected_cost": ExpectedCost(num_classes=size)}
+    of_costs |= {"savings": Savings(num_classes=size)} if priced else {}
     of_ranks = {
         "auroc": probabilities.AUROC(positive=data.rarest),
         "average_precision": probabilities.AveragePrecision(positive=data.rarest),
@@ -39,6 +44,7 @@ def class_figures(
     return (
         measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, rows.y, rows.weight)
         | measure({"brier": probabilities.Brier()}, log_probabilities.exp(), rows.y, rows.weight)
+        | measure(of_costs, answers, rows.y, rows.weight, costs=costs)
         | measure(of_answers, answers, rows.y, rows.weight, names)
         | measure(of_ranks, log_probabilities, rows.y, rows.weight)
     )
@@ -63,7 +69,7 @@ def target_figures(rows: Scored, predicted: Tensor, data: DataDescription) -> di
 
 
 def measure(
-    metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = ()
+    metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = (), **more: Tensor
 ) -> dict[str, float]:
     """Each metric's value on these rows, which are all processes' rows. A value that is undefined is left out."""
     figures: dict[str, float] = {}
@@ -72,7 +78,7 @@ def measure(
             if isinstance(part, Metric):
                 part.distributed_available_fn = lambda: False  # merging would count each row once for each process
         takes_weight = "weight" in inspect.signature(metric.update).parameters
-        metric.update(preds, y, **({"weight": weight} if takes_weight else {}))
+        metric.update(preds, y, **({"weight": weight} if takes_weight else {}), **more)
         figures |= _flattened(name, metric.compute(), labels)
     return {name: value for name, value in figures.items() if math.isfinite(value)}
 

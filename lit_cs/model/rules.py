@@ -1,14 +1,12 @@
 """From probabilities to decisions."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_cs.batch import DataDescription, Scored
 from lit_cs.model.calibrators import class_log_factors
-from lit_cs.model.costs import cost_matrix
 from lit_cs.model.stage import Stage
 
 
@@ -19,8 +17,12 @@ class DecisionRule(Stage, ABC):
         """Learn from held-out rows and their float64 log probabilities."""
 
     @abstractmethod
-    def __call__(self, log_probabilities: Tensor) -> Tensor:
-        """Each row's class number."""
+    def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
+        """Each row's class number, from two (rows, classes) tensors.
+
+        The probabilities are for the training rows' frequencies, so a balanced or tuned rule does not move with
+        `class_priors`. The answers' expected costs are for the real frequencies.
+        """
 
     def describe(self) -> str:
         """A sentence for the report."""
@@ -43,7 +45,7 @@ class Balanced(DecisionRule):
         unit = class_log_factors(data) / data.temper
         self.shift = unit - self.logit_adjustment * priors.masked_fill(priors == 0, 1.0).log()
 
-    def __call__(self, log_probabilities: Tensor) -> Tensor:
+    def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
         return (log_probabilities + self.shift.to(log_probabilities)).argmax(1)
 
     def describe(self) -> str:
@@ -53,15 +55,8 @@ class Balanced(DecisionRule):
 class LeastCost(DecisionRule):
     """The class whose expected cost is least."""
 
-    def __init__(self, costs: dict[Any, dict[Any, float]]) -> None:
-        self.costs = costs
-
-    def setup(self, data: DataDescription) -> None:
-        super().setup(data)
-        self.matrix = cost_matrix(self.costs, data.class_names)
-
-    def __call__(self, log_probabilities: Tensor) -> Tensor:
-        return (log_probabilities.exp() @ self.matrix.to(log_probabilities)).argmin(1)
+    def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
+        return expected_costs.argmin(1)
 
     def describe(self) -> str:
         return "Each prediction is the class with the least expected cost."

@@ -87,11 +87,11 @@ class Threshold(Balanced):
         same = self.learned.get("confidence") in (None, self.confidence)
         return same and self.learned.get("requirement") == self.requirement
 
-    def __call__(self, log_probabilities: Tensor) -> Tensor:
+    def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
         if not self.is_tuned:
             raise UserError(self._why_untuned())
         reaches = log_odds(log_probabilities, self.number) >= self.learned["threshold"]
-        return torch.where(reaches, self.number, super().__call__(log_probabilities))
+        return torch.where(reaches, self.number, super().__call__(log_probabilities, expected_costs))
 
     def _why_untuned(self) -> str:
         saved = self.learned and self._named(self.learned["requirement"], self.learned.get("confidence"))

@@ -46,7 +46,7 @@ class Members:
 
     def _chosen_members(self, values: Tensor) -> Tensor:
         assert self._chosen is not None
-        return self._chosen[:, :, None].expand(-1, -1, values.shape[1] // self.folds).flatten(1)
+        return self._chosen.to(values.device)[:, :, None].expand(-1, -1, values.shape[1] // self.folds).flatten(1)
 
     def merged(self, scores: Tensor) -> Tensor:
         if scores.dim() != 3 or self._apart:
@@ -81,9 +81,9 @@ class Members:
             self._training, self._chosen = False, None
 
     @contextmanager
-    def held_out(self, rows: Tensor) -> Iterator[None]:
+    def held_out(self, rows: Tensor | None) -> Iterator[None]:
         """Inside the block, these training rows get their out-of-fold scores."""
-        self._chosen = self._in_fold(rows) if self.folds else None
+        self._chosen = self._in_fold(rows) if self.folds and rows is not None else None
         try:
             yield
         finally:

@@ -67,7 +67,11 @@ class WeightedTask(LightningModule, ABC):
         """`val/loss`, the one figure that the weighting counts in."""
 
     @abstractmethod
-    def evaluate(self, rows: Scored) -> Evaluation: ...
+    def evaluate(self, rows: Scored, model: TrainedModel) -> Evaluation: ...
+
+    def as_in_use(self, rows: Scored) -> Scored:
+        """Held-out rows, weighted to stand for those that the model will meet."""
+        return rows
 
     def build(self, data: DataDescription) -> None:
         wanted = "a numeric target" if self.needs_numeric_target else "classes"
@@ -135,7 +139,11 @@ class WeightedTask(LightningModule, ABC):
 
     def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
         """This step's predictions from all devices, in input order."""
-        return self.model.table(collected([self.score(batch)]).scores)
+        rows = collected([self.score(batch)])
+        if self.needs.cost_columns and not self._scored.plain_rows:
+            source: Any = self.trainer.predict_dataloaders
+            rows = (source if hasattr(source, "held_out") else self.data).held_out(rows, "test")
+        return self.model.table(rows.scores, rows.amounts)
 
     def on_fit_start(self) -> None:
         if not self.training:  # as after loading
@@ -174,15 +182,18 @@ class WeightedTask(LightningModule, ABC):
     def on_validation_epoch_end(self) -> None:
         if self.trainer.sanity_checking:
             return
-        weighted = self._scored.checked()
-        if self._scored.plain_rows:
-            self._record("val", self.evaluate(weighted))
-            return
-        self.learn_from(rows := self.data.held_out(weighted), weighted)
-        self._record("val", self.evaluate(rows).overridden({"loss": self.validation_loss(weighted)}))
+        rows, weighted = self._held_out("val")
+        if not self._scored.plain_rows:
+            self.learn_from(rows, weighted)
+        loss = {} if self._scored.plain_rows else {"loss": self.validation_loss(weighted)}
+        self._record("val", self.evaluate(rows, self.model).overridden(loss))
 
     def on_test_epoch_end(self) -> None:
-        self._record("test", self.evaluate(self._scored.checked()))
+        self._record("test", self.evaluate(self._held_out("test")[0], self.model))
+
+    def _held_out(self, split: str) -> tuple[Scored, Scored]:
+        served = self._scored.checked()
+        return self.as_in_use(served if self._scored.plain_rows else self.data.held_out(served, split)), served
 
     def _record(self, split: str, evaluation: Evaluation) -> None:
         self.evaluations[split] = evaluation

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch.nn.functional import cross_entropy
 from torchmetrics import Metric
 
@@ -13,7 +12,7 @@ from lit_cs.metrics.figures import OwnMetrics, class_figures
 from lit_cs.model import Calibrator, DecisionRule, TemperatureAndBias, TrainedModel
 from lit_cs.model.calibrators import class_log_factors, milder_weights
 from lit_cs.model.checkpoints import own_entry
-from lit_cs.model.costs import cost_matrix
+from lit_cs.model.costs import cost_columns
 from lit_cs.model.rules import Balanced, LeastCost
 from lit_cs.model.threshold import Threshold
 from lit_cs.stats import weighted_mean
@@ -25,8 +24,9 @@ class ClassTask(WeightedTask):
     """The options that turn class scores into decisions. None of them changes a training step.
 
     Args:
-        costs: Costs by true class, then predicted class, such as `{bad: {good: 5}}`. One that is left out is 1,
-            or 0 on the diagonal. Predictions then minimise the expected cost.
+        costs: Costs by true class, then predicted class, such as `{bad: {good: 5}}`; a name means that column. One
+            that is left out is 1, or 0 on the diagonal. Predictions then minimise the expected cost.
+        class_priors: The classes' real shares, such as `{bad: 0.01}`, if they are not the training rows'.
         required_recall: One class and the recall it must reach, such as `{bad: 0.9}`. Its threshold is tuned on
             the validation rows.
         required_precision: The same, for precision.
@@ -41,7 +41,8 @@ class ClassTask(WeightedTask):
     def __init__(
         self,
         *,
-        costs: dict[Any, dict[Any, float]] | None = None,
+        costs: dict[Any, dict[Any, float | str]] | None = None,
+        class_priors: dict[Any, float] | None = None,
         required_recall: dict[Any, float] | None = None,
         required_precision: dict[Any, float] | None = None,
         confidence: float = 0.9,
@@ -60,9 +61,10 @@ class ClassTask(WeightedTask):
         ]
         require(len(thresholds) <= 1, "one threshold can meet one required recall or precision, for one class")
         require(not (rule and thresholds), "give --model.rule or a required recall or precision, not both")
-        self.costs, self.logit_adjustment, self.calibrator = costs, logit_adjustment, calibrator
+        self.costs, self.class_priors = costs, class_priors
+        self.logit_adjustment, self.calibrator = logit_adjustment, calibrator
         self.threshold = thresholds[0] if thresholds else None
-        self.rule = rule or (LeastCost(costs) if costs else self.threshold or Balanced(logit_adjustment))
+        self.rule = rule or (LeastCost() if costs else self.threshold or Balanced(logit_adjustment))
         self.probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
 
     @property
@@ -74,15 +76,16 @@ class ClassTask(WeightedTask):
     def needs(self) -> Needs:
         # A metric without weights cannot be given a weighted sample, nor can a threshold's promise rest on one.
         unsampled = super().needs.every_held_out_row or self.rule.learns or self.probability_metrics.metrics
-        return replace(super().needs, every_held_out_row=bool(unsampled))
+        return replace(super().needs, every_held_out_row=bool(unsampled), cost_columns=cost_columns(self.costs))
 
     def build_model(self, data: DataDescription) -> TrainedModel:
-        self.cost_matrix = cost_matrix(self.costs or {}, data.class_names)
         return TrainedModel(
             description=data,
             network=self.build_network(data),
             calibrator=self.calibrator or TemperatureAndBias(),
             rule=self.rule,
+            costs=self.costs,
+            class_priors=self.class_priors,
         )
 
     def on_fit_start(self) -> None:
@@ -117,20 +120,24 @@ class ClassTask(WeightedTask):
         losses = cross_entropy(calibrator(rows.scores) + log_factors, rows.y, reduction="none")
         return weighted_mean(losses, weight)
 
-    def evaluate(self, rows: Scored) -> Evaluation:
-        data, log_probabilities = self.model.description, self.model.calibrator(rows.scores)
-        answers = self.rule(log_probabilities)
-        priors = torch.tensor(data.class_priors, dtype=torch.float64).clamp(min=1e-12)
-        always = priors.log().expand_as(log_probabilities), priors.argmax().expand_as(answers)
-        evaluation = Evaluation(
-            rows,
-            class_figures(rows, log_probabilities, answers, data, self.cost_matrix),
-            {} if self.trainer.state.fn == "fit" else class_figures(rows, *always, data, self.cost_matrix),
-            "always majority",
-        )
-        return evaluation.overridden(
+    def as_in_use(self, rows: Scored) -> Scored:
+        if not self.class_priors:
+            return rows
+        weight = rows.weight * (self.model.priors / rows.y.bincount(rows.weight, len(self.model.names)))[rows.y]
+        return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
+
+    def evaluate(self, rows: Scored, model: TrainedModel) -> Evaluation:
+        data, costs, priced = model.description, model.costs.incurred(rows.y, rows.amounts), model.costs.given
+        probabilities, answers = model.predictions(rows.scores, rows.amounts).values()
+        figures = class_figures(rows, model.log_probabilities(rows.scores), answers, data, costs, priced=priced)
+        single, baseline = (rows.weight @ costs).argmin() if priced else model.priors.argmax(), {}
+        if self.trainer.state.fn != "fit":
+            always = model.priors.clamp(min=1e-12).log().expand_as(probabilities), single.expand_as(answers)
+            baseline = class_figures(rows, *always, data, costs, priced=priced)
+        name = f"always {model.names[single]!r}" if priced else "always majority"
+        return Evaluation(rows, figures, baseline, name).overridden(
             self.own_metrics(answers, rows.y, rows.weight, data)
-            | self.probability_metrics(log_probabilities.exp(), rows.y, rows.weight, data)
+            | self.probability_metrics(probabilities, rows.y, rows.weight, data)
         )
 
     def on_train_end(self) -> None:

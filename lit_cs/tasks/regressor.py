@@ -62,9 +62,9 @@ class Regressor(NetworkTask):
 
     def learn_from(self, rows: Scored, weighted: Scored) -> None:
         if self.trainer.state.fn == "fit" and self.model.description.wants_calibration:
-            cast(TargetUnits, self.model.calibrator).fit_line(weighted, self._held_out_losses)
+            cast(TargetUnits, self.model.calibrator).fit_line(weighted, self.held_out_losses)
 
-    def _held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
+    def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.row_losses(scores.to(self.target_mean), y.to(self.target_mean)).cpu().double()
 
     def validation_loss(self, rows: Scored) -> float:
@@ -72,10 +72,10 @@ class Regressor(NetworkTask):
 
     def _loss(self, predicted: Tensor, rows: Scored) -> float:
         scores = self.standardized(predicted.to(self.target_mean))
-        return weighted_mean(self._held_out_losses(scores, rows.y), rows.weight)
+        return weighted_mean(self.held_out_losses(scores, rows.y), rows.weight)
 
-    def evaluate(self, rows: Scored) -> Evaluation:
-        data, predicted = self.model.description, self.model.calibrator(rows.scores)
+    def evaluate(self, rows: Scored, model: TrainedModel) -> Evaluation:
+        data, predicted = model.description, model.calibrator(rows.scores)
         figures, baseline = (
             {"loss": self._loss(answers, rows)} | target_figures(rows, answers, data)
             for answers in (predicted, predicted.new_tensor(data.target_median).expand_as(predicted))

@@ -45,6 +45,11 @@ class TableEncoding:
     def width(self) -> int:
         return sum(column.width for column in self.columns)
 
+    def spans(self) -> list[tuple[Column, slice]]:
+        """Each column, and where its inputs lie."""
+        edges = pairwise(accumulate((column.width for column in self.columns), initial=0))
+        return [(column, slice(*ends)) for column, ends in zip(self.columns, edges, strict=True)]
+
     def inputs(self, values: list[np.ndarray], order: np.ndarray | None = None) -> Tensor:
         """Assemble the columns' values, as `Column.read` gives them, with the rows in `order`."""
         order = np.arange(len(values[0])) if order is None else order
@@ -56,14 +61,14 @@ class TableEncoding:
             "list columns in --data.exclude",
         )
         inputs, size = np.empty((rows, width), dtype=np.float32), max(1024, _VALUES_PER_BLOCK // width)
-        edges = list(pairwise(accumulate((column.width for column in self.columns), initial=0)))
+        spans = self.spans()
 
         def write_block(start: int) -> None:
             # Transposed while it fits the cache, because a column's inputs lie far apart in memory.
             taken = order[start : start + size]
             block = np.empty((width, len(taken)), dtype=np.float32)
-            for column, column_values, (left, right) in zip(self.columns, values, edges, strict=True):
-                column.write(column_values.take(taken), block[left:right])
+            for (column, span), column_values in zip(spans, values, strict=True):
+                column.write(column_values.take(taken), block[span])
             inputs[start : start + size] = block.T
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

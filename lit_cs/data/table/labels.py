@@ -1,10 +1,15 @@
 """A table's target, weight, group and time columns."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from lit_cs.data.table import cells
 from lit_cs.data.table.columns import kind_of
+from lit_cs.data.table.reading import clean_name
 from lit_cs.data.table.table import Table
 from lit_cs.errors import listed, require, warn
 
@@ -77,6 +82,18 @@ def row_weights(table: Table, column: str) -> np.ndarray:
     if (invalid := ~(weight >= 0)).any():
         raise table.error(column, invalid, "{} is no weight: a weight is a finite number, 0 or more")
     return weight
+
+
+def amounts(table: Table, columns: Sequence[str]) -> dict[str, Tensor]:
+    """The columns that costs name."""
+    found = {}
+    for column in columns:
+        table.require_columns([clean_name(column)], "--model.costs")
+        values = cells.numbers(table, clean_name(column), feature=False)
+        if (empty := np.isnan(values)).any():
+            raise table.error(clean_name(column), empty, "{} is no cost: --model.costs needs a number in every row")
+        found[column] = torch.tensor(values)
+    return found
 
 
 def group_numbers(table: Table, column: str) -> np.ndarray:

@@ -18,6 +18,7 @@ from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import labels
 from lit_cs.data.table.columns import fit_column
 from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.profile import profile_of
 from lit_cs.data.table.reading import clean_name, read_table, unnamed
 from lit_cs.data.table.table import Dialect, Table
 from lit_cs.errors import listed, require, warn
@@ -152,6 +153,7 @@ class TableDataModule(WeightedDataModule):
                 f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
                 "give --model Classifier"
             )
+        amounts = labels.amounts(table, self.needs.cost_columns)
         groups = labels.group_numbers(table, self.group_column) if self.group_column else None
         parts = self._split(table, y.numpy(), groups, classes)
         if not (len(parts.val) or self._may_fold or self.needs.whole_set):
@@ -167,6 +169,7 @@ class TableDataModule(WeightedDataModule):
                 y[part],
                 None if weight is None else weight[part],
                 group=None if groups is None else torch.from_numpy(groups[part]),
+                amounts={name: values[part] for name, values in amounts.items()},
                 keys=keys.iloc[part],
             )
             for part, inputs in zip(parts, x.split([len(part) for part in parts]), strict=True)
@@ -181,6 +184,7 @@ class TableDataModule(WeightedDataModule):
             class_names=classes,
             target_names=self.targets if numeric else [],
             encoding=encoding.as_dict(),
+            profile=profile_of(encoding, x[: len(parts.train)]) if len(parts.train) else {},
         )
 
     def _labelled(
@@ -258,7 +262,7 @@ class TableDataModule(WeightedDataModule):
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
         table, keep, y, weight = self._labelled(table, classes)
         require(weight is None or weight.any(), f"{table.name}: every row has the weight 0")
-        return Rows(x[keep], y, weight, keys=self._keys(table))
+        return Rows(x[keep], y, weight, amounts=labels.amounts(table, self.needs.cost_columns), keys=self._keys(table))
 
 
 def _names(names: Any) -> list[str]:

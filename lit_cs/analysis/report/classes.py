@@ -7,13 +7,13 @@ import numpy as np
 from scipy.stats import beta
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
+from lit_cs.analysis.report.common import Plot, legend, plot_of
 from lit_cs.batch import DataDescription, Scored
-from lit_cs.callbacks.report.common import Plot, legend, plot_of
 from lit_cs.errors import listed
 from lit_cs.metrics.regression import binned_means
+from lit_cs.model import TrainedModel
 from lit_cs.model.threshold import Threshold, log_odds
 from lit_cs.plotting import drawing, short
-from lit_cs.tasks.classes import ClassTask
 from lit_cs.tasks.scoring import Evaluation
 
 _FEW_ROWS = 30
@@ -22,8 +22,8 @@ _CLASSES_IN_MATRIX = 20
 _POINTS_IN_CURVE = 400
 
 
-def class_tables(task: ClassTask, data: DataDescription, rows: Scored) -> dict[str, Any]:
-    y, predicted, weight = rows.y.numpy(), _answers(task, rows), rows.weight.numpy()
+def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> dict[str, Any]:
+    y, predicted, weight = rows.y.numpy(), _answers(model, rows), rows.weight.numpy()
 
     def share(among: np.ndarray) -> tuple[float, ...] | None:
         hit = (y == predicted)[among]
@@ -42,9 +42,9 @@ def class_tables(task: ClassTask, data: DataDescription, rows: Scored) -> dict[s
             "recall": share(y == number),
             "precision": share(predicted == number),
         }
-        for number, name in enumerate(task.model.names)
+        for number, name in enumerate(model.names)
     ]
-    notes = [task.rule.describe()]
+    notes = [model.rule.describe() if model.rule else ""]
     if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
         notes.append(
             f"Under {_FEW_ROWS} scored rows have the class {listed(few)}. So few prove little: read the intervals."
@@ -63,33 +63,33 @@ def share_interval(hit: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _answers(task: ClassTask, rows: Scored) -> np.ndarray:
-    return task.model.predictions(rows.scores)["prediction"].numpy()
+def _answers(model: TrainedModel, rows: Scored) -> np.ndarray:
+    return model.predictions(rows.scores, rows.amounts)["prediction"].numpy()
 
 
-def class_plots(task: ClassTask, evaluation: Evaluation) -> Iterator[Plot]:
+def class_plots(model: TrainedModel, evaluation: Evaluation) -> Iterator[Plot]:
     rows = evaluation.rows
     y, weight = rows.y.numpy(), rows.weight.numpy()
     present = np.flatnonzero(np.bincount(y, weight))
-    rarest_first = sorted(present.tolist(), key=lambda number: (task.model.description.class_priors[number], -number))
-    shown = rarest_first[: 1 if len(task.model.names) == 2 else _CLASSES_IN_CURVES]
-    probabilities = task.model.calibrator(rows.scores).exp().numpy()
-    yield _confusion(task, rows)
-    yield _precision_recall(task, rows, shown)
-    yield _calibration(task.model.names, probabilities, y, weight, shown)
-    yield _cost_against_threshold(task, rows, task.rule.number if isinstance(task.rule, Threshold) else shown[0])
-
-
-def _confusion(task: ClassTask, rows: Scored) -> Plot:
-    matrix = confusion_matrix(
-        rows.y, _answers(task, rows), labels=range(len(task.model.names)), sample_weight=rows.weight
+    rarest_first = sorted(present.tolist(), key=lambda number: (model.description.class_priors[number], -number))
+    shown = rarest_first[: 1 if len(model.names) == 2 else _CLASSES_IN_CURVES]
+    probabilities = model.log_probabilities(rows.scores).exp().numpy()
+    yield _confusion(model, rows)
+    yield _precision_recall(model, rows, shown)
+    yield _calibration(model.names, probabilities, y, weight, shown)
+    yield _cost_against_threshold(
+        model, evaluation, model.rule.number if isinstance(model.rule, Threshold) else shown[0]
     )
+
+
+def _confusion(model: TrainedModel, rows: Scored) -> Plot:
+    matrix = confusion_matrix(rows.y, _answers(model, rows), labels=range(len(model.names)), sample_weight=rows.weight)
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1e-300)
     with drawing() as axes:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
         axes.set(xlabel="predicted", ylabel="true")
         if len(matrix) <= _CLASSES_IN_MATRIX:
-            names = [short(name, 16) for name in task.model.names]
+            names = [short(name, 16) for name in model.names]
             slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 40 else {}
             axes.set_xticks(range(len(names)), names, **slanted)
             axes.set_yticks(range(len(names)), names)
@@ -110,21 +110,21 @@ def _thinned(length: int) -> np.ndarray:
     return np.unique(np.linspace(0, length - 1, _POINTS_IN_CURVE).astype(int))
 
 
-def _precision_recall(task: ClassTask, rows: Scored, shown: list[int]) -> Plot:
+def _precision_recall(model: TrainedModel, rows: Scored, shown: list[int]) -> Plot:
     weight, entries = rows.weight.numpy(), []
     with drawing() as axes:
         for number in shown:
             truth = (rows.y == number).numpy()
             precision, recall, _ = precision_recall_curve(
                 truth,
-                log_odds(task.model.calibrator(rows.scores), number),
+                log_odds(model.log_probabilities(rows.scores), number),
                 sample_weight=weight,
                 drop_intermediate=True,
             )
             points = _thinned(len(recall))
             (line,) = axes.step(recall[points], precision[points], where="post")
             axes.axhline(np.average(truth, weights=weight), color=line.get_color(), linestyle=":", linewidth=0.8)
-            entries.append((line, task.model.names[number]))
+            entries.append((line, model.names[number]))
         legend(axes, entries)
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
         return plot_of(
@@ -152,24 +152,23 @@ def _calibration(
         )
 
 
-def _cost_against_threshold(task: ClassTask, rows: Scored, number: int) -> Plot:
-    costs, y, share = task.cost_matrix.numpy(), rows.y.numpy(), (rows.weight / rows.weight.sum()).numpy()
-    probabilities = task.model.calibrator(rows.scores).exp().numpy()
-    expected = probabilities @ costs
+def _cost_against_threshold(model: TrainedModel, evaluation: Evaluation, number: int) -> Plot:
+    rows = evaluation.rows
+    costs, share = model.costs.incurred(rows.y, rows.amounts).numpy(), (rows.weight / rows.weight.sum()).numpy()
+    chances = model.log_probabilities(rows.scores).exp()
+    expected, probabilities = model.costs.expected(chances, rows.amounts).numpy(), chances.numpy()
     expected[:, number] = np.inf
     order = np.argsort(probabilities[:, number])
     # Raising the threshold past a row swaps its answer for the best other class.
-    swaps = (share * (costs[y, expected.argmin(1)] - costs[y, number]))[order]
-    curve = share @ costs[y, number] + np.concatenate([[0], swaps.cumsum()])
+    swaps = (share * (costs[np.arange(len(costs)), expected.argmin(1)] - costs[:, number]))[order]
+    curve = share @ costs[:, number] + np.concatenate([[0], swaps.cumsum()])
     thresholds = np.linspace(0, 1, _POINTS_IN_CURVE + 1)
     with drawing() as axes:
         (line,) = axes.plot(thresholds, curve[np.searchsorted(probabilities[order, number], thresholds)])
-        in_use = axes.axhline(share @ costs[y, _answers(task, rows)], color="C1", linestyle="--")
-        majority = axes.axhline(
-            share @ costs[y, np.argmax(task.model.description.class_priors)], color="0.5", linestyle=":"
-        )
-        legend(axes, [(line, "at this threshold"), (in_use, "the rule in use"), (majority, "always majority")])
-        axes.set(xlabel=f"answer {short(task.model.names[number])} from this probability", ylabel="mean cost")
+        in_use = axes.axhline(share @ costs[np.arange(len(costs)), _answers(model, rows)], color="C1", linestyle="--")
+        majority = axes.axhline(evaluation.baseline.get("expected_cost", np.nan), color="0.5", linestyle=":")
+        legend(axes, [(line, "at this threshold"), (in_use, "the rule in use"), (majority, evaluation.baseline_name)])
+        axes.set(xlabel=f"answer {short(model.names[number])} from this probability", ylabel="mean cost")
         return plot_of(
             axes,
             "Cost against threshold",

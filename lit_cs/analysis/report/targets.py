@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lit_cs.analysis.report.common import Plot, legend, plot_of
 from lit_cs.batch import Scored
-from lit_cs.callbacks.report.common import Plot, legend, plot_of
 from lit_cs.data import WeightedDataModule
 from lit_cs.metrics.regression import binned_means
 from lit_cs.model import TrainedModel

@@ -1,0 +1,52 @@
+"""Noticing that new rows are spread very differently from the training rows."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lit_cs.batch import DataDescription
+from lit_cs.data import Chunk
+from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.profile import bin_counts, column_values
+from lit_cs.errors import listed, warn
+
+_FAR = 0.2
+"""The share of the rows that must have moved, beyond what chance explains."""
+_FALSE_ALARMS = 1e-3
+
+
+def watched(chunks: Iterator[Chunk], trained: DataDescription) -> Iterator[Chunk]:
+    """The same chunks, with one warning after the last."""
+    if not (trained.profile and trained.encoding):
+        yield from chunks
+        return
+    spreads, spans = trained.profile["columns"], TableEncoding.from_dict(trained.encoding).spans()
+    counts = {name: np.zeros(len(spread["counts"])) for name, spread in spreads.items()}
+    for chunk in chunks:
+        x = chunk.x.detach().cpu().float()
+        for column, inputs in spans:
+            counts[column.name] += bin_counts(column_values(column, x[:, inputs]), spreads[column.name])
+        yield chunk
+    if drifted := [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]:
+        warn(
+            f"the values of column {listed(drifted)} are spread very differently than in training, so these "
+            "predictions may be wrong. Check the units and the coding"
+        )
+
+
+def _has_drifted(spread: dict, now: np.ndarray, columns: int) -> bool:
+    before = np.array(spread["counts"])
+    if "edges" not in spread:
+        return _differ(before, now, columns * len(before))
+    # The commonest value is left out of the order: a column that is nearly all 0 can still turn from dollars to cents.
+    return _differ(before, now, columns * len(before)) or _differ(before[2:], now[2:], columns, ordered=True)
+
+
+def _differ(before: np.ndarray, now: np.ndarray, tests: int, *, ordered: bool = False) -> bool:
+    if not (before.sum() and now.sum()):
+        return False
+    change = before / before.sum() - now / now.sum()
+    # Hoeffding's bound, which holds for any number of rows, and for a whole distribution function too.
+    chance = math.sqrt(math.log(2 * tests / _FALSE_ALARMS) / 2 * (1 / before.sum() + 1 / now.sum()))
+    return bool(np.abs(change.cumsum() if ordered else change).max() > _FAR + chance)

@@ -1,0 +1,27 @@
+"""What the tools make of a finished run, for the report, the terminal and W&B."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from lit_cs.data import WeightedDataModule
+from lit_cs.tasks import WeightedTask
+
+
+@dataclass
+class Findings:
+    """Each tool's `analyse(findings)` reads the run, and adds to the last four."""
+
+    task: WeightedTask
+    data: WeightedDataModule
+    folder: Path
+    verdicts: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def split(self) -> str | None:
+        """The test rows are reported, or else the validation rows."""
+        return next((name for name in ("test", "val") if name in self.task.evaluations), None)

@@ -1,0 +1,92 @@
+"""How much the model leans on each column, and whether one of them gives the answer away."""
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.metrics import balanced_accuracy_score, r2_score
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from torch import Tensor
+
+from lit_cs.analysis.findings import Findings
+from lit_cs.data import Rows
+from lit_cs.data.folds import balanced_sample
+from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.errors import warn
+from lit_cs.files import write_table
+from lit_cs.held_out import source_rows
+
+_ROWS_SCORED_IN_ALL = 30_000
+_LEAK, _ROWS_FOR_LEAKS, _COLUMNS_FOR_LEAKS, _LEAST_ROWS = 0.95, 2000, 200, 8
+
+
+def analyse(findings: Findings) -> None:
+    task, encoding = findings.task, findings.data.description.encoding
+    if not (task.evaluations and encoding):
+        return
+    spans = {column.name: inputs for column, inputs in TableEncoding.from_dict(encoding).spans()}
+    table = pd.DataFrame({"column": list(spans), "importance": _importances(findings, list(spans.values()))})
+    findings.tables["importance"] = table = table.sort_values("importance", ascending=False, kind="stable")
+    write_table(table, findings.folder / "importance.csv")
+    train = findings.data.splits.train
+    sample = train.take(balanced_sample(train.y, train.column_weight(), _ROWS_FOR_LEAKS, 0)[0].numpy())
+    for name in table["column"][:_COLUMNS_FOR_LEAKS]:
+        if (reached := _alone(sample, spans[name])) >= _LEAK:
+            figure = "a balanced accuracy" if train.y.dim() == 1 else "an R\N{SUPERSCRIPT TWO}"
+            findings.doubts.append(
+                f"column {name!r} alone gives the target with {figure} of {reached:.3f}, so it may be a leak. "
+                "If it is not known when the decision is made, list it in --data.exclude"
+            )
+            warn(findings.doubts[-1])
+
+
+@torch.no_grad()
+def _importances(findings: Findings, spans: list[slice]) -> list[float]:
+    """The rise in the held-out loss when a column is shuffled: balanced log loss, or absolute error."""
+    task = findings.task.eval()
+    split, evaluation = max(task.evaluations.items(), key=lambda item: len(item[1].rows.y))
+    model, rows, generator = task.model, evaluation.rows, torch.Generator().manual_seed(0)
+    limit = int(np.clip(_ROWS_SCORED_IN_ALL // len(spans), 128, 4096))
+    chosen, factor = balanced_sample(rows.y, rows.weight, limit, 0)
+    index, y, weight = rows.index[chosen], rows.y[chosen], rows.weight[chosen] * factor
+    x, donors = source_rows(findings.data, split).x[index], weight.multinomial(len(y) * 4, True, generator=generator)
+    if model.rule:
+        weight = (weight / y.bincount(weight)[y]).nan_to_num(0.0)
+        donors = weight.multinomial(len(donors), True, generator=generator)
+    # A small set is shuffled several times over.
+    repeated = torch.arange(len(y)).repeat(int(np.clip(limit // len(y), 1, 4)))
+    index, y, weight, donated, x = (
+        index[repeated],
+        y[repeated],
+        weight[repeated],
+        x[donors[: len(repeated)]],
+        x[repeated],
+    )
+
+    def loss(inputs: Tensor) -> float:
+        with model.members.held_out(index if split == "val" else None):
+            scores = task(inputs.to(task.device, task.input_dtype)).cpu().double()
+        found = model.calibrator(scores)
+        if model.rule:
+            balanced = found - torch.tensor(model.description.class_priors).clamp(min=1e-12).log()
+            losses = torch.nn.functional.cross_entropy(balanced, y, reduction="none").clamp(max=20)
+        else:
+            losses = ((found - y).abs() / torch.tensor(model.description.target_std)).mean(1)
+        return float(losses @ weight / weight.sum())
+
+    intact = loss(x)
+    return [loss(torch.cat([x[:, : span.start], donated[:, span], x[:, span.stop :]], 1)) - intact for span in spans]
+
+
+def _alone(rows: Rows, span: slice) -> float:
+    """How well a small tree on one column predicts the half of the rows that it has not seen."""
+    x, y = rows.x[torch.arange(len(rows))][:, span].numpy(), rows.y.numpy()
+    kept = np.bincount(y)[y] >= _LEAST_ROWS if y.ndim == 1 else np.full(len(y), len(y) > 4 * _LEAST_ROWS)
+    x, y = x[kept], y[kept]
+    if len(np.unique(y)) < 2:
+        return 0.0
+    order, found = np.argsort(y if y.ndim == 1 else y[:, 0], kind="stable"), np.empty_like(y)
+    for seen, unseen in ((order[::2], order[1::2]), (order[1::2], order[::2])):
+        size = {"max_leaf_nodes": 64, "min_samples_leaf": 3, "random_state": 0}
+        tree = DecisionTreeClassifier(class_weight="balanced", **size) if y.ndim == 1 else DecisionTreeRegressor(**size)
+        found[unseen] = tree.fit(x[seen], y[seen]).predict(x[unseen]).reshape(y[unseen].shape)
+    return float(balanced_accuracy_score(y, found) if y.ndim == 1 else r2_score(y, found))

@@ -1,0 +1,62 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+import base64
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+import yaml
+
+from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.report import answer, classes, common, targets
+from lit_cs.analysis.report.boundary import boundary_picture
+from lit_cs.analysis.report.common import Plot
+from lit_cs.files import write_whole
+from lit_cs.formatting import formatted
+from lit_cs.tasks import PrototypeClassifier
+
+_SPLIT_NAMES = {"test": "test", "val": "validation"}
+
+
+def analyse(findings: Findings) -> None:
+    task, data = findings.task, findings.data.description
+    evaluation = task.evaluations.get(findings.split or "")
+    context: dict[str, Any] = {"classes": [], "notes": []}
+    if evaluation and data.class_names:
+        context = classes.class_tables(task.model, data, evaluation.rows)
+    page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    page.filters |= {"formatted": formatted, "cell": _cell, "base64": lambda image: base64.b64encode(image).decode()}
+    html = page.from_string(files(__name__).joinpath("template.html").read_text(encoding="utf-8")).render(
+        title=f"{type(task).__name__}, run {findings.folder.name}",
+        split=_SPLIT_NAMES.get(findings.split or ""),
+        evaluation=evaluation,
+        findings=findings,
+        answer=answer.sentences(findings),
+        data=data,
+        leading_plots=list(answer.plots(findings)),
+        plots=list(_plots(findings)),
+        config=yaml.safe_dump(task.run_config, sort_keys=False, allow_unicode=True),
+        **context,
+    )
+    write_whole(findings.folder / "report.html", html)
+
+
+def _cell(value: Any) -> str:
+    return "" if pd.isna(value) else formatted(value) if isinstance(value, float) else str(value)
+
+
+def _plots(findings: Findings) -> Iterator[Plot]:
+    task, data, folder = findings.task, findings.data, findings.folder
+    if isinstance(task, PrototypeClassifier) and data.description.input_shape == [2]:
+        write_whole(folder / "boundary.png", picture := boundary_picture(task, data))
+        caption = "Training rows, prototypes, and the boundary before and after training."
+        yield Plot("Decision boundary", caption, picture, "png")
+    if findings.split and data.description.class_names:
+        yield from classes.class_plots(task.model, task.evaluations[findings.split])
+    elif findings.split:
+        yield from targets.target_plots(task.model, data, task.evaluations[findings.split].rows)
+    if (folder / "metrics.csv").exists():
+        yield from common.learning_curves(pd.read_csv(folder / "metrics.csv"))

@@ -1,0 +1,70 @@
+"""The top of the report: what the model is worth, in words and in three pictures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.report.common import Plot, legend, plot_of
+from lit_cs.plotting import drawing, short
+
+_COLUMNS_SHOWN = 12
+_CAPTIONS = {
+    "cases found": "Rows are reviewed in the order of predict --top. A case is a row that calls for action.",
+    "money saved": "Against acting on no row, when each reviewed row is acted on. Past the peak, acting loses money.",
+}
+
+
+def sentences(findings: Findings) -> list[str]:
+    if not findings.split:
+        return []
+    model, (_, figures, baseline, baseline_name) = findings.task.model, findings.task.evaluations[findings.split]
+    found, rarest = [], model.names[model.rarest] if model.rule else ""
+
+    def beside(key: str, words: str) -> None:
+        if key in baseline:
+            own, other = _amount(figures[key]), _amount(baseline[key])
+            found.append(f"{words.format(own)}, against {other} for {baseline_name}.")
+
+    if model.costs.given:
+        beside("expected_cost", "The model's decisions cost {} a row")
+        if "savings" in figures:
+            change = "a saving" if figures["savings"] >= 0 else "a loss"
+            found.append(f"That is {change} of {abs(figures['savings']):.1%} over the cheapest single answer.")
+    elif model.rule:
+        beside("balanced_accuracy", "The model's balanced accuracy is {}")
+    else:
+        beside("mae", "The model is off by {} on average")
+        beside("balanced_mae", "With rare values counting as much as common ones, it is off by {}")
+    if f"recall/{rarest}" in figures:
+        found.append(
+            f"It finds {figures[f'recall/{rarest}']:.0%} of the {rarest!r} rows, and is right "
+            f"{figures[f'precision/{rarest}']:.0%} of the times that it answers {rarest!r}."
+        )
+    return found
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def plots(findings: Findings) -> Iterator[Plot]:
+    review = findings.tables.get("review")
+    for name in [] if review is None else review.columns[1:]:
+        assert review is not None
+        with drawing() as axes:
+            (ours,) = axes.plot(review["rows reviewed"], review[name])
+            (chance,) = axes.plot(review["rows reviewed"].iloc[[0, -1]], review[name].iloc[[0, -1]], ":", color="0.5")
+            legend(axes, [(ours, "best rows first"), (chance, "at random")])
+            axes.set(xlabel="rows reviewed", ylabel=name)
+            if review[name].min() < -review[name].max() < 0:  # acting on every row would dwarf the part that pays
+                axes.set_ylim(-0.5 * review[name].max(), 1.1 * review[name].max())
+            plot = plot_of(axes, name.capitalize(), _CAPTIONS[name])
+        yield plot
+    if (importance := findings.tables.get("importance")) is not None:
+        shown = importance.head(_COLUMNS_SHOWN)
+        with drawing() as axes:
+            axes.barh(-np.arange(len(shown)), shown["importance"], tick_label=[short(name) for name in shown["column"]])
+            axes.set_xlabel("rise in the held-out loss")
+            plot = plot_of(axes, "Importance", "What is lost when a column is shuffled. importance.csv has them all.")
+        yield plot

@@ -1,0 +1,134 @@
+"""scikit-learn's conventions, around the table recipes."""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from lit_cs.errors import listed, require
+from lit_cs.estimators.training import trained
+from lit_cs.inference import Predictor
+
+
+class _FromRecipe(BaseEstimator):
+    recipe: str
+    options: dict[str, Any] | None
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _frame(self, x: Any, *, reset: bool) -> pd.DataFrame:
+        keeps_types = isinstance(x, pd.DataFrame)
+        x = validate_data(self, x, reset=reset, skip_check_array=keeps_types, ensure_all_finite="allow-nan")
+        names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(self.n_features_in_)])
+        return pd.DataFrame(x).set_axis(names, axis=1).reset_index(drop=True)
+
+    def _fit(self, x: pd.DataFrame, y: np.ndarray, weight: Any, class_names: list[str], costs: Any = None) -> None:
+        check_consistent_length(x, y, weight)
+        require(len(x) > 1, f"{type(self).__name__} cannot learn from {len(x)} sample")
+        added = {f"(target {number})": column for number, column in enumerate(y.reshape(len(y), -1).T, 1)}
+        table: dict[str, Any] = {"target": list(added)}
+        if weight is not None:
+            added["(sample_weight)"] = weight = check_array(weight, ensure_2d=False, input_name="sample_weight")
+            require(
+                weight.ndim == 1 and weight.any(), "sample_weight needs one number for each row, not all of them zero"
+            )
+            table["weight_column"] = "(sample_weight)"
+        state = self.random_state
+        seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
+        table["path"] = x.assign(**added)
+        self.model_ = trained(self.recipe, self.options or {}, costs, table, class_names, seed)
+
+    def _predictions(self, x: Any) -> pd.DataFrame:
+        check_is_fitted(self, "model_")
+        return Predictor(self.model_).predict(self._frame(x, reset=False), id_column=None)
+
+
+class NetClassifier(ClassifierMixin, _FromRecipe):
+    """`configs/table.yaml`. X is an array, or a DataFrame that may hold text, dates and empty cells.
+
+    `predict` balances the classes, or with costs takes the least expected cost. So it is not the likeliest class of
+    `predict_proba`, whose probabilities are for the real class frequencies.
+
+    Args:
+        costs: By true label and then predicted label: a number, or the name of a column of X.
+        options: Other flags of `fit`, such as `{"model.optimizer.lr": 0.01}`.
+        random_state: Draws the folds and the start.
+    """
+
+    recipe = "table"
+
+    def __init__(
+        self,
+        *,
+        costs: dict[Any, dict[Any, float | str]] | None = None,
+        options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.costs, self.options, self.random_state = costs, options, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x = self._frame(X, reset=True)
+        require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_classification_targets(y)
+        self.classes_, numbers = np.unique(y, return_inverse=True)
+        require(len(self.classes_) > 1, f"y needs two classes or more, and has 1 class: {listed(self.classes_)}")
+        names = {label: str(label) for label in self.classes_.tolist()}
+        costs = {
+            names.get(true, str(true)): {names.get(answer, str(answer)): cost for answer, cost in row.items()}
+            for true, row in (self.costs or {}).items()
+        }
+        self._fit(x, numbers, sample_weight, list(names.values()), costs)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        answers = self._predictions(X)["prediction"]
+        return self.classes_[pd.Index(self.model_.names).get_indexer(answers)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._predictions(X).iloc[:, 1:].to_numpy(copy=True)
+
+
+class MBBClassifier(NetClassifier):
+    """`configs/table_mbb.yaml`: prototypes, with `NetClassifier`'s arguments and kind of decision."""
+
+    recipe = "table_mbb"
+
+
+class NetRegressor(RegressorMixin, _FromRecipe):
+    """`configs/table_regression.yaml`, for one or several targets. Rare target values count more than common ones.
+
+    Args:
+        options: Other flags of `fit`, such as `{"data.weighting.power": 0.5}`.
+        random_state: Draws the folds and the start.
+    """
+
+    recipe = "table_regression"
+
+    def __init__(self, *, options: dict[str, Any] | None = None, random_state: Any = 0) -> None:
+        self.options, self.random_state = options, random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x = self._frame(X, reset=True)
+        require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
+        y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
+        self._target_shape = y.shape[1:]
+        self._fit(x, y, sample_weight, [])
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictions(X).to_numpy(copy=True).reshape(-1, *self._target_shape)

@@ -1,0 +1,54 @@
+"""Metrics of money."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lit_cs.errors import require
+from lit_cs.metrics.base import class_pairs, row_weights
+
+
+class ExpectedCost(Metric):
+    """The mean cost of the answers.
+
+    Args:
+        costs: A matrix, by true class and then predicted class. Without it, each mistake costs 1.
+        num_classes: Needed where there is no matrix.
+    """
+
+    higher_is_better = False
+    full_state_update = False
+    sums: Tensor
+
+    def __init__(
+        self, *, costs: Sequence[Sequence[float]] | Tensor | None = None, num_classes: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        require(costs is not None or num_classes, f"{type(self).__name__} needs costs or num_classes")
+        self.costs = torch.as_tensor(1 - torch.eye(num_classes or 0) if costs is None else costs, dtype=torch.float64)
+        self.num_classes = num_classes or len(self.costs)
+        require(self.costs.shape == (self.num_classes,) * 2, f"costs must be square, got {tuple(self.costs.shape)}")
+        # The weight, the cost of the answers, and that of always giving each answer.
+        self.add_state("sums", torch.zeros(2 + self.num_classes, dtype=torch.float64), "sum")
+
+    def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None, costs: Tensor | None = None) -> None:
+        """With `costs`, what each answer would cost in each row, as (rows, classes), takes the matrix's place."""
+        weight, (target, preds) = row_weights(preds, target, weight), class_pairs(preds, target, self.num_classes)
+        costs = self.costs.to(weight)[target] if costs is None else costs.double()
+        self.sums += weight @ torch.column_stack([torch.ones_like(weight), costs.gather(1, preds[:, None]), costs])
+
+    def compute(self) -> Tensor:
+        return self.sums[1] / self.sums[0]
+
+
+class Savings(ExpectedCost):
+    """The share of cost that the answers save, against the cheapest single answer for all rows."""
+
+    higher_is_better = True
+
+    def compute(self) -> Tensor:
+        single = self.sums[2:].min()
+        return (single - self.sums[1]) / single.abs()

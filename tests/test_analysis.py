@@ -1,0 +1,166 @@
+"""Peers, importance, reasons and drift, on tables whose truth is known."""
+
+import contextlib
+import shutil
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TRAIN, finish, only_run, start
+from scipy.special import expit
+from scipy.stats import bootstrap as scipy_bootstrap
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+import lit_cs
+from lit_cs.analysis.peers.verdict import bootstrap
+from lit_cs.cli import main
+
+ANALYSED = ["--peers=true", "--importance=true"]
+
+
+def make_claims(rows, seed):
+    """A claim is risky for one of three causes, and two columns mean nothing."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "noise": rng.normal(size=rows).round(3),
+            "amount": rng.lognormal(4, 1, rows).round(2),
+            "days": rng.integers(0, 100, rows),
+            "shop": rng.choice(["ash", "birch", "cedar", "oak"], rows, p=[0.4, 0.3, 0.26, 0.04]),
+            "colour": rng.choice(["red", "blue"], rows),
+        }
+    )
+    causes = pd.DataFrame({"amount": table["amount"] > 250, "days": table["days"] < 8, "shop": table["shop"] == "oak"})
+    return table.assign(target=np.where(rng.random(rows) < expit(5 * causes.sum(axis=1) - 4), "fraud", "fine")), causes
+
+
+@pytest.fixture(scope="module")
+def claims(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("claims")):
+        make_claims(5000, 0)[0].to_csv("claims.csv", index=False)
+        flags = ["--data.path=claims.csv", "--data.target=target", "--trainer.max_epochs=11", "--seed_everything=0"]
+        main(["fit", "--config=configs/table.yaml", *QUIET, *flags])
+    return only_run(folder / "runs")
+
+
+def test_peers_get_every_test_figure_and_a_fair_chance(claims):
+    results, table = claims.results, make_claims(5000, 0)[0]
+    for peer in ("logistic", "boosting"):
+        assert {f"peer/{peer}/{key[5:]}" for key in results if key.startswith("test/")} <= set(results)
+    tested = table.index.isin(pd.read_csv(claims.folder / "held_out.csv").query("split == 'test'")["row"] - 2)
+    x, y = pd.get_dummies(table.drop(columns="target")), table["target"] == "fraud"
+    plain = LogisticRegression(max_iter=5000).fit(x[~tested], y[~tested]).decision_function(x[tested])
+    assert results["peer/logistic/auroc"] > roc_auc_score(y[tested], plain) - 0.01
+    assert results["peer/boosting/balanced_accuracy"] == pytest.approx(results["test/balanced_accuracy"], abs=0.03)
+    assert "this model beats logistic regression" in (claims.folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "figure"),
+    [
+        ([*CLASSIFIER, "--model.costs={bad: {good: amount}, good: {bad: 100}}"], "expected cost"),
+        ([*CLASSIFIER, "--model.required_recall={bad: 0.8}", "--data.time_column=opened"], "balanced accuracy"),
+        ([*PROTOTYPES, "--data.weight_column=amount"], "balanced accuracy"),
+        (REGRESSOR, "balanced MAE"),
+    ],
+    ids=["costs", "recall", "mbb", "regressor"],
+)
+def test_the_last_lines_say_who_won_by_the_run_s_own_figure(recipe, figure, cli, loans):
+    results, key = cli.fit(*recipe, *ANALYSED).results, figure.lower().replace(" ", "_")
+    for line, peer in zip(cli.out.splitlines()[-3:-1], ("logistic", "boosting"), strict=True):
+        assert line.startswith(f"In {figure},") and "95% interval" in line
+        assert f"{results[f'test/{key}']:.4f} against {results[f'peer/{peer}/{key}']:.4f}" in line
+
+
+@pytest.mark.parametrize("rows", [400, 20_000])
+def test_the_interval_is_scipy_s_paired_bootstrap(rows):
+    rng = np.random.default_rng(0)
+    ours = rng.exponential(size=rows)
+    theirs = ours + rng.normal(0.1, 0.5, rows)
+    draws = bootstrap(np.stack([ours, theirs]), np.ones(rows), np.zeros(rows, int), None)
+    low, high = scipy_bootstrap(
+        [theirs - ours], np.mean, n_resamples=1000, method="percentile", rng=0
+    ).confidence_interval
+    assert np.quantile(draws[1, 1:] - draws[0, 1:], [0.025, 0.975]) == pytest.approx([low, high], abs=(high - low) / 8)
+
+
+def test_importance_ranks_source_columns_and_suspects_no_honest_one(claims):
+    table = pd.read_csv(claims.folder / "importance.csv")
+    assert list(table) == ["column", "importance"] and table["importance"].is_monotonic_decreasing
+    assert set(table["column"][:3]) == {"amount", "days", "shop"}
+    assert table["importance"][3:].abs().max() < table["importance"][2] / 10
+    assert "leak" not in (claims.folder / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("recipe", [CLASSIFIER, REGRESSOR], ids=["classes", "numbers"])
+def test_a_column_that_gives_the_target_away_is_named(recipe, cli, loans):
+    leak = loans["amount"] * 1.1 if recipe is REGRESSOR else np.where(loans["status"] == "bad", "collections", "")
+    loans.drop(columns="income").assign(sent_to=leak).to_csv("loans.csv", index=False)
+    cli.fit(*recipe, "--importance=true")
+    assert cli.err.count("may be a leak") == 1 and "column 'sent_to' alone" in cli.err
+
+
+def test_reasons_name_the_true_cause_with_the_value_as_written(claims, cli):
+    table, causes = make_claims(2000, 1)
+    table["amount"] = table["amount"].map("{:.3f}".format)
+    table.to_csv("new.csv", index=False)
+    answers = cli.predict(claims, "new.csv", "--reasons=2")
+    named = answers[["reason_1", "reason_2"]].map(lambda reason: reason.partition(" = ")[0])
+    flagged = answers["prediction"] == "fraud"
+    one, two = (flagged & (causes.sum(axis=1) == count) for count in (1, 2))
+    assert one.sum() > 200 and (named["reason_1"] == causes.idxmax(axis=1))[one].mean() > 0.97
+    assert (
+        np.mean(
+            [
+                causes.loc[row, list(named.loc[row])].all()
+                for row in table.index[two]
+                if set(named.loc[row]) <= set(causes)
+            ]
+        )
+        > 0.9
+    )
+    for row in table.index[one]:
+        assert answers["reason_1"][row] == f"{named['reason_1'][row]} = {table[named['reason_1'][row]][row]}"
+    top = cli.predict(claims, "new.csv", "--reasons=2", "--top=20")
+    assert top["reason_1"].tolist() == answers["reason_1"][top["row"] - 2].tolist()
+
+
+def test_a_regressor_s_first_reason_is_the_column_that_makes_the_target(cli, loans):
+    answers = cli.predict(cli.fit(*REGRESSOR, "--trainer.max_epochs=8"), "loans.csv", "--reasons=1")
+    assert answers["reason_1"][(loans["income"] - 50).abs() > 10].str.startswith("income = ").mean() > 0.95
+
+
+def warnings_of(model, table):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.predict(table)
+    return [str(warning.message) for warning in caught]
+
+
+def test_drift_is_quiet_on_fresh_samples_of_any_size(claims):
+    model = lit_cs.load(claims.best)
+    for seed, rows in enumerate([1, 2, 3, 5, 10, 30, 100, 1000] * 6 + [50_000], 1):
+        assert warnings_of(model, make_claims(rows, seed)[0]) == []
+
+
+@pytest.mark.parametrize("rows", [40, 20_000])
+def test_drift_names_the_columns_that_moved_once(rows, claims):
+    table = make_claims(rows, 1)[0]
+    (message,) = warnings_of(lit_cs.load(claims.best), table.assign(amount=table["amount"] * 100, shop="oak"))
+    assert "column 'amount', 'shop' are spread" in message
+
+
+def test_a_fork_runs_without_the_tools(loans):
+    shutil.copytree(ROOT / "lit_cs", "lit_cs", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "configs", "configs")
+    for name in ("peers", "report", "importance.py", "reasons.py", "drift.py", "review.py"):
+        Path("lit_cs/analysis", name).unlink() if "." in name else shutil.rmtree(f"lit_cs/analysis/{name}")
+    script = (
+        f"import glob; from lit_cs.cli import main; main({['fit', *CLASSIFIER, *QUIET]});"
+        "predict = ['predict', '--input=loans.csv', '--ckpt_path', *glob.glob('runs/*/*/best.ckpt')];"
+        "main(predict); main([*predict, '--top=3'])"
+    )
+    assert "--top needs lit_cs/analysis/review.py" in finish(start(TRAIN[0], "-c", script), status=1)
+    assert len(pd.read_csv("predictions.csv")) == 300 and not (only_run("runs").folder / "report.html").exists()
