@@ -55,7 +55,7 @@ def test_peers_get_every_test_figure_and_a_fair_chance(claims):
     plain = LogisticRegression(max_iter=5000).fit(x[~tested], y[~tested]).decision_function(x[tested])
     assert results["peer/logistic/auroc"] > roc_auc_score(y[tested], plain) - 0.01
     assert results["peer/boosting/balanced_accuracy"] == pytest.approx(results["test/balanced_accuracy"], abs=0.03)
-    assert "this model beats logistic regression" in (claims.folder / "report.html").read_text(encoding="utf-8")
+    assert "In balanced accuracy, " in (claims.folder / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_no_default_leaks_into_another_class_or_recipe(capsys):
         main(["fit", "--config=configs/mnist.yaml", "--print_config"])
     config = yaml.safe_load(capsys.readouterr().out)
     assert config["model"]["init_args"]["optimizer"]["init_args"]["weight_decay"] == 0
-    assert config["data"]["init_args"]["val_fraction"] == 0
+    assert config["data"]["init_args"]["val_fraction"] is None
 
 
 @pytest.mark.parametrize(

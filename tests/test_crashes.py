@@ -70,7 +70,7 @@ def assert_identical(run, unbroken):
 def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, cli, loans):
     run = crashed(cli, *recipe)
     cli("fit", f"--ckpt_path={run.last}", "--allow_modules", "test_crashes")
-    assert_identical(only_run("broken"), cli.fit(*recipe))
+    assert_identical(only_run("broken"), cli.fit(*recipe, "--peers=true"))
 
 
 @pytest.mark.parametrize("epochs", [5, 6])

@@ -21,7 +21,7 @@ from helpers import (
 from torch.testing import assert_close
 
 HOLDOUT = ["--data.val_fraction=0.15", "--data.sampler=Shuffled"]
-EXACT = ["--trainer.precision=64-true", "--report=false"]
+EXACT = ["--trainer.precision=64-true", "--report=false", "--peers=true", "--importance=true"]
 NO_NOISE = "--model.network.noise=0"
 TWO = [*QUIET, "--trainer.default_root_dir=two", "--data.batch_size=64"]
 

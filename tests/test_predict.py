@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, precision_score, recall_score
 
 import lit_cs
 from lit_cs.data import TableDataModule, inputs
+from lit_cs.inference import Output
 
 
 @each_task
@@ -102,12 +103,12 @@ def test_labels_stay_as_written_and_costs_find_them(labels, cli, loans):
 def test_a_large_file_goes_through_in_chunks_with_one_warning_for_new_categories(cli, loans, monkeypatch):
     run = cli.fit(*CLASSIFIER)
     loans.assign(region=np.resize(["east", "north", "mars"], 300)).to_csv("new.csv", index=False)
-    whole, sizes, label = cli.predict(run, "new.csv"), [], inputs.Chunk.labelled
+    whole, sizes, add = cli.predict(run, "new.csv"), [], Output.add
     monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 64)
-    monkeypatch.setattr(inputs.Chunk, "labelled", lambda chunk, table: sizes.append(len(table)) or label(chunk, table))
+    monkeypatch.setattr(Output, "add", lambda self, chunk, table: sizes.append(len(table)) or add(self, chunk, table))
     pd.testing.assert_frame_equal(cli.predict(run, "new.csv"), whole, atol=1e-5)
     assert sizes == [64, 64, 64, 64, 44]
-    assert cli.err.count("warning:") == 1 and "'east', 'mars'" in cli.err
+    assert cli.err.count("never saw") == 1 and "'east', 'mars'" in cli.err
 
 
 def test_a_bad_row_late_in_the_file_leaves_the_old_output(cli, loans, monkeypatch):

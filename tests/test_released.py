@@ -26,6 +26,8 @@ same_random_numbers = platform.machine() in ("x86_64", "AMD64")
 
 
 def assert_holds(results, released):
+    if "test/savings" in results:  # with costs, format 1's baseline was wrongly the majority class
+        released = {key: value for key, value in released.items() if not key.startswith("baseline/")}
     if same_random_numbers:
         assert {key: results.get(key) for key in released} == pytest.approx(released, rel=1e-4, abs=1e-5)
     assert set(results) >= set(released)

@@ -7,6 +7,8 @@ import pytest
 from helpers import CLASSIFIER, PROTOTYPES, REGRESSOR
 from scipy.stats import binomtest
 
+from lit_cs.formatting import formatted
+
 
 class Page(HTMLParser):
     def __init__(self, run):
@@ -45,7 +47,7 @@ def test_each_task_s_report_is_one_offline_file(recipe, plots, baseline, cli, lo
     run = cli.fit(*recipe, "--report=true")
     page = Page(run)
     assert set(page.pictures) >= plots and all(link.startswith("data:") for link in page.links)
-    assert baseline in page.text and f"{run.results['test/loss']:.4f}" in page.text
+    assert baseline in page.text and formatted(run.results["test/loss"]) in page.text
 
 
 def test_a_rare_class_s_recall_comes_with_its_interval(cli, loans):

@@ -124,6 +124,10 @@ class WeightedDataModule(LightningDataModule, ABC):
         """The training rows' weights: the weighting's times the weight column, at mean 1."""
         return self._weights.train
 
+    @property
+    def validation_weight(self) -> Tensor:
+        return self._held_out.weight
+
     @cached_property
     def description(self) -> DataDescription:
         x, weight = self.splits.train.x, self.train_weight

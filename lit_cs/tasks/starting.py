@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import nn
 
+from lit_cs import distributed
 from lit_cs.batch import DataDescription, TrainingData
 from lit_cs.errors import require
 from lit_cs.model import TrainedModel
@@ -27,6 +28,8 @@ def network_for(make: Callable[[Sequence[int], int], nn.Module], data: DataDescr
 @torch.no_grad()
 def start(model: TrainedModel, data: TrainingData) -> None:
     """Call what the network offers of `load_pretrained()` and `start_from(x, targets, weight)`."""
+    for buffer in model.buffers():  # which may be random, and which DDP may have been told to leave alone
+        distributed.copy_from_first(buffer)
     if callable(load_pretrained := getattr(model.network, "load_pretrained", None)):
         load_pretrained()
     if callable(start_from := getattr(model.network, "start_from", None)):

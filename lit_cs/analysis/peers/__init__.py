@@ -54,7 +54,7 @@ def _fitted(learner: Any, findings: Findings) -> tuple[TrainedModel, Tensor]:
     if splits.val:  # which may be later in time than the training rows
         chosen, factor = balanced_sample(splits.val.y, splits.val.column_weight(), limit, data.seed)
         held, column = splits.val.take(chosen.numpy()), splits.val.column_weight()[chosen].double() * factor
-        held_weight = torch.cat([batch.weight for batch in data.val_dataloader()])[chosen].double() * factor
+        held_weight = data.validation_weight[chosen].double() * factor
         held_weight = column * (held_weight / column).nan_to_num(0.0) ** data.temper
         parts = [(torch.ones(len(train), dtype=torch.bool), torch.ones(len(held), dtype=torch.bool))]
     else:

@@ -3,7 +3,6 @@
 import base64
 from collections.abc import Iterator
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import jinja2
