@@ -23,7 +23,7 @@ def main() -> None:
     rows = []
     warm_up()
     for name in options.names:
-        table = pd.read_csv(options.tables / f"{name}.csv")
+        table = pd.read_csv(next(options.tables.glob(f"{name}.csv*")))
         columns, y = list(table.filter(regex="^cost_")), table["target"].to_numpy()
         costs = {1: {0: "cost_fn", 1: "cost_tp" if "cost_tp" in table else 0}, 0: {1: "cost_fp"}}
         recipe = ["--config=configs/table.yaml", f"--model.costs={costs}", f"--data.exclude={json.dumps(columns)}"]

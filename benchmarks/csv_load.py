@@ -10,7 +10,7 @@ from common import show
 from isolated import measured
 
 from lit_cs.data import TableDataModule
-from lit_cs.data.table.reading import read_table
+from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.table import Dialect
 
 
@@ -24,7 +24,7 @@ def write_table(rows: int, path: Path) -> None:
 
 
 def read(path: Path) -> None:
-    read_table(path, Dialect(), text_columns=["target"], expected=["target"])
+    list(read_chunks(path, Dialect(), text_columns=["target"], expected=["target"], chunk_rows=2**17))
 
 
 def load(path: Path) -> None:

@@ -29,3 +29,7 @@ def _report(work: Callable[[], object], sender: Connection) -> None:
 
 def _megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+def peak_megabytes() -> float:
+    return _megabytes("VmHWM")

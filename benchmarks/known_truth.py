@@ -32,17 +32,23 @@ class Case(NamedTuple):
     logit: Callable[[np.ndarray], np.ndarray] = linear
     heavy_tails: bool = False
     outlier: bool = False
+    merchants: int = 0
 
     def draw(self, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
         """Training rows, new rows, and the new rows' true probabilities."""
         rng = np.random.default_rng(seed)
         z = rng.normal(size=(self.rows + NEW_ROWS, self.columns))
-        logit = self.logit(z)
+        logit, others = self.logit(z), {}
+        if self.merchants:
+            shares = np.arange(1, self.merchants + 1) ** -0.9
+            merchant = rng.choice(self.merchants, len(z), p=shares / shares.sum())
+            logit = 0.7 * logit + rng.normal(0, 1.2, self.merchants)[merchant]
+            others["merchant"] = np.char.add("m", merchant.astype(str))
         truth = expit(logit + brentq(lambda shift: expit(logit + shift).mean() - self.prevalence, -30, 30))
         y = (rng.random(len(z)) < truth).astype(int)
         if self.outlier:
             z[y.argmax(), 0] = 9999
-        table = pd.DataFrame(np.exp(2.5 * z) if self.heavy_tails else z).add_prefix("x").assign(target=y)
+        table = pd.DataFrame(np.exp(2.5 * z) if self.heavy_tails else z).add_prefix("x").assign(**others, target=y)
         return table[: self.rows], table[self.rows :], truth[self.rows :]
 
     def cost(self, probability: np.ndarray, truth: np.ndarray) -> float:
@@ -57,6 +63,7 @@ CASES = {
     "heavy_tails": Case(0.02, 8000, heavy_tails=True),
     "curved": Case(0.01, 30_000, logit=curved),
     "wide": Case(0.1, 600, 200),
+    "merchants": Case(0.02, 60_000, 8, merchants=20_000),
 }
 
 
@@ -78,7 +85,9 @@ def main() -> None:
             train, new, truth = (case := CASES[name]).draw(seed)
             found = {"lit_cs": fit_and_predict(train, new, "--config=configs/table.yaml", *flags)[0]["probability_1"]}
             for model, peer in () if options.no_peers else peers.items():
-                found[model] = peer.fit(train.iloc[:, :-1], train["target"]).predict_proba(new.iloc[:, :-1])[:, 1]
+                text = {"cat_features": ["merchant"]} if case.merchants and model == "CatBoost" else {}
+                columns = list(train.columns[: case.columns + bool(text)])
+                found[model] = peer.fit(train[columns], train["target"], **text).predict_proba(new[columns])[:, 1]
             for model, probability in found.items():
                 cost = case.cost(probability, truth) / case.cost(truth, truth)
                 rows.append({"table": name, "model": model, "cost": cost, "mean": probability.mean() / truth.mean()})

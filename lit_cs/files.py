@@ -1,6 +1,7 @@
 """Where the recipes lie, and writing files so that a crash or a full disk never leaves half of one."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,13 +15,14 @@ RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, *, shared: bool = False) -> Iterator[Path]:
     """A draft to write, which takes the place of `path` if the block ends well.
 
-    The draft lies beside the target, because a rename is atomic only within one file system.
+    The draft lies beside the target, because a rename is atomic only within one file system. Where another
+    run may be writing the same path, it is `shared`; elsewhere one name lets the next write clear up after a crash.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
+    draft = path.with_name(f".{path.name}{f'.{secrets.token_hex(4)}' * shared}.part")
     try:
         yield draft
         with draft.open("rb+") as file:

@@ -52,11 +52,15 @@ def effective_sample_size(weight: Tensor) -> Tensor:
     return (weight.sum(-1).square() / weight.square().sum(-1)).nan_to_num(0.0)
 
 
-def scale_under_ceiling(values: Tensor, total: float, ceiling: float) -> float:
-    """The factor s at which min(s * values, ceiling) sums to `total`, or at which all reach the ceiling."""
-    descending = values[values > 0].double().sort(descending=True).values
-    tail_sums = descending.flip(0).cumsum(0).flip(0)
-    scales = (total - ceiling * torch.arange(len(descending), device=values.device)) / tail_sums
+def scale_under_ceiling(values: Tensor, total: float, ceiling: float, counts: Tensor | None = None) -> float:
+    """The factor s at which min(s * values, ceiling) sums to `total`, or at which all reach the ceiling.
+
+    Each value counts `counts` times, or once.
+    """
+    descending, order = values[values > 0].double().sort(descending=True)
+    counts = torch.ones_like(descending) if counts is None else counts[values > 0][order]
+    tail_sums = (descending * counts).flip(0).cumsum(0).flip(0)
+    scales = (total - ceiling * (counts.cumsum(0) - counts)) / tail_sums
     fitting = scales[scales * descending <= ceiling]
     return float(fitting[0] if len(fitting) else ceiling / descending[-1])
 

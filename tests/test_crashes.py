@@ -6,6 +6,8 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
+import pyarrow.csv
 import pytest
 from helpers import CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, only_run
 from pytorch_lightning import Callback
@@ -114,14 +116,15 @@ def test_a_finished_run_can_be_extended_and_best_starts_a_new_folder(cli):
     )
 
 
-def fit_in(folder, flags, file_size_limit):
+def run_in(folder, command, file_size_limit):
     import resource
 
     os.chdir(folder)
     os.dup2(os.open("stderr.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
     if file_size_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
-    main(["fit", *QUIET, "--report=false", *flags])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+    main(command)
 
 
 @pytest.fixture
@@ -130,8 +133,8 @@ def launch():
     context, started = multiprocessing.get_context("forkserver"), []
     context.set_forkserver_preload(["lit_cs.cli.fit"])
 
-    def start_fit(*flags, file_size_limit=None):
-        started.append(context.Process(target=fit_in, args=(Path.cwd(), flags, file_size_limit)))
+    def start_fit(*flags, file_size_limit=None, command=("fit", "--report=false")):
+        started.append(context.Process(target=run_in, args=(Path.cwd(), [*command, *QUIET, *flags], file_size_limit)))
         started[-1].start()
         return started[-1]
 
@@ -171,14 +174,44 @@ def test_kill_9_at_any_moment_leaves_whole_checkpoints_that_resume_exactly(cli, 
     assert_identical(run, cli.fit(*MOSTLY_SAVING, f"--trainer.max_epochs={epochs + 3}"))
 
 
-def test_sigterm_exits_non_zero_and_writes_no_results(launch):
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_fit_says_how_to_resume_and_writes_no_results(stop, launch):
     process = launch(*MOSTLY_SAVING, "--trainer.default_root_dir=killed")
     wait_for_a_new_checkpoint(process)
-    process.terminate()
+    os.kill(process.pid, stop)
     process.join(120)
     run = only_run("killed")
-    assert process.exitcode == 128 + signal.SIGTERM
+    said = Path("stderr.txt").read_text()
+    assert process.exitcode == 128 + stop and f"fit --ckpt_path {run.last}" in said and "Traceback" not in said
     assert read_checkpoint(run.last)["epoch"] >= 0 and not (run.folder / "results.json").exists()
+
+
+def drafts(processes):
+    """Wait until each of these runs of `predict` has begun to write."""
+    while len(found := list(Path().glob(".out.csv*"))) < len(processes):
+        assert all(process.is_alive() for process in processes)
+        time.sleep(0.002)
+    return found
+
+
+def test_two_predictions_into_one_file_keep_apart_and_a_stopped_one_leaves_nothing(cli, loans, launch):
+    pd.concat([loans] * 400).to_csv("many.csv", index=False)
+    flags = [f"--ckpt_path={cli.fit(*CLASSIFIER).best}", "--input=many.csv", "--output=out.csv"]
+    stopped = launch(*flags, command=["predict"])
+    drafts([stopped])
+    os.kill(stopped.pid, signal.SIGSTOP)
+    cli("predict", *flags)
+    os.kill(stopped.pid, signal.SIGTERM)
+    os.kill(stopped.pid, signal.SIGCONT)
+    stopped.join(120)
+    assert stopped.exitcode == 128 + signal.SIGTERM and not drafts([]) and len(pd.read_csv("out.csv")) == 120_000
+
+
+def test_ctrl_c_while_a_table_loads_gives_no_traceback(cli, loans, monkeypatch):
+    monkeypatch.setattr(pyarrow.csv, "open_csv", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    with pytest.raises(SystemExit, match="130"):
+        cli.fit(*CLASSIFIER)
+    assert cli.err.strip() == "Stopped by Ctrl-C." and not Path("runs").exists()
 
 
 def test_a_write_that_fails_half_way_is_an_error_and_keeps_the_last_checkpoint(cli, launch):

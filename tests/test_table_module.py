@@ -111,12 +111,6 @@ def test_another_test_file_needs_no_training_file_and_refits_nothing(cli, loans,
     [
         ({"status": np.arange(20_002) % 1001}, {}, "1,001 classes, and the limit is 1,000"),
         ({"status": np.arange(20_002) % 99 / 7}, {}, "measurements, not classes"),
-        ({"c": [f"word {n // 2}" for n in range(20_002)]}, {}, "10,001 categories, and the limit is 10,000"),
-        (
-            {c: [f"word {n % 9000}" for n in range(20_002)] for c in "abcdef"},
-            {"val_fraction": 0, "test_fraction": 0},
-            "limits are 50,000 inputs",
-        ),
     ],
 )
 def test_a_table_past_a_limit_is_refused(columns, options, message):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from lit_cs import DataWarning, UserError
 from lit_cs.data import TableDataModule
-from lit_cs.data.table.reading import read_table
+from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.table import Dialect
 
 CLEAN = """\
@@ -70,6 +70,14 @@ SAME = {
     "no-break spaces": CLEAN.replace(",", "\xa0,"),
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "a trailing separator on some rows": CLEAN.replace("EU\n", "EU,\n"),
+    "quoted after a space": re.sub(r",([^,\n]+)", r', "\1"', CLEAN),
+    "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "-$0.25").replace(",17,", ",$17,"),
+    "accounting": CLEAN.replace("1234.5", '"£ 1,234.50"').replace("-0.25", "£ (0.25)"),
+    "parentheses around the sign": CLEAN.replace("1234.5", "R$1234.5").replace("-0.25", "(R$0.25)"),
+    "currency behind": CLEAN.replace("1234.5", "1234.5 €").replace("-0.25", "-0.25 €"),
+    "minus behind": CLEAN.replace("-0.25", "0.25-"),
+    "percent": CLEAN.replace("1234.5", "123450%").replace("-0.25", "-25.0 %").replace(",17,", ",1700%,"),
     "trailing separators under the header": CLEAN.replace("\n", ",\n").replace("label,", "label"),
     "combining accents": unicodedata.normalize("NFD", CLEAN),
     "spreadsheet booleans": CLEAN.replace("true", "TRUE").replace("false", "FALSE"),
@@ -106,6 +114,7 @@ AMBIGUOUS = {
         "--data.thousands",
         {"decimal": ",", "thousands": "."},
     ),
+    "euros": (SEMICOLONS.replace("1234.5", "1.234,50 €").replace("-0.25", "-0,25 €"), "decimal", {"decimal": ","}),
     "title": ("Loans, 2024\n\n" + CLEAN, "--data.skip_rows 2", {"skip_rows": 2}),
     "utf-16": (CLEAN.encode("utf-16"), "--data.encoding", {"encoding": "utf-16"}),
     "gb18030": (CLEAN.encode("gb18030"), "--data.encoding", {"encoding": "gb18030"}),
@@ -136,7 +145,12 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(name):
         (CLEAN.replace("Orléans", '"Orléans'), "never closed"),
         (CLEAN.replace("member", "größe"), "several columns named 'größe'"),
         (CLEAN.replace("label", "Label"), "Did you mean 'Label'"),
-        (CLEAN.replace("1234.5", "$1234.5").replace(",17,", ",$17,"), "currency"),
+        (CLEAN.replace("1234.5", "$1234.5").replace(",17,", ",€17,"), r"row 5.*'€17' is not in \$"),
+        (CLEAN.replace("1234.5", "12%"), "row 3.*is not in %"),
+        (CLEAN.replace("1234.5", "€1.234").replace("-0.25", "€2.500"), "decimals or thousands"),
+        (CLEAN.replace("1234.5", "1$234"), "row 2.*is not a number"),
+        (CLEAN.replace("-0.25,", ""), "row 3 has fewer cells"),
+        (CLEAN.replace("04,EU", '04,"EU'), "never closed"),
         (CLEAN.replace("1234.5", "inf"), "row 2.*infinite"),
         (CLEAN.replace("2024-05-06", "soon"), "row 4.*'soon' is not a date"),
         (CLEAN + CLEAN, "repeats the header"),
@@ -178,8 +192,10 @@ def large_file(last_rows):
 
 
 def test_a_large_file_s_column_is_read_alike_in_all_its_rows():
-    Path("large.csv").write_text(large_file("000,,1,a\nB12,false,1,b\n"))
-    frame = read_table("large.csv", Dialect(), text_columns=[], expected=[]).frame
+    Path("large.csv").write_text(large_file("000,,1,a,\nB12,false,1,b\n"))
+    chunks = read_chunks("large.csv", Dialect(), text_columns=[], expected=[], chunk_rows=100_000)
+    frame = pd.concat(chunk.frame for chunk in chunks)
+    assert frame.index.tolist() == list(range(2, 600_004))
     assert frame["code"].value_counts().to_dict() == {"000": 200_001, "001": 200_000, "002": 200_000, "B12": 1}
     assert frame["flag"].value_counts().to_dict() == {"true": 600_000, "false": 1}
 
@@ -187,4 +203,4 @@ def test_a_large_file_s_column_is_read_alike_in_all_its_rows():
 @pytest.mark.parametrize("row", ["000,true,1,5,a", "000,true,1,000,5,a"])
 def test_a_long_row_late_in_a_large_file_is_named(row):
     with pytest.raises(UserError, match="row 600002 has more cells"):
-        read(large_file(row + "\n"))
+        read(large_file(row + "\n"), id_column=None)

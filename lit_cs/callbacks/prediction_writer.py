@@ -78,13 +78,12 @@ class PredictionWriter(Callback):
 
     def _append(self, table: pd.DataFrame) -> None:
         keep_open = self._open_files.enter_context
+        draft = None if self._file else keep_open(replacing(self.output, shared=True))
         if self.suffix == ".parquet":
             rows = pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
-            self._file = self._file or keep_open(pq.ParquetWriter(keep_open(replacing(self.output)), rows.schema))
+            self._file = self._file or keep_open(pq.ParquetWriter(draft, rows.schema))
             self._file.write_table(rows.cast(self._file.schema))
         else:
-            self._file = self._file or keep_open(
-                keep_open(replacing(self.output)).open("w", encoding="utf-8", newline="")
-            )
+            self._file = self._file or keep_open(open(str(draft), "w", encoding="utf-8", newline=""))  # noqa: SIM115
             self._marked += write_csv(table, self._file, header=not self.rows, separator=_SEPARATORS[self.suffix])
         self.rows += len(table)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from lit_cs.cli.stopping import stoppable
 from lit_cs.errors import DataWarning, UserError
 
 __all__ = ["main"]
@@ -36,7 +37,7 @@ def main(args: Sequence[str] | None = None) -> None:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that a class_path finds your own modules, however the program was started
     try:
-        with _plain_messages():
+        with stoppable(), _plain_messages():
             import_module(f"lit_cs.cli.{_COMMANDS[args[0]][0]}").run(args)
     except Exception as error:
         mistake = _mistake_behind(error)

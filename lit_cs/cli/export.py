@@ -70,7 +70,7 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
     example, dynamic = tuple(inputs.values()), ({0: torch.export.Dim("batch")},) * len(inputs)
     names = list(task.model.predictions(task(inputs["x"]), inputs.get("costs")))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with replacing(output) as draft, warnings.catch_warnings():
+    with replacing(output, shared=True) as draft, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals
         if output.suffix == ".onnx":
             program = torch.onnx.export(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-import signal
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from lit_cs.analysis import tool
 from lit_cs.analysis.findings import Findings
@@ -36,14 +35,8 @@ _PATH_OPTIONS = ("path", "test_path", "unlabeled_path", "root")
 
 
 def run(args: list[str]) -> None:
-    try:
-        with quiet_and_fast():
-            Fit(args).run()
-    except SIGTERMException:  # Lightning would exit with status 0, which a scheduler takes for success
-        log.warning(
-            "Stopped by SIGTERM. `fit --ckpt_path RUN/checkpoints/last.ckpt` goes on from the last whole epoch."
-        )
-        raise SystemExit(128 + signal.SIGTERM) from None
+    with quiet_and_fast():
+        Fit(args).run()
 
 
 class Fit(Command):
@@ -98,10 +91,12 @@ class Fit(Command):
             self._open()
         try:
             self.trainer.fit(self.model, datamodule=self.datamodule, ckpt_path=self.config.ckpt_path)
-            if self.trainer.received_sigterm:
-                raise SIGTERMException
             self._close()
             succeeded = True
+        except BaseException as error:
+            if (last := self.folder / "checkpoints" / "last.ckpt").exists():
+                error.add_note(f"To go on from the last whole epoch: fit --ckpt_path {shlex.quote(str(last))}")
+            raise
         finally:
             for tracker in self.trackers:
                 tracker.finish(succeeded=succeeded)

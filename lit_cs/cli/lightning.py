@@ -4,19 +4,21 @@ import gc
 import logging
 import os
 import re
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from lit_cs.callbacks.checkpointing import WholeCheckpointIO
 from lit_cs.cli import arguments
 from lit_cs.cli.parser import Parser
+from lit_cs.cli.stopping import Terminated, stop_on_sigterm
 from lit_cs.errors import UserError, require
 from lit_cs.tasks import WeightedTask
 
@@ -34,6 +36,16 @@ _HARMLESS_WARNINGS = (
     "Total length of `list`",
     "Be aware that when using `ckpt_path`",
 )
+
+
+class _StopAtOnce(Callback):
+    """Lightning's own handler of SIGTERM is ignored by `predict`, and waits for other processes that may be gone."""
+
+    on_sanity_check_start = on_train_start = on_validation_start = on_test_start = on_predict_start = stop_on_sigterm
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if isinstance(exception, Terminated) and trainer.strategy.launcher:
+            trainer.strategy.launcher.kill(signal.SIGTERM)
 
 
 class Command(LightningCLI):
@@ -72,6 +84,7 @@ class Command(LightningCLI):
             trainer = super().instantiate_trainer(enable_checkpointing=self.command == "fit", **kwargs)
         except (ValueError, TypeError) as error:
             raise UserError(f"--trainer: {error}") from error
+        trainer.callbacks.insert(0, _StopAtOnce())  # type: ignore[attr-defined]
         trainer.strategy.checkpoint_io = WholeCheckpointIO()
         forks = re.search("spawn|fork|notebook", str(self.config.trainer.strategy))
         require(

@@ -88,9 +88,12 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     def serve(self, needs: Needs) -> None:
         if not set(needs.cost_columns) <= set(self.needs.cost_columns):  # rows that are loaded lack them
-            for name in ("splits", "_held_out"):
-                vars(self).pop(name, None)
+            self._forget_rows()
         self.needs = needs
+
+    def _forget_rows(self) -> None:
+        for name in ("splits", "fold", "_weights", "train_weight", "description", "_held_out", "_fingerprint"):
+            vars(self).pop(name, None)
 
     @cached_property
     def splits(self) -> Splits:
@@ -134,7 +137,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         standardizer = fit_standardizer(
             Standardizer(min_std=self.min_std, per_channel=self.standardize_per_channel) if self.standardize else None,
             x,
-            weight if self.weighted_standardization else torch.ones_like(weight),
+            weight if self.weighted_standardization else self.splits.train.multiplicity().float(),
             ranks=self.ranks and not self.needs.whole_set,
             num_workers=self.num_workers,
         )

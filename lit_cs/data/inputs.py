@@ -17,9 +17,8 @@ from lit_cs.batch import DataDescription
 from lit_cs.data.dataset import as_input
 from lit_cs.data.images import ImageFiles, find_images
 from lit_cs.data.table import labels
-from lit_cs.data.table.cells import spelled
 from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.reading import Source, is_typed, read_chunks
+from lit_cs.data.table.reading import Source
 from lit_cs.errors import require, warn
 from lit_cs.model import TrainedModel
 
@@ -135,20 +134,11 @@ class _Table(Inputs):
         id_column = reading.pop("id_column", encoding.id_column)
         dialect, size = replace(encoding.dialect, **reading), _chunk_rows(model, _TABLE_ROWS_PER_CHUNK)
         names = [column.name for column in encoding.columns]
-        # A second pass that keeps all cells as text, so that asking for them cannot change how a number is read.
-        as_written = read_chunks(self.source, dialect, text_columns=names, expected=names, chunk_rows=size)
-        for number, (table, x) in enumerate(
-            encoding.read(self.source, dialect, also_text=[id_column or ""], chunk_rows=size)
-        ):
-            ids = table.frame.get(id_column)
-            if ids is not None and not is_typed(self.source):
-                ids = ids.map(_id_text, na_action="ignore").astype(str)
+        tables = encoding.chunks(self.source, dialect, size, [id_column or ""])
+        for number, (table, x) in enumerate(encoding.encoded(tables)):
+            ids = labels.ids(table, id_column) if id_column in table.frame else None
             if ids is None and id_column and not number:
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
             amounts = list(labels.amounts(table, model.costs.columns).values())
-            cells = next(as_written).frame[names] if self.with_cells else None
+            cells = table.frame[names] if self.with_cells else None
             yield Chunk(x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series())
-
-
-def _id_text(cell: Any) -> str:
-    return cell.strip() if isinstance(cell, str) else spelled(cell)

@@ -55,6 +55,8 @@ class Rows:
     _: KW_ONLY
     group: Tensor | None = None
     """A number for each row. Cross-fitting keeps the rows of one group in one fold."""
+    stands_for: Tensor | None = None
+    """In a sample of a larger table, how many rows each stands for. `weight` already includes it."""
     amounts: Mapping[str, Tensor] = field(default_factory=dict)
     """Columns that costs may name."""
     keys: pd.DataFrame | None = None
@@ -71,12 +73,15 @@ class Rows:
     def take(self, rows: np.ndarray) -> "Rows":
         index = torch.from_numpy(rows)
         x = self.x[index] if isinstance(self.x, Tensor) else _SomeOf(self.x, index)
-        weight, group = (None if values is None else values[index] for values in (self.weight, self.group))
+        weight, group, stands_for = (
+            None if values is None else values[index] for values in (self.weight, self.group, self.stands_for)
+        )
         return Rows(
             x,
             self.y[index],
             weight,
             group=group,
+            stands_for=stands_for,
             amounts={name: values[index] for name, values in self.amounts.items()},
             keys=self.keys_of(rows),
         )
@@ -91,6 +96,10 @@ class Rows:
 
     def keys_of(self, rows: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({"row": rows}) if self.keys is None else self.keys.iloc[rows].reset_index(drop=True)
+
+    def multiplicity(self) -> Tensor:
+        """How many rows of the source each stands for."""
+        return torch.ones(len(self), dtype=torch.float64) if self.stands_for is None else self.stands_for
 
     def column_weight(self) -> Tensor:
         """The weight column at mean 1, or ones."""

@@ -66,11 +66,15 @@ def group_strata(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return rarest
 
 
-def time_ordered(times: np.ndarray, val_fraction: float, test_fraction: float) -> Parts:
+def time_ordered(
+    times: np.ndarray, val_fraction: float, test_fraction: float, stands_for: np.ndarray | None = None
+) -> Parts:
     """Train on the earliest rows and test on the latest. Rows of one time stay together."""
     check_fractions(val_fraction, test_fraction)
-    earlier = np.searchsorted(np.sort(times), times)
-    ends = np.round(len(times) * np.array([1 - val_fraction - test_fraction, 1 - test_fraction]))
+    moment = np.unique(times, return_inverse=True)[1]
+    rows = np.bincount(moment, stands_for)
+    earlier = (rows.cumsum() - rows)[moment]
+    ends = np.round(rows.sum() * np.array([1 - val_fraction - test_fraction, 1 - test_fraction]))
     return _parts(np.searchsorted(ends, earlier, side="right"))
 
 

@@ -58,7 +58,7 @@ def _target_summary(splits: Splits, weight: Tensor) -> dict[str, Any]:
         "target_mean": standardizer.mean.tolist(),
         "target_std": standardizer.scale.tolist(),
         "target_median": medians.tolist(),
-        "target_common_ranges": [common_ranges(column) for column in y.numpy().T],
+        "target_common_ranges": [common_ranges(column, splits.train.multiplicity().numpy()) for column in y.numpy().T],
         "target_histogram": [_histogram(column, weight.double().numpy()) for column in y.numpy().T],
     }
 

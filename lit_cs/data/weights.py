@@ -18,6 +18,7 @@ class RowWeights:
         self._samples: dict[object, tuple[Tensor, Tensor]] = {}
         self.weighting = weighting or (InverseClassFrequency() if splits.class_names else InverseKDE())
         self.weighting.class_names, self.weighting.unlabeled = splits.class_names, splits.unlabeled
+        self.weighting.stands_for = splits.train.stands_for
         if splits.unlabeled is not None and not self.weighting.uses_unlabeled:
             warn(
                 "the unlabeled rows are not used: they serve DensityRatio, "

@@ -68,10 +68,14 @@ def binned_means(
     return edges, np.bincount(numbers, weight * values, bins) / np.where(totals > 0, totals, np.nan)
 
 
-def common_ranges(y: np.ndarray) -> list[list[float]]:
-    """Of 20 equal bins over the middle 99% of `y`, those with at least half the mean count of the occupied ones."""
-    low, high = np.quantile(y, [0.005, 0.995], method="nearest")
+def common_ranges(y: np.ndarray, rows: np.ndarray | None = None) -> list[list[float]]:
+    """Of 20 equal bins over the middle 99% of `y`, those with at least half the mean count of the occupied ones.
+
+    In a sample, each value stands for so many `rows`.
+    """
+    how: Any = {"method": "nearest"} if rows is None or rows.max() == 1 else {"method": "inverted_cdf", "weights": rows}
+    low, high = np.quantile(y, [0.005, 0.995], **how)
     if low == high:
         return [[float(low), float(high)]]
-    counts, edges = np.histogram(y, _COMMON_BINS, (low, high))
+    counts, edges = np.histogram(y, _COMMON_BINS, (low, high), weights=rows)
     return [edges[number : number + 2].tolist() for number in np.flatnonzero(counts >= counts[counts > 0].mean() / 2)]

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,6 +30,8 @@ class Weighting(ABC):
         """Set by a DataModule: the classes that `y` numbers, or none at all for numeric targets."""
         self.unlabeled: Tensor | None = None
         """Set by a DataModule: inputs from where the model will be used, if there are any."""
+        self.stands_for: Tensor | None = None
+        """Set by a DataModule, where the training rows are a sample: how many rows each stands for."""
         self._scale: float | None = None
 
     def fit(self, x: Tensor, y: Tensor) -> None:  # noqa: B027 - not every strategy learns
@@ -64,12 +67,20 @@ class Weighting(ABC):
         """Facts about the fit that belong in a run's results."""
         return {}
 
+    def _typical_rows(self, rows: int) -> np.ndarray:
+        """A mask of training rows that are spread as the source's are."""
+        if self.stands_for is None:
+            return np.ones(rows, bool)
+        return np.random.default_rng(0).random(rows) * float(self.stands_for.max()) <= self.stands_for.numpy()
+
     def _fit_scale(self, raw: Tensor, rows: int) -> Tensor:
         check_weights(raw, rows)
         require(raw.any(), f"{type(self).__name__} gives every training row the weight 0")
         self._unit = float(raw.max())
         tempered = self._tempered(raw)
-        self._scale = scale_under_ceiling(tempered, rows, self.cap) if self.cap else 1 / float(tempered.mean())
+        counts = torch.ones_like(tempered) if self.stands_for is None else self.stands_for / self.stands_for.mean()
+        mean = float((tempered * counts).mean())
+        self._scale = scale_under_ceiling(tempered, rows, self.cap, counts) if self.cap else 1 / mean
         return self._finished(raw)
 
     def _tempered(self, raw: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ class _PerClass(Weighting):
             y.dim() == 1 and not y.is_floating_point() and y.min() >= 0,
             f"{type(self).__name__} needs classes, numbered from 0; for a numeric target use InverseKDE",
         )
-        counts = y.long().bincount(minlength=len(self.class_names or ())).double()
+        counts = y.long().bincount(self.stands_for, minlength=len(self.class_names or ())).double()
         # A class that training never saw weighs 0; the extra entry serves those past the last.
         self._table = torch.cat([self._class_weights(counts).masked_fill(counts == 0, 0.0), counts.new_zeros(1)])
 

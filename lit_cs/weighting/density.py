@@ -46,10 +46,12 @@ class InverseKDE(Weighting):
         require(not self.class_names, "InverseKDE needs a numeric target; for classes use InverseClassFrequency")
         targets = _targets(y)
         dimensions = targets.shape[1]
-        low, self._centre, high = np.quantile(targets, [0.25, 0.5, 0.75], axis=0)
-        self._bandwidths = self._chosen_bandwidths(targets, (high - low) / _NORMAL_IQR)
+        typical = targets[self._typical_rows(len(y))]
+        low, self._centre, high = np.quantile(typical, [0.25, 0.5, 0.75], axis=0)
+        self._bandwidths = self._chosen_bandwidths(typical, (high - low) / _NORMAL_IQR)
         points = (targets - self._centre) / self._bandwidths
-        distinct, self._counts = np.unique(points, return_counts=True, axis=0 if dimensions > 1 else None)
+        distinct, which = np.unique(points, return_inverse=True, axis=0 if dimensions > 1 else None)
+        self._counts = np.bincount(which.ravel(), self.stands_for)
         self._points = distinct.reshape(-1, dimensions)
         require(
             dimensions <= MAX_GRID_DIMENSIONS or len(self._points) <= MAX_EXACT_TARGETS,

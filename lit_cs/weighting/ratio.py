@@ -63,27 +63,29 @@ class DensityRatio(Weighting):
         )
         rows = np.concatenate([_features(x), _features(unlabeled)])
         is_target = np.arange(len(rows)) >= len(x)
-        self._log_prior_odds = np.log(len(unlabeled) / len(x))
-        self._training_ratio = self._relative_ratio(self._cross_fit(rows, is_target)[: len(x)])
+        typical = np.append(self._typical_rows(len(x)), is_target[len(x) :])
+        self._log_prior_odds = np.log(len(unlabeled) / typical[: len(x)].sum())
+        self._training_ratio = self._relative_ratio(self._cross_fit(rows, is_target, typical)[: len(x)])
         if self._auroc > _BARELY_OVERLAPPING_AUROC:
             warn(
                 f"the training and unlabeled rows barely overlap (told apart with AUROC {self._auroc:.3f}), so weights "
                 "cannot correct the shift. Leave out columns such as dates that alone tell the two files apart"
             )
-        self.times.class_names = self.class_names
+        self.times.class_names, self.times.stands_for = self.class_names, self.stands_for
         self._other_weight = self.times.fit_weights(x, y)
 
     def raw_training_weights(self, x: Tensor, y: Tensor) -> Tensor:
         return self._training_ratio.to(y.device) * self._other_weight
 
-    def _cross_fit(self, rows: np.ndarray, is_target: np.ndarray) -> np.ndarray:
+    def _cross_fit(self, rows: np.ndarray, is_target: np.ndarray, typical: np.ndarray) -> np.ndarray:
         folds = StratifiedKFold(self.folds, shuffle=True, random_state=0)
-        chosen = _best_classifier(rows, is_target, folds)
+        chosen = _best_classifier(rows[typical], is_target[typical], folds)
         log_odds, self._models, aurocs = np.zeros(len(rows)), [], []
         for fitted, held_out in folds.split(rows, is_target):
+            fitted, scored = fitted[typical[fitted]], held_out[typical[held_out]]
             self._models.append(clone(chosen).fit(rows[fitted], is_target[fitted]))
             log_odds[held_out] = _log_odds(self._models[-1], rows[held_out])
-            aurocs.append(roc_auc_score(is_target[held_out], log_odds[held_out]))
+            aurocs.append(roc_auc_score(is_target[scored], log_odds[scored]))
         self._auroc = float(np.mean(aurocs))
         return log_odds
 

@@ -59,9 +59,13 @@ class Boosting:
     def __init__(self, data: DataDescription) -> None:
         self.data, self.spans = data, TableEncoding.from_dict(data.encoding or {}).spans()
         self.categorical = [0 < len(column.categories) <= _MOST_LEVELS for column, _ in self.spans]
+        effects = [range(span.start, span.stop)[column.effect_inputs] for column, span in self.spans if column.effects]
+        self.effects = [place for places in effects for place in places]
+        self.categorical += [False] * len(self.effects)
 
     def inputs(self, x: Any) -> Tensor:
-        return torch.from_numpy(np.column_stack([column_values(column, x[:, span]) for column, span in self.spans]))
+        columns = [column_values(column, x[:, span]) for column, span in self.spans]
+        return torch.from_numpy(np.column_stack([*columns, x[:, self.effects]]))
 
     def fitted(self, learning: Part, checking: Part) -> Callable[[Tensor], Tensor]:
         x, y, weight = _arrays(self.data, learning)

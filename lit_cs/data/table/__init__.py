@@ -1,1 +1,1 @@
-"""Users' tables: files become frames (reading), cells become values (cells), and columns become inputs (encoding)."""
+"""Users' tables: files become frames (reading), cells become values (cells, numbers, dates), and those inputs."""

@@ -1,25 +1,29 @@
-"""Deciding what each feature column holds, and learning from its training rows how to encode it."""
+"""Learning from a feature column's training rows how to encode it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lit_cs.data.table import cells
+from lit_cs.data.table.dates import days
+from lit_cs.data.table.effects import Evidence
+from lit_cs.data.table.kinds import FEW_VALUES, Kind, is_nearly_unique, kind_of
+from lit_cs.data.table.numbers import numbers
 from lit_cs.data.table.table import Table
-from lit_cs.errors import listed, require, warn
+from lit_cs.errors import listed, warn
 
-MAX_CATEGORIES = 10_000
-_FEW_VALUES = 20
+_MOST_CATEGORIES, _COMMON_CATEGORIES, _MOST_EFFECTS = 100, 24, 200_000
+_COMMON_SHARE = 0.01
 _FLOAT32_SAFE_RATIO = 1000
-
-Kind = Literal["number", "boolean", "date", "category"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Column:
-    """How one column becomes inputs: one 0/1 input for each category, or else the value minus `offset`.
+    """How one column becomes inputs: a 0/1 input for each category and then its effects, or the value minus `offset`.
 
     An empty cell takes the value `fill`, or no category. With `flags_empty`, one more input marks it.
     """
@@ -27,22 +31,50 @@ class Column:
     name: str
     kind: Kind
     categories: list[str] = field(default_factory=list)
+    effects: dict[str, list[float]] | None = None
+    """Of a column with many levels, of which `categories` are the commonest. Any other level has zeros."""
     fill: float = 0.0
     offset: float = 0.0
     flags_empty: bool = False
     date_format: str | None = None
+    first_year: int | None = 1969
+    """Of two-digit years. The default is how format 1 read them."""
+
+    @cached_property
+    def _levels(self) -> pd.Index:
+        return pd.Index([*self.categories, *(self.effects or ())], dtype=object).unique()
+
+    @cached_property
+    def _effects(self) -> np.ndarray:
+        """(outputs, levels), and zeros for the positions -2 and -1."""
+        found = np.array([self.effects[level] for level in self._levels] if self.effects else [[]], np.float32)
+        return np.pad(found.T, [(0, 0), (0, 2)])
+
+    @property
+    def effect_inputs(self) -> slice:
+        return slice(len(self.categories), len(self.categories) + len(self._effects))
 
     @property
     def width(self) -> int:
-        return (len(self.categories) if self.kind == "category" else 1) + self.flags_empty
+        return (self.effect_inputs.stop if self.kind == "category" else 1) + self.flags_empty
 
     def read(self, table: Table) -> np.ndarray:
-        """Numbers with NaN for empty cells, or the categories' positions as `cells.positions` gives them."""
+        """Numbers with NaN for empty cells, or the levels' positions as `cells.positions` gives them."""
         if self.kind == "category":
-            return cells.positions(table, cells.text(table, self.name), self.categories)
+            return self._positions(table, cells.text(table, self.name))
         if self.kind == "date":
-            return cells.days(table, self.name, self.date_format)[0]
-        return cells.booleans(table, self.name) if self.kind == "boolean" else cells.numbers(table, self.name)
+            return days(table, self.name, self.date_format, self.first_year)[0]
+        return cells.booleans(table, self.name) if self.kind == "boolean" else numbers(table, self.name)
+
+    def _positions(self, table: Table, text: cells.Text) -> np.ndarray:
+        # pandas reads a file's None or NA as an empty cell. Where training saw only one of the two, the other is that.
+        found = cells.positions(table, text, self._levels)
+        words = np.flatnonzero(cells.means_no_value(pd.Series(self.categories, dtype=str)))
+        if self.flags_empty and not len(words):
+            found[text.spread(cells.means_no_value(text.values), False) & (found == -2)] = -1
+        elif table.typed and not self.flags_empty and len(words) == 1:
+            found[found == -1] = words[0]
+        return found
 
     def is_empty(self, values: np.ndarray) -> np.ndarray:
         return values == -1 if self.kind == "category" else np.isnan(values)
@@ -52,96 +84,92 @@ class Column:
         empty = self.is_empty(values)
         if self.kind == "category":
             np.equal(np.arange(len(self.categories))[:, None], values, out=inputs[: len(self.categories)])
+            if self.effects:
+                inputs[self.effect_inputs] = self._effects[:, values]
         else:
             np.subtract(np.where(empty, self.fill, values) if empty.any() else values, self.offset, out=inputs[0])
         if self.flags_empty:
             inputs[-1] = empty
 
     def summary(self, values: np.ndarray) -> str:
-        detail = (
-            f" ({len(self.categories):,}: {listed(self.categories[:5])}{', ...' * (len(self.categories) > 5)})"
-            if self.categories
-            else ""
-        )
-        detail += f" ({self.date_format})" if self.date_format else ""
+        detail = f"{len(self.categories):,}: {listed(self.categories[:5])}{', ...' * (len(self.categories) > 5)}"
+        if self.effects is not None:
+            detail = f"{len(self.categories)} common levels, and the effects on the target of {len(self.effects):,}"
+        detail = detail if self.kind == "category" else self.date_format or ""
         empty = int(self.is_empty(values).sum())
-        return self.kind + detail + (f", {empty:,} empty" if empty else "")
+        return self.kind + f" ({detail})" * bool(detail) + f", {empty:,} empty" * bool(empty)
 
 
-def fit_column(table: Table, name: str, train: np.ndarray, *, categorical: bool) -> tuple[Column, np.ndarray] | str:
-    """The column's encoding and its values as `Column.read` gives them, or the reason to leave it out."""
+class Fitted(NamedTuple):
+    column: Column
+    values: np.ndarray
+    """As `Column.read` gives them."""
+    training_effects: np.ndarray | None = None
+    """Out of fold: a level's effect must not tell the network the target of the row that it came from."""
+
+
+def fit_column(
+    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence], *, categorical: bool
+) -> Fitted | str:
+    """The column's encoding, or the reason to leave it out."""
     kind = "category" if categorical else kind_of(table, name)
     if kind == "category":
-        return _fit_categories(table, name, train, asked_for=categorical)
-    values, date_format = (
-        cells.days(table, name) if kind == "date" else (Column(name=name, kind=kind).read(table), None)
-    )
+        return _fit_categories(table, name, train, evidence, asked_for=categorical)
+    values, date_format = days(table, name) if kind == "date" else (Column(name=name, kind=kind).read(table), None)
     seen = values[train]
     empty = np.isnan(seen)
     if empty.all():
         return "it is empty in all training rows"
-    if (
-        kind == "number"
-        and len(values) > _FEW_VALUES
-        and values[-1] - values[0] == len(values) - 1
-        and (np.diff(values) == 1).all()
-    ):
+    counts_rows = len(values) > FEW_VALUES and values[-1] - values[0] == len(values) - 1
+    if kind == "number" and counts_rows and (np.diff(values) == 1).all():
         warn(f"column {name!r} counts the rows, and is used as a feature. If it is an id, give --data.id_column")
     seen = seen[~empty] if empty.any() else seen
     # A sample is enough for a typical value, and keeps a large table's load linear.
     median = float(np.median(seen[:: 1 + len(seen) // 10_000]))
     # Inputs are float32, in which small differences between large values, such as timestamps, would vanish.
     offset = median if abs(median) > _FLOAT32_SAFE_RATIO * np.ptp(seen) or kind == "date" else 0.0
-    return Column(
-        name=name, kind=kind, fill=median, offset=offset, flags_empty=bool(empty.any()), date_format=date_format
-    ), values
+    column = Column(
+        name=name,
+        kind=kind,
+        fill=median,
+        offset=offset,
+        flags_empty=bool(empty.any()),
+        date_format=date_format,
+        first_year=table.dialect.first_year,
+    )
+    return Fitted(column, values)
 
 
-def kind_of(table: Table, name: str) -> Kind:
-    """A column that is mostly numbers or dates is that, so that a stray cell is an error and never a category."""
-    dtype = table.frame[name].dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        return "category"
-    if pd.api.types.is_bool_dtype(dtype):
-        return "boolean"
-    if pd.api.types.is_numeric_dtype(dtype):
-        return "number"
-    if pd.api.types.is_datetime64_any_dtype(dtype):
-        return "date"
-    text = cells.text(table, name).measured()
-    if len(text.values) and text.values.str.lower().isin(list(cells.TRUTH)).all():
-        return "boolean"
-    dates, numbers = cells.looks_like_dates(text), cells.looks_like_numbers(text)
-    if table.dialect.date_format:
-        dates |= pd.to_datetime(text.values, format=table.dialect.date_format, errors="coerce", utc=True).notna()
-    if _mostly(text, dates):
-        return "date"
-    quantities = len(text.values) > _FEW_VALUES and _mostly(text, cells.looks_like_quantities(text))
-    return "number" if text.values.empty or quantities or _mostly(text, numbers) else "category"
-
-
-def _mostly(text: cells.Text, marked: pd.Series) -> bool:
-    return bool(marked.any()) and (marked.mean() >= 0.5 or text.share(marked) >= 0.5)
-
-
-def _fit_categories(table: Table, name: str, train: np.ndarray, *, asked_for: bool) -> tuple[Column, np.ndarray] | str:
+def _fit_categories(
+    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence], *, asked_for: bool
+) -> Fitted | str:
     text = cells.text(table, name)
-    distinct, filled = len(text.values), int((text.codes >= 0).sum())
-    if not asked_for and (distinct == filled >= _FEW_VALUES // 2 or (distinct > _FEW_VALUES and distinct > filled / 2)):
-        reason = f"its text is nearly unique ({distinct:,} values in {filled:,} rows)"
+    if not asked_for and is_nearly_unique(text):
+        reason = f"its text is nearly unique ({len(text.values):,} values in {(text.codes >= 0).sum():,} rows)"
         warn(
             f"column {name!r} is left out: {reason}. Name it in --data.id_column, --data.exclude or --data.categorical"
         )
         return reason
-    require(
-        distinct <= MAX_CATEGORIES,
-        f"{table.name}, column {name!r} has {distinct:,} categories, and the limit is {MAX_CATEGORIES:,}: "
-        "list it in --data.exclude",
-    )
+    if not asked_for and len(text.values) > 2 * FEW_VALUES and text.values[:1000].str.count(r"\s+").mean() >= 4:
+        warn(
+            f"column {name!r} looks like free text. Its {len(text.values):,} sentences are taken as categories, and "
+            "their words are not read. Name it in --data.exclude, or in --data.categorical if that is right"
+        )
     text = cells.merged_cases(table, name, text)
-    seen = np.flatnonzero(np.bincount(text.codes[train] + 1)) - 1
-    categories = sorted(text.values.iloc[seen[seen >= 0]])
-    if not categories:
-        return "it is empty in all training rows"
-    column = Column(name=name, kind="category", categories=categories, flags_empty=bool(seen[0] < 0))
-    return column, cells.positions(table, text, categories)
+    (empty,), counts = np.split(np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1), [1])
+    seen, effects, own = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], None, None
+    if len(seen) > _MOST_CATEGORIES:
+        effects, seen = {}, seen[:_MOST_EFFECTS]
+        kept = np.full(len(counts), -1)
+        kept[seen] = np.arange(len(seen))
+        if found := evidence().effects(text.spread(kept, -1)[train], len(seen)):
+            effects, own = (
+                dict(zip(text.values.iloc[seen], found[0].astype(np.float32).tolist(), strict=True)),
+                found[1],
+            )
+        seen = seen[counts[seen] >= max(FEW_VALUES, _COMMON_SHARE * len(train))][:_COMMON_CATEGORIES]
+    if not (len(seen) or effects):
+        return "it is empty in all training rows" if effects is None else "its many levels say nothing of the target"
+    categories = sorted(text.values.iloc[seen])
+    column = Column(name=name, kind="category", categories=categories, effects=effects, flags_empty=bool(empty))
+    return Fitted(column, column._positions(table, text), own)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -39,7 +39,9 @@ class TableEncoding:
         return cls(columns=columns, id_column=saved["id_column"], dialect=Dialect(**saved["dialect"]))
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        # Not `asdict` of the whole, which would copy each of a column's many effects.
+        columns = [{one.name: getattr(column, one.name) for one in fields(column)} for column in self.columns]
+        return {"columns": columns, "id_column": self.id_column, "dialect": asdict(self.dialect)}
 
     @property
     def width(self) -> int:
@@ -58,7 +60,7 @@ class TableEncoding:
             width <= MAX_WIDTH and rows * width <= MAX_VALUES,
             f"the table would encode to {rows:,} rows of {width:,} inputs; the limits are {MAX_WIDTH:,} inputs and "
             f"{MAX_VALUES:,} values. The widest column is {max(self.columns, key=lambda column: column.width).name!r}: "
-            "list columns in --data.exclude",
+            "list columns in --data.exclude, or lower --data.max_rows",
         )
         inputs, size = np.empty((rows, width), dtype=np.float32), max(1024, _VALUES_PER_BLOCK // width)
         spans = self.spans()
@@ -75,17 +77,19 @@ class TableEncoding:
             list(pool.map(write_block, range(0, rows, size)))
         return torch.from_numpy(inputs)
 
-    def read(
-        self, source: Source, dialect: Dialect, *, also_text: Iterable[str] = (), chunk_rows: int | None = None
-    ) -> Iterator[tuple[Table, Tensor]]:
-        """Another table's chunks, each with its inputs. One warning at the end tells what training never saw."""
+    def chunks(
+        self, source: Source, dialect: Dialect, chunk_rows: int, also_text: Iterable[str] = ()
+    ) -> Iterator[Table]:
+        """Another table, which must have these columns."""
         names = [column.name for column in self.columns]
-        text_columns = {column.name for column in self.columns if column.kind != "number"} | {
-            self.id_column or "",
-            *also_text,
-        }
+        text = {*(column.name for column in self.columns if column.kind != "number"), self.id_column or "", *also_text}
+        return read_chunks(source, dialect, text_columns=text, expected=names, chunk_rows=chunk_rows)
+
+    def encoded(self, tables: Iterable[Table]) -> Iterator[tuple[Table, Tensor]]:
+        """Each table with its inputs. One warning at the end tells what training never saw."""
+        names = [column.name for column in self.columns]
         novel: dict[str, dict[str, None]] = {}
-        for table in read_chunks(source, dialect, text_columns=text_columns, expected=names, chunk_rows=chunk_rows):
+        for table in tables:
             table.require_columns(names, "the model was trained on it")
             values = [column.read(table) for column in self.columns]
             for column, column_values in zip(self.columns, values, strict=True):
@@ -103,7 +107,7 @@ class TableEncoding:
 
 def _novelties(table: Table, column: Column, values: np.ndarray) -> list[str]:
     found = ["(empty)"] if not column.flags_empty and column.is_empty(values).any() else []
-    if column.kind == "category" and (values == -2).any():
+    if column.kind == "category" and column.effects is None and (values == -2).any():
         text = cells.text(table, column.name)
         found += text.values.iloc[np.unique(text.codes[values == -2])].tolist()
     return found

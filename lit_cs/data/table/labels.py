@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from lit_cs.data.table import cells
-from lit_cs.data.table.columns import kind_of
-from lit_cs.data.table.reading import clean_name
+from lit_cs.data.table.dates import days
+from lit_cs.data.table.headers import clean_name
+from lit_cs.data.table.kinds import kind_of
+from lit_cs.data.table.numbers import numbers
 from lit_cs.data.table.table import Table
 from lit_cs.errors import listed, require, warn
 
 MAX_CLASSES = 1000
 _MAX_FRACTIONAL_CLASSES = 20
+_TOO_MANY = f"has over {MAX_CLASSES:,} classes. For a numeric target use configs/table_regression.yaml"
 
 
 def find_classes(table: Table, column: str) -> list[str]:
@@ -46,12 +49,37 @@ def find_classes(table: Table, column: str) -> list[str]:
 
 def class_numbers(table: Table, column: str, class_names: list[str]) -> np.ndarray:
     """Positions in `class_names`, and -1 where the label is empty."""
-    numbers = cells.positions(table, cells.text(table, column), class_names)
-    if (unknown := numbers == -2).any():
-        raise table.error(
-            column, unknown, f"the label {{}} is not in the training data. The classes are {listed(class_names)}"
-        )
-    return numbers
+    text = cells.text(table, column)
+    found = cells.positions(table, text, class_names)
+    if (unknown := found == -2).any():
+        alike = cells.folded(text.values.iloc[text.codes[unknown][:1]]).isin(cells.folded(pd.Series(class_names)))
+        advice = ". It differs from one only in case, width or a last full stop: give --data.ignore_case true"
+        problem = f"the label {{}} is not in the training data. The classes are {listed(class_names)}"
+        raise table.error(column, unknown, problem + advice * bool(alike.all()))
+    return found
+
+
+class Strata:
+    """Numbers each chunk's rows by their target, before the whole table is known. An empty target gets -1."""
+
+    def __init__(self, column: str, *, numeric: bool) -> None:
+        self.column, self.numeric = column, numeric
+        self.labels: dict[str, int] = {}
+        self.centre_and_spread: tuple[float, float] | None = None
+
+    def __call__(self, table: Table) -> np.ndarray:
+        table.require_columns([self.column], "--data.target")
+        if not self.numeric:
+            text = cells.text(table, self.column)
+            found = [self.labels.setdefault(label, len(self.labels)) for label in text.values[: 2 * MAX_CLASSES]]
+            require(len(self.labels) < 2 * MAX_CLASSES, f"{table.name}, column {self.column!r} {_TOO_MANY}")
+            return text.spread(np.array(found, int), -1)
+        y = numeric_targets(table, [self.column])[:, 0]
+        if self.centre_and_spread is None and len(filled := y[~np.isnan(y)]):
+            self.centre_and_spread = float(np.median(filled)), float(filled.std()) or 1.0
+        centre, spread = self.centre_and_spread or (0.0, 1.0)
+        # Bins that widen with the distance, so that no range need be known, and a tail's few rows have their own.
+        return np.nan_to_num(np.rint(2 * np.arcsinh((y - centre) / spread)).clip(-60, 60) + 60, nan=-1).astype(int)
 
 
 def numeric_targets(table: Table, columns: list[str]) -> np.ndarray:
@@ -61,7 +89,7 @@ def numeric_targets(table: Table, columns: list[str]) -> np.ndarray:
             f"{table.name}, column {column!r} does not hold numbers. For classes use configs/table.yaml, "
             "or --model Classifier",
         )
-    return np.stack([cells.numbers(table, column, feature=False) for column in columns], axis=1)
+    return np.stack([numbers(table, column, feature=False) for column in columns], axis=1)
 
 
 def labelled(table: Table, y: np.ndarray) -> np.ndarray:
@@ -78,7 +106,7 @@ def labelled(table: Table, y: np.ndarray) -> np.ndarray:
 
 
 def row_weights(table: Table, column: str) -> np.ndarray:
-    weight = cells.numbers(table, column, feature=False)
+    weight = numbers(table, column, feature=False)
     if (invalid := ~(weight >= 0)).any():
         raise table.error(column, invalid, "{} is no weight: a weight is a finite number, 0 or more")
     return weight
@@ -89,11 +117,15 @@ def amounts(table: Table, columns: Sequence[str]) -> dict[str, Tensor]:
     found = {}
     for column in columns:
         table.require_columns([clean_name(column)], "--model.costs")
-        values = cells.numbers(table, clean_name(column), feature=False)
+        values = numbers(table, clean_name(column), feature=False)
         if (empty := np.isnan(values)).any():
             raise table.error(clean_name(column), empty, "{} is no cost: --model.costs needs a number in every row")
         found[column] = torch.tensor(values)
     return found
+
+
+def ids(table: Table, column: str) -> pd.Series:
+    return table.frame[column] if table.typed else cells.all_spelled(table.frame[column], typed=False)
 
 
 def group_numbers(table: Table, column: str) -> np.ndarray:
@@ -104,11 +136,7 @@ def group_numbers(table: Table, column: str) -> np.ndarray:
 
 
 def times(table: Table, column: str) -> np.ndarray:
-    values = (
-        cells.numbers(table, column, feature=False)
-        if kind_of(table, column) == "number"
-        else cells.days(table, column)[0]
-    )
+    values = numbers(table, column, feature=False) if kind_of(table, column) == "number" else days(table, column)[0]
     if np.isnan(values).any():
         raise table.error(column, np.isnan(values), "{} is no time, and a time-ordered split needs one for every row")
     return values

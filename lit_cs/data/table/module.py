@@ -1,7 +1,7 @@
 """The DataModule for your own table."""
 
-import logging
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,25 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from pytorch_lightning.utilities import rank_zero_only
 
-from lit_cs.batch import DataDescription
+from lit_cs.batch import DataDescription, Needs
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.folds import assign_folds
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.table import labels
-from lit_cs.data.table.columns import fit_column
+from lit_cs.data.table import features, labels
+from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.headers import clean_name, unnamed
 from lit_cs.data.table.profile import profile_of
-from lit_cs.data.table.reading import clean_name, read_table, unnamed
-from lit_cs.data.table.table import Dialect, Table
+from lit_cs.data.table.reading import read_chunks
+from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
+from lit_cs.data.table.table import CellError, Dialect, Table
 from lit_cs.errors import listed, require, warn
+from lit_cs.stats import derived_seed
 
-log = logging.getLogger(__name__)
+_EFFECT_FOLDS = 10
 
 
 class TableDataModule(WeightedDataModule):
-    """A CSV, TSV, Parquet or xlsx file, or a DataFrame, of numbers, categories, booleans and dates.
+    """A CSV, TSV, Parquet or xlsx file, a folder of them, or a DataFrame, of numbers, categories, booleans and dates.
 
     Args:
         path: The table. In Python it may be a DataFrame, as may `test_path` and `unlabeled_path`.
@@ -44,14 +47,17 @@ class TableDataModule(WeightedDataModule):
         val_fraction: The share of the rows that validates, in place of `folds`. By default 0.15, or none with those.
         test_fraction: The share of the rows that tests, unless there is a `test_path`.
         numeric_target: Whether the target is a number, not a class. By default the task decides.
+        max_rows: Of a larger table, keep the rows whose target is rare and a weighted sample of the others.
         separator: The character between cells. By default a comma, semicolon or tab.
         encoding: The text encoding, such as cp1252, cp932 or utf-16.
         skip_rows: The number of rows above the header.
+        header: false if the file has none. The columns are then named 1, 2, ...
         sheet: The sheet of an xlsx file. By default the first.
         decimal: The decimal mark, '.' or ','.
         thousands: The thousands mark.
         missing_values: Cells that mean "no value", beside empty ones.
         date_format: How dates are written, such as '%d/%m/%Y'.
+        first_year: Two-digit years lie in the hundred years from this one.
         ignore_case: Whether labels and categories that differ only in case, width or a last full stop are the same.
     """
 
@@ -72,20 +78,24 @@ class TableDataModule(WeightedDataModule):
         val_fraction: float | None = None,
         test_fraction: float = 0.2,
         numeric_target: bool | None = None,
+        max_rows: int | None = 1_000_000,
         separator: str | None = None,
         encoding: str = "utf-8",
         skip_rows: int = 0,
+        header: bool | None = None,
         sheet: str | None = None,
         decimal: str | None = None,
         thousands: str | None = None,
         missing_values: str | list[str | int | float] | None = None,
         date_format: str | None = None,
+        first_year: int | None = None,
         ignore_case: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.path, self.test_path, self.unlabeled_path = path, test_path, unlabeled_path
-        self.targets, self.numeric_target = _names(target), numeric_target
+        require(max_rows is None or max_rows >= 50, f"--data.max_rows must be 50 or more, or null; got {max_rows}")
+        self.targets, self.numeric_target, self.max_rows = _names(target), numeric_target, max_rows
         self.weight_column, self.id_column, self.group_column, self.time_column = (
             clean_name(name) or None for name in (weight_column, id_column, group_column, time_column)
         )
@@ -95,11 +105,13 @@ class TableDataModule(WeightedDataModule):
             separator="\t" if separator == r"\t" else separator,
             encoding=encoding,
             skip_rows=skip_rows,
+            header=header,
             sheet=sheet,
             decimal=decimal,
             thousands=thousands,
             missing_values=tuple(_names(missing_values)),
             date_format=date_format,
+            first_year=first_year,
             ignore_case=ignore_case,
         )
         splitting.check_fractions(self.val_fraction, self.test_fraction)
@@ -130,97 +142,137 @@ class TableDataModule(WeightedDataModule):
             f"the id column {self.id_column!r} would be taken for a column of the predictions: rename it",
         )
 
+    def serve(self, needs: Needs) -> None:
+        before = self._released_encoding
+        super().serve(needs)
+        if (before is None) != (self._released_encoding is None):
+            self._forget_rows()
+
+    @property
+    def _released_encoding(self) -> dict[str, Any] | None:
+        """Format 1 read some columns otherwise and never sampled, so its runs go on with the encoding they stored."""
+        encoding = self.needs.trained_on and self.needs.trained_on.encoding
+        return encoding if encoding and "header" not in encoding["dialect"] else None
+
     def load_splits(self) -> Splits:
-        numeric = self.needs.numeric_target if self.numeric_target is None else self.numeric_target
+        numeric = bool(self.needs.numeric_target if self.numeric_target is None else self.numeric_target)
         require(
             numeric or len(self.targets) == 1, "several targets need the Regressor: use configs/table_regression.yaml"
         )
-        text_columns = {
-            *self.categorical,
-            *filter(None, [self.id_column, self.group_column]),
-            *([] if numeric else self.targets),
-        }
-        table = read_table(self.path, self.dialect, text_columns=text_columns, expected=self.targets)
-        for name, role in [
-            *self._roles(),
-            *((name, option) for option in ("features", "exclude", "categorical") for name in getattr(self, option)),
-        ]:
-            table.require_columns([name], f"--data.{role}")
-        classes = [] if numeric else labels.find_classes(table, self.targets[0])
-        table, _, y, weight = self._labelled(table, classes)
-        if numeric and len(np.unique(y[:10_000].numpy())) == 2:
-            warn(
-                f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
-                "give --model Classifier"
-            )
-        amounts = labels.amounts(table, self.needs.cost_columns)
-        groups = labels.group_numbers(table, self.group_column) if self.group_column else None
-        parts = self._split(table, y.numpy(), groups, classes)
-        if not (len(parts.val) or self._may_fold or self.needs.whole_set):
-            warn(
-                "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
-                f"off. Raise --data.val_fraction{'' if self.time_column else ', or give --data.folds 5'}"
-            )
-        encoding, x = self._encode(table, parts)
-        keys = self._keys(table)
+        text = {*self.categorical, self.id_column or "", self.group_column or "", *([] if numeric else self.targets)}
+        chunks = read_chunks(self.path, self.dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
+        table = self._sampled(map(self._checked, chunks), labels.Strata(self.targets[0], numeric=numeric))
+        names, notes = self._feature_names(table)
+        try:
+            classes = [] if numeric else labels.find_classes(table, self.targets[0])
+            table, rows = self._labelled(table, classes)
+            if self.group_column:
+                rows = replace(rows, group=torch.from_numpy(labels.group_numbers(table, self.group_column)))
+            parts = self._split(table, rows, classes)
+        except CellError as error:  # the features' problems belong in the same message
+            _, others = features.fit_columns(table, names, np.arange(0), Evidence, self.categorical)  # type: ignore[arg-type]
+            raise self._one_error([error, *others]) from None
+        train = rows.take(parts.train)
+        found, errors = features.fit_columns(
+            table, names, parts.train, lambda: self._evidence(train), self.categorical, self._released_encoding
+        )
+        if errors:
+            raise self._one_error(errors)
+        self._warn_of_doubts(rows, parts)
+        encoding, x = features.encode(table, found, notes, parts, self.id_column)
         train, val, test = (
-            Rows(
-                inputs,
-                y[part],
-                None if weight is None else weight[part],
-                group=None if groups is None else torch.from_numpy(groups[part]),
-                amounts={name: values[part] for name, values in amounts.items()},
-                keys=keys.iloc[part],
-            )
-            for part, inputs in zip(parts, x.split([len(part) for part in parts]), strict=True)
+            replace(part, x=inputs)
+            for part, inputs in zip((train, *map(rows.take, parts[1:])), x.split(list(map(len, parts))), strict=True)
         )
         return Splits(
             train=train,
             val=val,
             test=test if self.test_path is None else self._separate_test(encoding, classes),
-            unlabeled=None
-            if self.unlabeled_path is None
-            else torch.cat([x for _, x in encoding.read(self.unlabeled_path, self.dialect)]),
+            unlabeled=None if self.unlabeled_path is None else self._unlabeled(encoding),
             class_names=classes,
             target_names=self.targets if numeric else [],
             encoding=encoding.as_dict(),
-            profile=profile_of(encoding, x[: len(parts.train)]) if len(parts.train) else {},
+            profile=profile_of(encoding, x[: len(train)], train.stands_for) if len(train) else {},
         )
 
-    def _labelled(
-        self, table: Table, classes: list[str]
-    ) -> tuple[Table, np.ndarray, torch.Tensor, torch.Tensor | None]:
-        """The rows that have a target, a mask of them, their targets and their weights."""
+    def _checked(self, table: Table) -> Table:
+        options = [
+            (name, option) for option in ("features", "exclude", "categorical") for name in getattr(self, option)
+        ]
+        for name, role in [*self._roles(), *options]:
+            table.require_columns([name], f"--data.{role}")
+        return table
+
+    def _sampled(self, chunks: Iterable[Table], strata_of: Any) -> Table:
+        limit = None if self._released_encoding else self.max_rows
+        return sampled(chunks, limit, strata_of, derived_seed(self.seed, "sample"))
+
+    def _feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
+        """The columns to use, and a note on each of the others."""
+        names, notes = [], {name: role.replace("_", " ") for name, role in self._roles()}
+        for position, name in enumerate(table.frame):
+            if name in self.exclude or (name not in self.features and (self.features or name in notes)):
+                notes.setdefault(name, "left out")
+            elif name == unnamed(position) and not self.features:
+                notes[name] = "left out: it has no name"
+            else:
+                names.append(name)
+        return names, notes
+
+    def _one_error(self, errors: list[CellError]) -> Exception:
+        missing = list(self.dialect.missing_values)
+        given = {"exclude": self.exclude, "categorical": self.categorical, "missing_values": missing}
+        return CellError.of_all(errors, given)
+
+    def _labelled(self, table: Table, classes: list[str]) -> tuple[Table, Rows]:
+        """The table's rows that have a target, and those as `Rows` that have no inputs yet."""
         y = (
             labels.class_numbers(table, self.targets[0], classes)
             if classes
             else labels.numeric_targets(table, self.targets).astype(np.float32)
         )
         keep = labels.labelled(table, y)
-        table = table if keep.all() else replace(table, frame=table.frame[keep])
+        table = table if keep.all() else table.take(keep)
         weight = torch.tensor(labels.row_weights(table, self.weight_column)) if self.weight_column else None
-        return table, keep, torch.from_numpy(y[keep]), weight
-
-    def _keys(self, table: Table) -> pd.DataFrame:
+        stands_for = None if table.stands_for is None else torch.from_numpy(table.stands_for)
+        if stands_for is not None:
+            weight = stands_for if weight is None else weight * stands_for
         keys = pd.DataFrame({"row": table.frame.index})
         if self.id_column in table.frame:
             taken = self.id_column in ("split", "row", "truth")
-            keys[f"{self.id_column}{'_id' * taken}"] = table.frame[self.id_column].array
-        return keys
+            keys[f"{self.id_column}{'_id' * taken}"] = labels.ids(table, self.id_column or "").array
+        amounts, x = labels.amounts(table, self.needs.cost_columns), torch.empty(len(table), 0)
+        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=stands_for, amounts=amounts, keys=keys)
+
+    def _evidence(self, train: Rows) -> Evidence:
+        fold = assign_folds(train, _EFFECT_FOLDS, np.random.default_rng(derived_seed(self.seed, "effects")))
+        return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
+
+    def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
+        if rows.y.dim() == 2 and len(rows.y[:10_000].unique()) == 2:
+            warn(
+                f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
+                "give --model Classifier"
+            )
+        if not (len(parts.val) or self._may_fold or self.needs.whole_set):
+            warn(
+                "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
+                f"off. Raise --data.val_fraction{'' if self.time_column else ', or give --data.folds 5'}"
+            )
 
     @property
     def _may_fold(self) -> bool:
         # Folds would train on rows that are later than those they score.
         return super()._may_fold and not self.time_column
 
-    def _split(self, table: Table, y: np.ndarray, groups: np.ndarray | None, classes: list[str]) -> splitting.Parts:
-        fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
+    def _split(self, table: Table, rows: Rows, classes: list[str]) -> splitting.Parts:
+        fractions, y = (self._val_fraction(self.val_fraction, 0.15), self.test_fraction), rows.y.numpy()
         strata = y if classes else splitting.target_strata(y[:, 0])
-        if groups is not None:
-            return splitting.grouped(strata, groups, *fractions, self.rng())
+        if rows.group is not None:
+            return splitting.grouped(strata, rows.group.numpy(), *fractions, self.rng())
         if not self.time_column:
             return splitting.stratified(strata, *fractions, self.rng())
-        parts = splitting.time_ordered(labels.times(table, self.time_column), *fractions)
+        parts = splitting.time_ordered(labels.times(table, self.time_column), *fractions, table.stands_for)
         late = [classes[number] for number in np.setdiff1d(y, y[parts.train])] if classes else []
         require(
             not late,
@@ -228,25 +280,6 @@ class TableDataModule(WeightedDataModule):
             "Lower --data.val_fraction and --data.test_fraction",
         )
         return parts
-
-    def _encode(self, table: Table, parts: splitting.Parts) -> tuple[TableEncoding, torch.Tensor]:
-        """The encoding, learned from the training rows, and the inputs of one part after another."""
-        notes, columns, values = {name: role.replace("_", " ") for name, role in self._roles()}, [], []
-        for position, name in enumerate(table.frame):
-            if name in self.exclude or (name not in self.features and (self.features or name in notes)):
-                notes.setdefault(name, "left out")
-            elif name == unnamed(position) and not self.features:
-                notes[name] = "left out: it has no name"
-            elif isinstance(fitted := fit_column(table, name, parts.train, categorical=name in self.categorical), str):
-                notes[name] = f"left out: {fitted}"
-            else:
-                columns.append(fitted[0])
-                values.append(fitted[1])
-                notes[name] = fitted[0].summary(fitted[1])
-        _log_columns(table, notes)
-        require(columns, f"{table.name} has no column left to use as a feature")
-        encoding = TableEncoding(columns=columns, id_column=self.id_column, dialect=self.dialect)
-        return encoding, encoding.inputs(values, np.concatenate(parts))
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
         loaded = vars(self).get("splits")
@@ -257,24 +290,24 @@ class TableDataModule(WeightedDataModule):
 
     def _separate_test(self, encoding: TableEncoding, classes: list[str]) -> Rows:
         assert self.test_path is not None
-        ((table, x),) = encoding.read(self.test_path, self.dialect, also_text=self.targets if classes else ())
+        chunks = encoding.chunks(self.test_path, self.dialect, CHUNK_ROWS, self.targets if classes else ())
+        strata, seed = labels.Strata(self.targets[0], numeric=not classes), derived_seed(self.seed, "test sample")
+        table = sampled(chunks, self.max_rows, strata, seed)
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
-        table, keep, y, weight = self._labelled(table, classes)
-        require(weight is None or weight.any(), f"{table.name}: every row has the weight 0")
-        return Rows(x[keep], y, weight, amounts=labels.amounts(table, self.needs.cost_columns), keys=self._keys(table))
+        table, rows = self._labelled(table, classes)
+        require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
+        ((_, x),) = encoding.encoded([table])
+        return replace(rows, x=x)
+
+    def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
+        assert self.unlabeled_path is not None
+        chunks = encoding.chunks(self.unlabeled_path, self.dialect, CHUNK_ROWS)
+        ((_, x),) = encoding.encoded([self._sampled(chunks, lambda chunk: np.zeros(len(chunk), int))])
+        return x
 
 
 def _names(names: Any) -> list[str]:
     if names is None:
         return []
     return [clean_name(name) for name in (names if isinstance(names, list | tuple) else [names])]
-
-
-@rank_zero_only
-def _log_columns(table: Table, notes: dict[str, str]) -> None:
-    # repr keeps a control character in a header from acting on the terminal.
-    shown = {name: name if name.isprintable() else repr(name) for name in table.frame}
-    width = min(30, max(map(len, shown.values())))
-    lines = [f"  {label:{width}}  {notes[name]}" for name, label in shown.items()]
-    log.info("\n".join([f"Read {len(table):,} rows of {table.name}:", *lines]))

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from lit_cs.data.table.columns import Column
@@ -18,7 +17,7 @@ def column_values(column: Column, block: Tensor) -> np.ndarray:
     inputs = block.numpy()
     if column.kind == "category":
         levels = inputs[:, : len(column.categories)]
-        return np.where(levels.any(1), levels.argmax(1), np.nan)
+        return np.where(levels.any(1), levels @ np.arange(levels.shape[1], dtype=levels.dtype), np.nan)
     return np.where(inputs[:, -1] > 0, np.nan, inputs[:, 0]) if column.flags_empty else inputs[:, 0]
 
 
@@ -32,9 +31,11 @@ def bin_counts(values: np.ndarray, spread: dict[str, Any]) -> np.ndarray:
     return np.array([len(values) - len(filled), *np.bincount(filled.astype(int), minlength=spread["levels"])])
 
 
-def profile_of(encoding: TableEncoding, x: Tensor) -> dict[str, Any]:
+def profile_of(encoding: TableEncoding, x: Tensor, stands_for: Tensor | None) -> dict[str, Any]:
     """For each column its bins and their counts, and the inputs of a typical row."""
-    x = x if len(x) <= _ROWS else x[torch.from_numpy(np.random.default_rng(0).choice(len(x), _ROWS, replace=False))]
+    if stands_for is not None or len(x) > _ROWS:
+        chances = None if stands_for is None else (stands_for / stands_for.sum()).numpy()
+        x = x[np.random.default_rng(0).choice(len(x), min(len(x), _ROWS), chances is not None, chances)]
     typical, spreads = x.mean(0), {}
     for column, inputs in encoding.spans():
         values = column_values(column, x[:, inputs])

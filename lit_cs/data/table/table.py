@@ -1,9 +1,13 @@
 """A table in memory, and the options that say how it is spelled."""
 
-from dataclasses import dataclass, field
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lit_cs.errors import UserError, listed, require
@@ -16,11 +20,13 @@ class Dialect:
     separator: str | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
+    header: bool | None = None
     sheet: str | None = None
     decimal: str | None = None
     thousands: str | None = None
     missing_values: tuple[str, ...] = ()
     date_format: str | None = None
+    first_year: int | None = None
     ignore_case: bool | None = None
 
     def __post_init__(self) -> None:
@@ -34,6 +40,38 @@ class Dialect:
             f"--data.separator is one character, not {self.separator!r}",
         )
         require(self.skip_rows >= 0, f"--data.skip_rows must not be negative, got {self.skip_rows}")
+        require(
+            self.first_year is None or 1700 <= self.first_year <= 2100,
+            f"--data.first_year is a year from 1700 to 2100, not {self.first_year}",
+        )
+
+
+class CellError(UserError):
+    """A column that cannot be read, and the DataModule's options that are likely to settle it."""
+
+    options: dict[str, Any]
+
+    @staticmethod
+    def of_all(errors: Sequence["CellError"], given: dict[str, list[str]]) -> UserError:
+        """One error for several, with flags to paste. Lists go on from those that were `given`."""
+        if len(errors) == 1:
+            return errors[0]
+        options: dict[str, Any] = {}
+        for name, value in (item for error in errors for item in error.options.items() if item[1]):
+            before = options.get(name, given.get(name, []))
+            options[name] = list(dict.fromkeys([*before, *value])) if isinstance(value, list) else value
+        flags = " ".join(
+            f"--data.{name} {shlex.quote(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}"
+            for name, value in options.items()
+        )
+        return UserError(
+            "\n  ".join([f"{len(errors)} columns cannot be read as they are:", *map(str, errors)])
+            + f"\nCheck that these guesses are right, and add them: {flags}" * bool(flags)
+        )
+
+
+def is_blank(cells: pd.Series) -> pd.Series:
+    return cells.isna() | (cells.astype(str).str.strip() == "")
 
 
 @dataclass(frozen=True)
@@ -43,26 +81,38 @@ class Table:
     frame: pd.DataFrame
     name: str
     dialect: Dialect
-    texts: dict[str, Any] = field(default_factory=dict, init=False)
-    """The columns that `cells.text` has already examined."""
+    typed: bool = False
+    """Whether values are stored exactly, as in a DataFrame or Parquet, and not as people typed them."""
+    stands_for: np.ndarray | None = None
+    """In a sample, how many rows of the file each row stands for."""
+    examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
+    """The columns that have been read as text or as numbers."""
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        stands_for = None if self.stands_for is None else self.stands_for[rows]
+        return replace(self, frame=self.frame.iloc[rows], stands_for=stands_for)
 
     def require_columns(self, columns: list[str], role: str) -> None:
         for column in columns:
             if column not in self.frame:
                 close = get_close_matches(column.lower(), spellings := {name.lower(): name for name in self.frame}, 1)
                 hint = f"Did you mean {spellings[close[0]]!r}? " if close else ""
+                if column.isdigit() and self.dialect.header is None and not self.typed:
+                    hint = "If the file has no header, give --data.header false. "
                 raise UserError(
                     f"{self.name} has no column {column!r} ({role}). {hint}Its columns are {listed(self.frame)}"
                 )
 
-    def error(self, column: str, rows: Any, problem: str) -> UserError:
+    def error(self, column: str, rows: Any, problem: str, **options: Any) -> CellError:
         """An error about the first of the masked `rows`. `{}` in `problem` stands for its cell."""
         cells = self.frame[column][rows]
-        cell = "an empty cell" if pd.isna(cells.iloc[0]) else repr(str(cells.iloc[0])[:60])
+        cell = "an empty cell" if cells.isna().iloc[0] else repr(str(cells.iloc[0])[:60])
         more = f" (and {len(cells) - 1:,} more)" if len(cells) > 1 else ""
-        return UserError(
+        error = CellError(
             f"{self.name}, row {cells.index[0]}{more}, column {column!r}: {problem.replace('{}', cell, 1)}"
         )
+        error.options = options
+        return error

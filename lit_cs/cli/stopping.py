@@ -1,0 +1,45 @@
+"""Ctrl-C and SIGTERM: stop at once, leave no half-written file, and exit with the status that shells expect."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Terminated(BaseException):
+    """SIGTERM's KeyboardInterrupt."""
+
+
+def stop_on_sigterm(*args: Any, **kwargs: Any) -> None:
+    def stop(*_: Any) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the clearing up short
+        raise Terminated
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, stop)
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """The notes that were added to the exception on its way up are shown."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    stop_on_sigterm()
+    try:
+        yield
+    except BaseException as error:
+        # Lightning answers Ctrl-C with an exit status of 1, and libraries may wrap what a signal raised.
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, KeyboardInterrupt | Terminated):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        number = signal.SIGTERM if isinstance(cause, Terminated) else signal.SIGINT
+        how = "SIGTERM" if number == signal.SIGTERM else "Ctrl-C"
+        print(f"\nStopped by {how}.", *getattr(error, "__notes__", ()), file=sys.stderr)
+        raise SystemExit(128 + number) from None
+    finally:
+        for number, handler in handlers.items():
+            if signal.getsignal(number) is not handler:
+                signal.signal(number, handler)

@@ -1,0 +1,72 @@
+"""From a training table's feature columns to their encoding and inputs."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning.utilities import rank_zero_only
+from torch import Tensor
+
+from lit_cs.data.splitting import Parts
+from lit_cs.data.table.columns import Column, Fitted, fit_column
+from lit_cs.data.table.effects import Evidence
+from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.table import CellError, Table
+from lit_cs.errors import require
+
+log = logging.getLogger(__name__)
+
+
+def fit_columns(
+    table: Table,
+    names: Collection[str],
+    train: np.ndarray,
+    evidence: Callable[[], Evidence],
+    categorical: Collection[str],
+    stored: dict[str, Any] | None = None,
+) -> tuple[dict[str, Fitted | str], list[CellError]]:
+    """Each column's encoding, learned or `stored`, or why it is left out; and the errors of all that cannot be read."""
+    known = {column["name"]: Column(**column) for column in stored["columns"]} if stored else None
+    found: dict[str, Fitted | str] = {}
+    errors, evidence = [], cache(evidence)
+    for name in names:
+        try:
+            if known is None:
+                found[name] = fit_column(table, name, train, evidence, categorical=name in categorical)
+            else:
+                found[name] = Fitted(known[name], known[name].read(table)) if name in known else "as in training"
+        except CellError as error:
+            errors.append(error)
+        table.examined.clear()
+    return found, errors
+
+
+def encode(
+    table: Table, found: Mapping[str, Fitted | str], notes: Mapping[str, str], parts: Parts, id_column: str | None
+) -> tuple[TableEncoding, Tensor]:
+    """The encoding, and the inputs of one part after another. `notes` say what the other columns are."""
+    _log_columns(table, found, notes)
+    used = [one for one in found.values() if isinstance(one, Fitted)]
+    require(used, f"{table.name} has no column left to use as a feature")
+    encoding = TableEncoding(columns=[one.column for one in used], id_column=id_column, dialect=table.dialect)
+    x = encoding.inputs([one.values for one in used], np.concatenate(parts))
+    for one, (column, span) in zip(used, encoding.spans(), strict=True):
+        if one.training_effects is not None:
+            x[: len(parts.train), span][:, column.effect_inputs] = torch.from_numpy(one.training_effects)
+    return encoding, x
+
+
+@rank_zero_only
+def _log_columns(table: Table, found: Mapping[str, Fitted | str], notes: Mapping[str, str]) -> None:
+    said = {
+        name: f"left out: {one}" if isinstance(one, str) else one.column.summary(one.values)
+        for name, one in found.items()
+    }
+    # repr keeps a control character in a header from acting on the terminal.
+    shown = {name: name if name.isprintable() else repr(name) for name in table.frame}
+    width = min(30, max(map(len, shown.values())))
+    lines = [f"  {label:{width}}  {said.get(name) or notes[name]}" for name, label in shown.items()]
+    log.info("\n".join([f"Read {len(table):,} rows of {table.name}:", *lines]))
