@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import ROOT, make_loans
 
@@ -29,16 +30,29 @@ def run_commands(cli, block, *fit_flags):
 @pytest.mark.parametrize(
     "block",
     [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash")],
-    ids=["readme", "predict", "costs", "shift"],
+    ids=["readme", "predict", "shift"],
 )
 def test_the_table_commands(block, cli, loans):
     make_loans(seed=1).to_csv("next_month.csv", index=False)
     assert run_commands(cli, block, "--trainer.max_epochs=2").results["test/loss"] > 0
 
 
-@pytest.mark.parametrize("page", ["docs/tables.md", "docs/images-and-networks.md"])
-def test_the_python_examples_pass_their_own_assertions(page, loans):
-    code = blocks(page, "python")[-1]
+def test_the_way_from_a_csv_to_a_review_list(cli):
+    exec(blocks("docs/review-list.md", "python")[0], made := {})
+    run = run_commands(cli, blocks("docs/review-list.md", "bash")[0])
+    review = pd.read_csv("review.csv").merge(made["claims"], on="claim")
+    saved = (review["amount"] * (review["status"] == "fraud") - 25).sum()
+    assert len(review) == 200 and saved > 0.6 * review["expected_saving"].sum() > 0 and run.results["test/savings"] > 0.2
+    new_customers = review[review["days_insured"] < 60]
+    assert (new_customers["reason_1"] + new_customers["reason_2"]).str.contains("days_insured = ").all()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [*blocks("docs/tables.md", "python"), blocks("docs/images-and-networks.md", "python")[-1]],
+    ids=["scikit-learn", "lightning", "plain pytorch"],
+)
+def test_the_python_examples_pass_their_own_assertions(code, loans):
     assert "assert " in code
     exec(code, {})
 

@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import CLASSIFIER, PROTOTYPES, REGRESSOR
 from scipy.stats import binomtest
@@ -48,6 +49,17 @@ def test_each_task_s_report_is_one_offline_file(recipe, plots, baseline, cli, lo
     page = Page(run)
     assert set(page.pictures) >= plots and all(link.startswith("data:") for link in page.links)
     assert baseline in page.text and formatted(run.results["test/loss"]) in page.text
+
+
+def test_with_costs_it_opens_with_the_saving_and_lists_the_costliest_mistake(cli, loans):
+    costs = "--model.costs={bad: {good: amount}, good: {bad: 100}}"
+    run = cli.fit(*CLASSIFIER, costs, "--report=true", "--importance=true")
+    page, held = Page(run), pd.read_csv(run.folder / "held_out.csv", dtype={"id": str}).merge(loans, on="id")
+    assert list(page.pictures)[:3] == ["Cases found", "Money saved", "Importance"]
+    assert page.text.index(f"{abs(run.results['test/savings']):.1%} over the cheapest") < page.text.index("Figures")
+    wrong = held.query("split == 'test' and truth != prediction")
+    worst = wrong["id"][wrong["amount"].where(wrong["truth"] == "bad", 100).idxmax()]
+    assert worst in page.text.partition("Costliest mistakes")[2]
 
 
 def test_a_rare_class_s_recall_comes_with_its_interval(cli, loans):

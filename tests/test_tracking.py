@@ -55,6 +55,16 @@ def test_an_offline_run_holds_the_config_figures_and_tables(cli, loans):
     assert "model" not in [artifact["type"] for artifact in of_type(log, "artifact")]
 
 
+def test_it_gets_the_report_s_tables_and_curves(cli, loans):
+    costs = "--model.costs={bad: {good: amount}, good: {bad: 100}}"
+    run = cli.fit(*TRACKED, costs, "--peers=true", "--importance=true", "--report=true")
+    importance = pd.read_csv(run.folder / "importance.csv")
+    assert [name for name, _ in table(run, "importance_bars")] == importance["column"].tolist()
+    assert table(run, "peers")[0][:2] == ["this model", pytest.approx(run.results["test/expected_cost"])]
+    assert table(run, "cases_found")[-1][0] == 60 and table(run, "money_saved") and table(run, "mistakes")
+    assert list((run.folder / "wandb").rglob("report*.html"))
+
+
 def test_a_run_that_counts_as_online_logs_the_best_checkpoint(cli, loans, monkeypatch):
     monkeypatch.setattr(wandb.Run, "offline", False)  # the client itself stays offline
     (log,) = logs(cli.fit(*TRACKED).folder)

@@ -13,6 +13,8 @@ from lit_cs.errors import require
 _EMBEDDING_GAIN, _SCALE_GAIN = 0.25, 10.0
 # With fewer effective rows than this for each input, inputs that show no sign of use start turned down.
 _ROWS_PER_INPUT = 15
+# Under this ridge, an input's waves can bend in about so many ways.
+_RIDGE, _WAVE_FREEDOM = 0.003, 3.0
 
 
 class TableEnsemble(nn.Module):
@@ -87,13 +89,15 @@ class TableEnsemble(nn.Module):
         scale, (direct, of_curves) = (_SCALE_GAIN * self.log_scale).exp(), first.tensor_split([len(x)], 2)
         hidden = ((direct * scale).flatten(0, 1) @ x).unflatten(0, (self.members, -1))
         if self.curves:
-            waves = (self.waves[0] * x[-self.curved :, None]).add_(self.waves[1]).cos_()
-            curves = (self.mix @ waves).unflatten(1, (self.members, self.curves)).transpose(0, 1).flatten(1, 2)
+            curves = (self.mix @ self._waves(x)).unflatten(1, (self.members, self.curves)).transpose(0, 1).flatten(1, 2)
             curve_scale = scale[..., -self.curved :, None].expand(-1, -1, -1, self.curves).flatten(2)
             hidden = hidden.baddbmm(of_curves * curve_scale, curves, alpha=_EMBEDDING_GAIN)
         for between, weight in zip(self.between, others, strict=True):
             hidden = weight @ between(hidden.flatten(0, 1).T).T.unflatten(0, (self.members, -1))
         return hidden.permute(2, 0, 1) + self.bias
+
+    def _waves(self, x: Tensor) -> Tensor:
+        return (self.waves[0] * x[-self.curved :, None]).add_(self.waves[1]).cos_()
 
     def _clipped(self, x: Tensor) -> Tensor:
         z, ranks = x.flatten(1).tensor_split([self.scores], 1)
@@ -102,29 +106,47 @@ class TableEnsemble(nn.Module):
 
     @torch.no_grad()
     def start_from(self, x: Tensor, targets: Tensor, weight: Tensor) -> None:
-        """Where rows are few for so many inputs, turn down those that show no link with the targets.
+        """Start each member from what one input at a time says of the targets.
 
-        The network would otherwise memorise its rare rows by the noise in them, within a dozen steps.
+        A network memorises its few rare rows by the noise in them within a dozen steps, before it has found a bend.
+        So an input with a clear bend starts with that curve, and where rows are few for so many inputs, those that
+        show no link with the targets start turned down.
 
         Args:
             x: Standardized training rows.
             targets: Their (rows, outputs) numeric targets, or classes as 0 and 1.
             weight: Their weights, or (rows, folds) of them: no member may see its own fold.
         """
-        x, targets = self._clipped(x).cpu().double(), targets.cpu().double()
-        scales = [_screened(x, targets, own) for own in weight.cpu().double().view(len(x), -1).T]
-        log_scale = torch.stack(scales).log().repeat_interleave(self.members // len(scales), 0) / _SCALE_GAIN
-        self.log_scale.copy_(log_scale[:, None])
+        x, targets = self._clipped(x).float().T, targets.to(x.device).float()
+        folds = weight.to(x).view(len(targets), -1).T
+        waves = self._waves(x).float()
+        for members, own in zip(torch.arange(self.members).chunk(len(folds)), folds, strict=True):
+            share = (own / own.sum()).nan_to_num(0.0)
+            pull = share[:, None] * (targets - share @ targets)
+            line, _ = _link(x[:, None], share, pull)
+            if self.curves:
+                curve, mix = _link(waves, share, pull)
+                bend = (curve - line[-self.curved :] - _WAVE_FREEDOM).clamp(min=0)
+                line[-self.curved :] += bend
+                gain = _evidence(bend, len(x))[:, None] / _EMBEDDING_GAIN
+                self.mix[:, members * self.curves] = (mix * gain)[:, None].to(self.mix)
+            rows = pull.abs().sum().square() / (pull.abs().sum(1).square().sum() + 1e-30)
+            floor, evidence = 1 / (1 + (_ROWS_PER_INPUT * len(x) / rows.clamp(min=1)) ** 1.5), _evidence(line, len(x))
+            scale = floor + (1 - floor) * (evidence + 1e-30) / (evidence.max() + 1e-30)
+            self.log_scale[members] = (scale.log() / _SCALE_GAIN).to(self.log_scale)
 
 
-def _screened(x: Tensor, targets: Tensor, weight: Tensor) -> Tensor:
-    """A scale from 0 to 1 for each input, by how far its covariance with the targets stands out from chance."""
-    share = (weight / weight.sum()).nan_to_num(0.0)
-    x, pull = x - share @ x, share[:, None] * (targets - share @ targets)
-    chance = (share @ x.square())[:, None] * pull.square().sum(0)
-    chi_squared = ((x.T @ pull).square() / (chance + 1e-30)).mean(1)
-    # The largest of d chance values is about 2 log d.
-    evidence = (chi_squared / (chi_squared + 2 * math.log(1 + x.shape[1]))) ** 4
-    rows = pull.abs().sum(1).sum().square() / (pull.abs().sum(1).square().sum() + 1e-30)
-    floor = 1 / (1 + (_ROWS_PER_INPUT * x.shape[1] / rows.clamp(min=1)) ** 1.5)
-    return floor + (1 - floor) * (evidence + 1e-30) / (evidence.max() + 1e-30)
+def _link(terms: Tensor, share: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+    """Fit the targets on each input's (terms, rows): the chi-squared, and the best target's mix at variance 1."""
+    terms = terms - (terms @ share)[:, :, None]
+    covariance, moments = (terms * share) @ terms.mT, terms @ pull
+    ridge = _RIDGE * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-12
+    mixes = torch.linalg.solve(covariance + ridge * torch.eye(terms.shape[1], device=terms.device), moments)
+    chi_squared = (mixes * moments).sum(1) / (pull.square().sum(0) + 1e-30)
+    mix = mixes.take_along_dim(chi_squared.argmax(1)[:, None, None], 2)
+    return chi_squared.mean(1), (mix * (mix.mT @ covariance @ mix + 1e-30).rsqrt())[:, :, 0]
+
+
+def _evidence(chi_squared: Tensor, inputs: int) -> Tensor:
+    """From 0 to 1. The largest of d chance values is about 2 log d."""
+    return (chi_squared / (chi_squared + 2 * math.log(1 + inputs))) ** 4

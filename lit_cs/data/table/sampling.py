@@ -12,9 +12,9 @@ from lit_cs.errors import require, warn
 
 log = logging.getLogger(__name__)
 
-CHUNK_ROWS = 2**17
+CHUNK_ROWS = 2**19
 _MOST_STRATA = 4096
-_SLACK = 1.5
+_GROWTH = 1.3
 
 
 def sampled(chunks: Iterable[Table], limit: int | None, strata_of: Callable[[Table], np.ndarray], seed: int) -> Table:
@@ -50,34 +50,37 @@ class _Reservoir:
     def __init__(self, limit: int, strata_of: Callable[[Table], np.ndarray], seed: int) -> None:
         self.limit, self.strata_of, self.rng = limit, strata_of, np.random.default_rng(seed)
         self.counts, self.highest = np.zeros(_MOST_STRATA + 1, int), np.append(np.ones(_MOST_STRATA), -1.0)
+        self.rows_at_shrink = limit
         self.parts: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
 
     def add(self, chunk: Table) -> None:
         strata = (np.minimum(self.strata_of(chunk), _MOST_STRATA - 1) % len(self.counts)).astype(np.int16)
         self.counts += np.bincount(strata, minlength=len(self.counts))
-        self.parts.append(self._admitted(chunk.frame, strata, self.rng.random(len(chunk))))
-        if sum(len(frame) for frame, _, _ in self.parts) > _SLACK * self.limit:
-            self._shrink()
+        self.parts.append(self._admitted(chunk.frame, strata, self.rng.random(len(chunk)), 0.5))
+        if self.counts.sum() > _GROWTH * self.rows_at_shrink:
+            self._shrink(least_kept=0.5)
 
     def _admitted(
-        self, frame: pd.DataFrame, strata: np.ndarray, draws: np.ndarray
+        self, frame: pd.DataFrame, strata: np.ndarray, draws: np.ndarray, least_kept: float
     ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
         rows = np.flatnonzero(draws <= self.highest[strata])
-        return (frame if len(rows) == len(frame) else frame.take(rows)), strata[rows], draws[rows]
+        if len(rows) >= least_kept * len(frame):  # copying is most of the work, so it waits until it frees much
+            return frame, strata, draws
+        return frame.take(rows), strata[rows], draws[rows]
 
-    def _shrink(self) -> None:
+    def _shrink(self, least_kept: float) -> None:
         """To the most rows a stratum that fit the limit. That number only falls, so no dropped row is missed later."""
-        sizes = np.sort(self.counts[:-1])
+        sizes, self.rows_at_shrink = np.sort(self.counts[:-1]), self.counts.sum()
         most = max(1, int(((self.limit - sizes.cumsum() + sizes) // np.arange(len(sizes), 0, -1)).max()))
         strata, draws = (np.concatenate([part[field] for part in self.parts]) for field in (1, 2))
         for stratum in np.flatnonzero(self.counts[:-1] > most):
             self.highest[stratum] = np.partition(draws[strata == stratum], most - 1)[most - 1]
         for number, part in enumerate(self.parts):
-            self.parts[number] = self._admitted(*part)
+            self.parts[number] = self._admitted(*part, least_kept)
 
     def result(self) -> tuple[pd.DataFrame, np.ndarray]:
         """The kept rows in their order, and how many rows each stands for."""
-        self._shrink()
+        self._shrink(least_kept=1.0)
         frames, strata, _ = zip(*self.parts, strict=True)
         kept = np.concatenate(strata)
         return _joined(list(frames)), self.counts[kept] / np.bincount(kept)[kept]
