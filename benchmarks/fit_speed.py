@@ -113,7 +113,7 @@ def main() -> None:
         pd.DataFrame(x.round(4)).assign(target=y).to_csv(path := Path(folder, "table.csv"), index=False)
         flags = [
             device,
-            "--config=configs/table.yaml",
+            "--config=tests/released/format-1/configs/table.yaml",  # shuffled epochs and a holdout, as the peer has
             f"--data.path={path}",
             "--data.target=target",
             "--trainer.max_epochs=10",

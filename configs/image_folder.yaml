@@ -1,4 +1,4 @@
-# Fine-tune a torchvision backbone on your own images, one folder for each class: add --data.root FOLDER.
+# Fine-tune a backbone on your own images: add --data.root FOLDER, and --data.labels FILE unless classes are folders.
 model:
   class_path: Classifier
   init_args:
@@ -7,7 +7,6 @@ model:
 data:
   class_path: ImageFolderDataModule
   init_args:
-    image_size: 224
     weighting: {class_path: InverseClassFrequency}
     sampler: {class_path: Stratified}
     batch_size: 32

@@ -2,7 +2,7 @@
 model:
   class_path: Classifier
   init_args:
-    network: {class_path: lit_cs.nn.MLP, init_args: {hidden_sizes: [300, 300]}}
+    network: {class_path: lit_cs.nn.MLP, init_args: {hidden_sizes: [300, 300], dropout: 0.3}}
     optimizer: {class_path: Adamax, init_args: {lr: 0.002}}
     averaging: 0.95
 data:
@@ -13,7 +13,7 @@ data:
     weighting: {class_path: InverseClassFrequency}
     sampler: {class_path: Proportional}
     folds: 5
-    min_std: 0.25  # without a floor, pixels that are nearly always black explode on test images
+    standardize_per_channel: true
     batch_size: 128
 trainer:
   max_epochs: 14

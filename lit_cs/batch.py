@@ -1,5 +1,6 @@
 """The contract between a DataModule and a task, which never import each other."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -47,6 +48,8 @@ class DataDescription:
     """How a table's columns become inputs."""
     profile: dict[str, Any] = field(default_factory=dict)
     """How their values are spread."""
+    white: int = 65535
+    """The level that a 16-bit image's white has."""
     figures: dict[str, float] = field(default_factory=dict)
     """Facts about the weights, such as their effective sample size."""
     folds: int = 0
@@ -91,6 +94,8 @@ class Needs:
     every_held_out_row: bool = False
     """No sample may stand in for the out-of-fold rows."""
     cost_columns: tuple[str, ...] = ()
+    features: Callable[[Tensor], Tensor] | None = None
+    """What never changes of the model's work on an input. Training and validation batches hold this in its place."""
     trained_on: DataDescription | None = None
     """What the model was built for, which may come from a checkpoint."""
 

@@ -42,7 +42,9 @@ def test_the_way_from_a_csv_to_a_review_list(cli):
     run = run_commands(cli, blocks("docs/review-list.md", "bash")[0])
     review = pd.read_csv("review.csv").merge(made["claims"], on="claim")
     saved = (review["amount"] * (review["status"] == "fraud") - 25).sum()
-    assert len(review) == 200 and saved > 0.6 * review["expected_saving"].sum() > 0 and run.results["test/savings"] > 0.2
+    assert (
+        len(review) == 200 and saved > 0.6 * review["expected_saving"].sum() > 0 and run.results["test/savings"] > 0.2
+    )
     new_customers = review[review["days_insured"] < 60]
     assert (new_customers["reason_1"] + new_customers["reason_2"]).str.contains("days_insured = ").all()
 

@@ -50,8 +50,9 @@ def test_a_public_name_keeps_its_options_defaults_and_members(path):
     target, released = getattr(module, name), SURFACE[path]
     assert name in module.__all__
     options = options_of(target)
-    if options.get("val_fraction") == "None":  # which without folds means the released value
-        options["val_fraction"] = released["options"]["val_fraction"]
+    for option in ("val_fraction", "image_size"):  # None means the released value, without folds or a timm backbone
+        if options.get(option) == "None":
+            options[option] = released["options"][option]
     assert {option: options.get(option) for option in released["options"]} == released["options"]
     assert [member for member in released["members"] if not hasattr(target, member)] == []
 

@@ -11,7 +11,7 @@ from lit_cs.tasks import WeightedTask
 
 @dataclass
 class Findings:
-    """Each tool's `analyse(findings)` reads the run, and adds to the last four."""
+    """Each tool's `analyse(findings)` reads the run, and adds to the other fields."""
 
     task: WeightedTask
     data: WeightedDataModule
@@ -20,6 +20,8 @@ class Findings:
     doubts: list[str] = field(default_factory=list)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
+    mistakes: list[int] = field(default_factory=list)
+    """The positions in the split of the rows in the table of that name."""
 
     @property
     def split(self) -> str | None:

@@ -85,4 +85,4 @@ def analyse(findings: Findings) -> None:
     table = held_out_table(model, findings.data, findings.split, rows.take(worst))
     table[f"{'cost' if model.rule else 'error'} of the mistake"] = harm[worst].numpy()
     many = [name for name in table if name.startswith("probability_")] if len(model.names) > 6 else []
-    findings.tables["mistakes"] = table.drop(columns=many)
+    findings.tables["mistakes"], findings.mistakes = table.drop(columns=many), rows.index[worst].tolist()

@@ -15,6 +15,8 @@ from lit_cs.files import write_whole
 from lit_cs.formatting import formatted, printable
 from lit_cs.tasks import WeightedTask
 
+_CLASSES_SHOWN = 20
+
 
 def results_of(task: WeightedTask, logged: Mapping[str, float]) -> dict[str, float]:
     """The task's figures, and of the `logged` ones those that a subclass or a callback added."""
@@ -46,7 +48,10 @@ def print_figures(task: WeightedTask, split: str, logged: Mapping[str, float]) -
     )
     headers = [Column(Text(printable(name)), justify="right") for name in ("model", evaluation.baseline_name)]
     table = Table(Column("", overflow="fold"), *headers, box=box.SIMPLE_HEAD)
+    by_class = (f"{split}/recall/", f"{split}/precision/") if len(task.model.names) > _CLASSES_SHOWN else ()
     for name, value in (figures | added_figures(task, logged)).items():
+        if name.startswith(by_class):
+            continue
         # As Text, a class named [red] is not markup.
         table.add_row(Text(printable(name)), formatted(value), formatted(baseline[name]) if name in baseline else "")
     Console().print(table)

@@ -18,6 +18,8 @@ from lit_cs.errors import require
 from lit_cs.files import RECIPES
 from lit_cs.model.checkpoints import own_entry, read_checkpoint
 from lit_cs.model.imports import importing_only_allowed
+from lit_cs.nn import Backbone, FrozenBackbone
+from lit_cs.nn.backbone import config_of
 
 _CONFIG_FLAGS = ("--config", "-c")
 _COLUMN_FLAGS = [f"--data.{role}" for role in ("target", "id_column", "weight_column", "group_column", "time_column")]
@@ -70,6 +72,16 @@ def name_functions(options: Namespace) -> None:
                 f"model.{name}: the function {given.class_path} takes no options from a config. Make it a class",
             )
             options[name] = function
+
+
+def pin_backbone(config: Namespace) -> None:
+    """Write timm's facts into the config: how to build the backbone, and its images' size unless one is given."""
+    network, data = config.model.init_args.get("network"), config.data.get("init_args", Namespace())
+    kind = pkgutil.resolve_name(network.class_path) if isinstance(network, Namespace) else None
+    if inspect.isclass(kind) and issubclass(kind, Backbone | FrozenBackbone) and "name" in network.init_args:
+        found = network.init_args.config = config_of(network.init_args.name, network.init_args.get("config"))
+        if found and "image_size" in data and data.image_size is None:
+            data.image_size = found["input_size"][-1]
 
 
 def _rewritten(flags: list[str]) -> list[str]:

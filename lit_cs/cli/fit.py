@@ -20,7 +20,7 @@ from lit_cs.callbacks.checkpointing import BestAndLast
 from lit_cs.callbacks.history import History
 from lit_cs.callbacks.results import print_figures, results_of, write_results
 from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
-from lit_cs.cli import run_folder
+from lit_cs.cli import arguments, run_folder
 from lit_cs.cli.lightning import Command, quiet_and_fast
 from lit_cs.data import WeightedDataModule
 from lit_cs.errors import require, warn
@@ -31,7 +31,7 @@ from lit_cs.model.checkpoints import own_entry, read_checkpoint
 
 log = logging.getLogger(__name__)
 
-_PATH_OPTIONS = ("path", "test_path", "unlabeled_path", "root")
+_PATH_OPTIONS = ("path", "test_path", "unlabeled_path", "root", "labels")
 
 
 def run(args: list[str]) -> None:
@@ -52,6 +52,7 @@ class Fit(Command):
         parser.add_argument("--importance", type=bool, default=True, help="On a table, rank the columns; seek leaks.")
 
     def before_instantiate_classes(self) -> None:
+        arguments.pin_backbone(self.config)
         self.run_config = self._config_to_save()
         resumed = run_folder.folder_to_resume(self.config.ckpt_path)
         self.folder = resumed or run_folder.new_folder(self.config.trainer.default_root_dir or "runs")

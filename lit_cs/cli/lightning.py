@@ -34,6 +34,7 @@ _HARMLESS_WARNINGS = (
     "The number of training batches",
     "`isinstance.treespec, LeafSpec.`",
     "Total length of `list`",
+    r"Found \d+ module\(s\) in eval mode",
     "Be aware that when using `ckpt_path`",
 )
 

@@ -2,8 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from lit_cs.batch import Batch, DataDescription, Needs, Scored
 from lit_cs.data.folds import HeldOut, assign_folds
-from lit_cs.data.loader import BatchLoader, WholeSet, own_share, read_batch, scoring_loader
+from lit_cs.data.loader import BatchLoader, WholeSet, Workers, own_share, read_batch, scoring_loader, with_features
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
 from lit_cs.data.standardizing import fit_standardizer
@@ -73,6 +74,8 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.min_std, self.standardize_per_channel = min_std, standardize_per_channel
         self.sampler, self.augmentation = sampler or Shuffled(), augmentation or []
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) if seed is None else seed
+        self._kept: dict[object, Any] = {}
+        """What serves the Trainer's present call: workers, features, and the rows that set batch norm's statistics."""
 
     @abstractmethod
     def load_splits(self) -> Splits:
@@ -86,6 +89,26 @@ class WeightedDataModule(LightningDataModule, ABC):
         if stage in ("fit", None) and self.trainer is None:
             _ = self.description
 
+    def teardown(self, stage: str) -> None:
+        self._kept = {key: value for key, value in self._kept.items() if isinstance(value, Rows)}
+
+    def _once(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+    def _workers(self, split: str) -> Workers:
+        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        count = 0 if self.needs.features and split != "test" else self.num_workers
+        return self._once(("workers", split), lambda: Workers(count, pin_memory=on_gpu))
+
+    def _as_served(self, rows: Rows) -> Rows:
+        if (features := self.needs.features) is None:
+            return rows
+        require(not self.augmentation, "a frozen backbone sees each image once, so it takes no --data.augmentation")
+        key = "features", id(rows), self._trained_on().fingerprint, id(self.trainer and self.trainer.lightning_module)
+        return self._once(key, lambda: with_features(rows, features, self.num_workers))
+
     def serve(self, needs: Needs) -> None:
         if not set(needs.cost_columns) <= set(self.needs.cost_columns):  # rows that are loaded lack them
             self._forget_rows()
@@ -94,6 +117,7 @@ class WeightedDataModule(LightningDataModule, ABC):
     def _forget_rows(self) -> None:
         for name in ("splits", "fold", "_weights", "train_weight", "description", "_held_out", "_fingerprint"):
             vars(self).pop(name, None)
+        self._kept = {}
 
     @cached_property
     def splits(self) -> Splits:
@@ -148,6 +172,7 @@ class WeightedDataModule(LightningDataModule, ABC):
             fingerprint=self._fingerprint,
             encoding=self.splits.encoding,
             profile=self.splits.profile,
+            white=self.splits.white,
             figures=self._weights.figures(),
             folds=0 if self.fold is None else self.folds,
             temper=self.temper,
@@ -158,9 +183,11 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     def sample(self, limit: int | None = None, epoch: int | None = None, *, shared_out: bool = False) -> Batch:
         """Training rows that stand for all: by default, as many as batch norm's statistics are set from."""
-        limit = limit or self.sampler.rows_for_statistics(self.description.input_shape)
-        chosen = self._weights.sample(limit, epoch, self.seed)
-        return read_batch(self.splits.train, *(own_share(*chosen) if shared_out else chosen), self.num_workers)
+        rows = self._as_served(self.splits.train)
+        shape = rows.x.shape[1:] if isinstance(rows.x, Tensor) else self.description.input_shape
+        chosen = self._weights.sample(limit or self.sampler.rows_for_statistics(shape), epoch, self.seed)
+        read = partial(read_batch, rows, *(own_share(*chosen) if shared_out else chosen), self.num_workers)
+        return read() if limit or isinstance(rows.x, Tensor) else self._once(("sample", id(chosen), shared_out), read)
 
     def calibration_batch(self) -> tuple[Tensor, Tensor]:
         return self.sample(shared_out=True)[::2]
@@ -175,13 +202,13 @@ class WeightedDataModule(LightningDataModule, ABC):
             )
             return WholeSet(self.sample(len(self.splits.train)))
         return BatchLoader(
-            self.splits.train,
+            self._as_served(self.splits.train),
             self._weights.in_epoch,
             batch_size=self.batch_size,
             order=self.sampler,
             seed=self.seed,
             augmentation=self.augmentation,
-            num_workers=self.num_workers,
+            workers=self._workers("train"),
         ).under(self.trainer)
 
     def val_dataloader(self) -> Iterable[Batch]:
@@ -189,7 +216,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         if not self.validates:
             return []
         chosen = self._held_out.chosen(every_row=self._scores_every_row)
-        return scoring_loader(self._held_out.rows, *chosen, self.batch_size, self.num_workers)
+        return scoring_loader(self._as_served(self._held_out.rows), *chosen, self.batch_size, self._workers("val"))
 
     @cached_property
     def _held_out(self) -> HeldOut:
@@ -209,8 +236,8 @@ class WeightedDataModule(LightningDataModule, ABC):
         rows = self.test_rows(self._trained_on())
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
-        self._tested = rows
-        return scoring_loader(rows, torch.arange(len(rows)), rows.column_weight(), self.batch_size, self.num_workers)
+        self._tested, workers = rows, self._workers("test")
+        return scoring_loader(rows, torch.arange(len(rows)), rows.column_weight(), self.batch_size, workers)
 
     def predict_dataloader(self) -> Iterable[Batch]:
         return self.test_dataloader()

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 from lit_cs.batch import DataDescription
 from lit_cs.data.dataset import as_input
-from lit_cs.data.images import ImageFiles, find_images
+from lit_cs.data.images import ImageFiles, checked_levels, find_images
 from lit_cs.data.table import labels
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.reading import Source
@@ -118,9 +118,11 @@ class _Images(Inputs):
         source = self.source
         paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
         require(paths, f"there are no images in {source}")
+        checked_levels(paths)
+        files = ImageFiles(paths, model.description.input_shape, model.description.white)
         for rows in torch.arange(len(paths)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
             names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]
-            yield Chunk(ImageFiles(paths, model.description.input_shape)[rows], pd.Series(names, name="path"))
+            yield Chunk(files[rows], pd.Series(names, name="path"))
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Batches by tensor indexing, the same on one device as on many."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -50,10 +51,10 @@ class BatchLoader:
         order: Sampler,
         seed: int = 0,
         augmentation: Sequence[nn.Module] = (),
-        num_workers: int = 0,
+        workers: "Workers",
     ) -> None:
         self.rows, self.weight_in, self.batch_size, self.order = rows, weight_in, batch_size, order
-        self.seed, self.augmentation, self.num_workers = seed, augmentation, num_workers
+        self.seed, self.augmentation, self.workers = seed, augmentation, workers
         self.epoch = 0
 
     def under(self, trainer: Trainer | None) -> "BatchLoader":
@@ -92,7 +93,7 @@ class BatchLoader:
             _Step(*own_share(*step), first_seed + number)
             for number, step in enumerate(zip(index.split(sizes), weight.split(sizes), strict=True))
         ]
-        yield from read_steps(_Reader(self.rows, self.augmentation), steps, self.num_workers, first_seed)
+        yield from self.workers.read(_Reader(self.rows, self.augmentation), steps)
 
 
 class _InOrder(Sampler):
@@ -106,7 +107,7 @@ class _InOrder(Sampler):
         return len(self.index)
 
 
-def scoring_loader(rows: Rows, index: Tensor, weight: Tensor, batch_size: int, num_workers: int) -> BatchLoader:
+def scoring_loader(rows: Rows, index: Tensor, weight: Tensor, batch_size: int, workers: "Workers") -> BatchLoader:
     """The rows that `index` numbers, in order."""
     in_memory, spread = isinstance(rows.x, Tensor), weight.new_zeros(len(rows)).index_put_((index,), weight)
     if isinstance(rows.x, Tensor) and rows.x.dim() == 2:
@@ -116,7 +117,7 @@ def scoring_loader(rows: Rows, index: Tensor, weight: Tensor, batch_size: int, n
         lambda _: spread,
         batch_size=batch_size,
         order=_InOrder(index),
-        num_workers=0 if in_memory else num_workers,
+        workers=Workers(0) if in_memory else workers,
     )
 
 
@@ -126,22 +127,42 @@ def read_batch(rows: Rows, index: Tensor, weight: Tensor, num_workers: int) -> B
 
 
 def read_rows(x: LazyInputs, rows: Tensor, num_workers: int) -> Iterator[Tensor]:
-    return read_steps(x, rows.split(32), num_workers, 0)
+    return Workers(num_workers).read(x, rows.split(32))
 
 
-def read_steps(reader: Any, steps: Sequence[Any], num_workers: int, seed: int) -> Iterator[Any]:
-    """`reader[step]` for each step, in worker processes if there are any."""
-    results: Iterable[Any] = map(reader.__getitem__, steps)
-    if num_workers:
-        # With a generator of its own, the DataLoader leaves the global random state alone.
-        generator = torch.Generator().manual_seed(seed)
-        results = DataLoader(
-            _Guarded(reader), batch_size=None, sampler=steps, num_workers=num_workers, generator=generator
-        )
-    for result in results:
-        if isinstance(result, UserError):
-            raise result
-        yield result
+def with_features(rows: Rows, features: Callable[[Tensor], Tensor], num_workers: int) -> Rows:
+    """Processes share out whole blocks of rows, so that rounding is the same however many there are."""
+    blocks, processes = torch.arange(len(rows)).split(32), distributed.world_size()
+    own = [features(x) for x in Workers(num_workers).read(rows.x, blocks[distributed.rank() :: processes])]
+    parts = distributed.gathered(own)
+    return replace(rows, x=torch.cat([parts[number % processes][number // processes] for number in range(len(blocks))]))
+
+
+class Workers:
+    """Processes that read one split. They stay between epochs, since each takes seconds to start under spawn."""
+
+    def __init__(self, count: int, *, pin_memory: bool = False) -> None:
+        self.count, self.pin_memory = count, pin_memory
+        self._steps: list[Any] = []
+        self._loader: DataLoader[Any] | None = None
+
+    def read(self, reader: Any, steps: Sequence[Any]) -> Iterator[Any]:
+        """`reader[step]` for each step. The processes keep the first reader that they were given."""
+        self._steps[:] = steps
+        if self.count and self._loader is None:
+            self._loader = DataLoader(
+                _Guarded(reader),
+                batch_size=None,
+                sampler=self._steps,
+                num_workers=self.count,
+                persistent_workers=True,
+                pin_memory=self.pin_memory,
+                generator=torch.Generator().manual_seed(0),  # so that it leaves the global random state alone
+            )
+        for result in map(reader.__getitem__, steps) if self._loader is None else self._loader:
+            if isinstance(result, UserError):
+                raise result
+            yield result
 
 
 class _Guarded(Dataset[Any]):

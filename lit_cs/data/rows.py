@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs.batch import Scored
+from lit_cs.batch import DataDescription, Scored
 from lit_cs.errors import listed, require
 from lit_cs.stats import check_weights
 
@@ -121,6 +121,7 @@ class Splits:
     """Inputs from where the model will be used, for `DensityRatio`."""
     encoding: dict[str, Any] | None = None
     profile: dict[str, Any] = field(default_factory=dict)
+    white: int = DataDescription.white
 
     def __post_init__(self) -> None:
         require(len(self.train), "no training rows are left: lower the validation and test fractions")

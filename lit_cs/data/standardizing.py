@@ -7,7 +7,7 @@ from lit_cs.data.loader import read_rows
 from lit_cs.data.rows import LazyInputs
 from lit_cs.errors import require, warn
 from lit_cs.nn import Standardizer
-from lit_cs.nn.ranks import RankedStandardizer, standardizer_from
+from lit_cs.nn.ranks import IDENTITY, RankedStandardizer, standardizer_from
 from lit_cs.stats import heavy_row_sample
 
 _ROWS_FOR_RANKS = 16_384
@@ -20,7 +20,7 @@ def fit_standardizer(
     if isinstance(x, Tensor) and x.amin(0).equal(x.amax(0)):
         warn("no feature varies among the training rows, so the model can learn nothing but how common each answer is")
     if unfitted is None:
-        fitted = standardizer_from({"mean": torch.zeros(1), "scale": torch.ones(1)})
+        fitted = standardizer_from(IDENTITY)
     elif isinstance(x, Tensor):
         fitted = unfitted.fit(x, weight)
     else:

@@ -14,6 +14,7 @@ _TRUSTED_MODULES = (
     "torch",
     "torchvision",
     "torchmetrics",
+    "timm",
     "pytorch_lightning",
     "lightning_fabric",
     "lightning",

@@ -13,7 +13,7 @@ from lit_cs.model.costs import Costs
 from lit_cs.model.priors import real_priors
 from lit_cs.model.rules import DecisionRule
 from lit_cs.nn.members import Members
-from lit_cs.nn.ranks import standardizer_from
+from lit_cs.nn.ranks import IDENTITY, standardizer_from
 
 
 class TrainedModel(nn.Module):
@@ -34,7 +34,9 @@ class TrainedModel(nn.Module):
         class_priors: dict[Any, float] | None = None,
     ) -> None:
         super().__init__()
-        self.standardizer, self.network = standardizer_from(description.standardizer), network
+        # A pretrained network must get its inputs scaled as in its own training.
+        has_own = any(getattr(part, "standardizes", False) for part in network.modules())
+        self.standardizer, self.network = standardizer_from(IDENTITY if has_own else description.standardizer), network
         self.members, self.calibrator, self.rule = Members(description.folds), calibrator, rule
         self.names = description.class_names or description.target_names
         self.costs, self.priors = Costs(costs, description.class_names), real_priors(class_priors, description)

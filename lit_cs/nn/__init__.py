@@ -3,7 +3,8 @@
 from lit_cs.nn.backbone import Backbone
 from lit_cs.nn.batch_norm import WeightedBatchNorm1d, WeightedBatchNorm2d, WeightedBatchNorm3d
 from lit_cs.nn.conversion import convert_batchnorm, sample_weights
-from lit_cs.nn.networks import CNN, MLP
+from lit_cs.nn.frozen import FrozenBackbone
+from lit_cs.nn.networks import CNN, MLP, SmallResNet
 from lit_cs.nn.recalibration import recalibrate
 from lit_cs.nn.standardizer import Standardizer
 from lit_cs.nn.table_ensemble import TableEnsemble
@@ -13,6 +14,8 @@ __all__ = [
     "CNN",
     "MLP",
     "Backbone",
+    "FrozenBackbone",
+    "SmallResNet",
     "Standardizer",
     "TableEnsemble",
     "TableNet",

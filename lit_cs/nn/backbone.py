@@ -1,30 +1,56 @@
-"""torchvision's classification networks."""
+"""torchvision's and timm's classification networks."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from lit_cs.errors import UserError, listed, require
+from lit_cs.nn.timm_models import timm_config, timm_network
 
 # Their auxiliary heads return a tuple in training.
 _WITHOUT_AUXILIARY_HEADS = {name: {"aux_logits": False, "init_weights": True} for name in ("googlenet", "inception_v3")}
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+def config_of(name: str, saved: dict[str, Any] | None = None) -> dict[str, Any] | None:
+    """timm's config for a backbone's name, or None for one of torchvision's."""
+    from torchvision import models  # here, so that importing `lit_cs.nn` needs torch alone
+
+    if saved and saved["name"] == name:
+        return saved
+    if name in (known := models.list_models(models)):
+        return None
+    require(
+        "/" in name or Path(name).is_dir(),
+        f"unknown backbone {name!r}. Write timm's as timm/NAME; of torchvision's, the closest are "
+        f"{listed(get_close_matches(name, known, 5, 0))}",
+    )
+    return timm_config(name)
 
 
 class Backbone(nn.Module):
-    """A torchvision classifier whose last layer fits the data.
+    """A torchvision or timm classifier whose last layer fits the data.
 
     A task calls `load_pretrained` before it first trains, so opening a checkpoint never needs the original weights.
 
     Args:
         input_shape: The channels, height and width of one image.
-        num_outputs: The number of classes or targets.
-        name: One of `torchvision.models.list_models(torchvision.models)`.
-        pretrained: Start from torchvision's default weights, which are downloaded once.
+        num_outputs: The number of classes or targets. With 0, it returns the features in front of the last layer.
+        name: One of torchvision's, such as resnet18; timm/NAME; or a folder or hub repository in timm's format.
+        pretrained: Start from the network's published weights, which are downloaded once.
         weights_file: Start from this saved state_dict of the same architecture instead.
+        trained_stages: Train the head and only this many of the last stages. By default, all.
+        lr_factor: The stages' learning rate, over the head's.
+        config: What timm said of `name`. `fit` fills it in, so that a checkpoint opens without the source.
     """
+
+    mean: Tensor
+    std: Tensor
 
     def __init__(
         self,
@@ -34,20 +60,63 @@ class Backbone(nn.Module):
         name: str = "resnet18",
         pretrained: bool = False,
         weights_file: str | None = None,
+        trained_stages: int | None = None,
+        lr_factor: float = 1.0,
+        config: dict[str, Any] | None = None,
     ) -> None:
-        from torchvision import models  # here, so that importing `lit_cs.nn` needs torch alone
+        from torchvision import models
 
         super().__init__()
         require(len(input_shape) == 3, f"a backbone needs images, but a row has shape {tuple(input_shape)}")
-        known = models.list_models(models)
-        require(
-            name in known, f"unknown backbone {name!r}; the closest are {listed(get_close_matches(name, known, 5, 0))}"
-        )
-        self.name, self.pretrained, self.weights_file = name, pretrained, weights_file
-        self.body = models.get_model(name, num_classes=num_outputs, **_WITHOUT_AUXILIARY_HEADS.get(name, {}))
+        require((trained_stages or 0) >= 0 and lr_factor > 0, "trained_stages and lr_factor must not be negative")
+        self.name, self.pretrained, self.weights_file, self.lr_factor = name, pretrained, weights_file, lr_factor
+        self._frozen_names: list[str] = []
+        self.config, self.size, self.outputs = config_of(name, config), tuple(input_shape[1:]), num_outputs
+        self.standardizes = bool(not num_outputs or (self.config and (pretrained or weights_file)))
+        """Whether it takes pixels from 0 to 1, and scales them as its weights expect."""
+        for key, usual in _IMAGENET.items():
+            self.register_buffer(key, torch.tensor((self.config or {}).get(key, usual)).view(-1, 1, 1), False)
+        try:
+            if self.config:
+                self.body = timm_network(self.config, self.size, num_outputs, pretrained=False)
+            else:
+                options = _WITHOUT_AUXILIARY_HEADS.get(name, {})
+                self.body = models.get_model(name, num_classes=num_outputs or 1000, **options)
+                linear = [key for key, layer in self.body.named_modules() if isinstance(layer, nn.Linear)]
+                for key in [] if num_outputs else linear[-1:]:
+                    self.body.set_submodule(key, nn.Identity())
+            with torch.no_grad():
+                self.width = self.eval()(torch.zeros(1, *input_shape)).shape[1]
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"{name} cannot take images of shape {tuple(input_shape)}: change --data.image_size ({error})"
+            ) from error
+        self._freeze(trained_stages)
+
+    def _freeze(self, trained_stages: int | None) -> None:
+        names, parts = map(list, zip(*_parts(self.body, "body"), strict=True))
+        self._head = list(parts.pop().parameters()) if self.outputs else []
+        large = [number for number, part in enumerate(parts) if any(one.dim() > 1 for one in part.parameters())]
+        if trained_stages is not None and trained_stages < len(large):
+            self._frozen_names = names[: large[-trained_stages] if trained_stages else len(parts)]
+            self.requires_grad_(False)
+            trained = [one for part in parts[len(self._frozen_names) :] for one in part.parameters()]
+            for parameter in [*trained, *self._head]:
+                parameter.requires_grad_(True)
+        self.train()
+
+    def lr_factors(self) -> dict[Tensor, float]:
+        return dict.fromkeys(self.parameters(), self.lr_factor) | dict.fromkeys(self._head, 1.0)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self._frozen_names:  # its batch norm keeps the statistics that its weights were trained with
+            self.get_submodule(name).eval()
+        return self
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.body(x.expand(-1, 3, -1, -1))
+        x = x.expand(-1, 3, -1, -1) if len(self.mean) == 3 else x.mean(1, keepdim=True)
+        return self.body((x - self.mean) / self.std if self.standardizes else x)
 
     def load_pretrained(self) -> None:
         """Load the chosen weights into every layer but the last, and into that too if it fits."""
@@ -71,10 +140,12 @@ class Backbone(nn.Module):
         from torchvision import models
 
         try:
+            if self.config:
+                return timm_network(self.config, self.size, self.outputs, pretrained=True).state_dict()
             return models.get_model(self.name, weights="DEFAULT").state_dict()
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             raise UserError(
-                f"could not download the weights of {self.name} ({error}). "
+                f"could not get the weights of {self.name} ({error}). "
                 "Give --model.network.weights_file, or --model.network.pretrained false"
             ) from error
 
@@ -84,3 +155,17 @@ class Backbone(nn.Module):
             return dict(torch.load(path, map_location="cpu", weights_only=True))
         except (pickle.UnpicklingError, RuntimeError, EOFError, TypeError, ValueError, LookupError) as error:
             raise UserError(f"{path} is not a file written by torch.save(network.state_dict())") from error
+
+
+def _parts(network: nn.Module, name: str) -> Iterator[tuple[str, nn.Module]]:
+    """The children that have parameters, in order. One that holds nearly all, such as `blocks`, is opened up."""
+
+    def size(module: nn.Module) -> int:
+        return sum(parameter.numel() for parameter in module.parameters())
+
+    children = [(f"{name}.{key}", child) for key, child in network.named_children() if size(child)]
+    without_last = size(network) - size(children[-1][1]) * (name == "body")
+    for key, child in children:
+        is_head = name == "body" and child is children[-1][1]
+        opened = not is_head and size(child) > 0.8 * without_last and sum(map(bool, map(size, child.children()))) > 1
+        yield from _parts(child, key) if opened else [(key, child)]

@@ -18,6 +18,16 @@ _COUNTERPARTS: dict[type[nn.Module], type[WeightedBatchNorm]] = {
 }
 
 
+class _WithActivation(WeightedBatchNorm2d):
+    """For timm's BatchNormAct2d."""
+
+    drop: nn.Module
+    act: nn.Module
+
+    def forward(self, x: Tensor, weight: Tensor | None = None) -> Tensor:
+        return self.act(self.drop(super().forward(x, weight)))
+
+
 def convert_batchnorm(network: nn.Module, *, unbiased: bool = True) -> nn.Module:
     """Replace every batch norm layer of `network`, in place, by a weighted one with the same parameters and buffers.
 
@@ -33,12 +43,15 @@ def convert_batchnorm(network: nn.Module, *, unbiased: bool = True) -> nn.Module
 
 def _weighted(layer: _BatchNorm, unbiased: bool) -> WeightedBatchNorm:
     # A subclass with its own forward, such as one with a fused activation, would silently lose it.
+    fused = type(layer).__module__.startswith("timm.") and hasattr(layer, "act")
     kinds = [kind for kind in _COUNTERPARTS if isinstance(layer, kind) and type(layer).forward is kind.forward]
-    require(kinds, f"cannot convert {type(layer).__name__} to weighted batch norm: use nn.BatchNorm1d, 2d or 3d")
-    weighted = _COUNTERPARTS[kinds[0]](
+    require(
+        kinds or fused, f"cannot convert {type(layer).__name__} to weighted batch norm: use nn.BatchNorm1d, 2d or 3d"
+    )
+    weighted = (_WithActivation if fused else _COUNTERPARTS[kinds[0]])(
         layer.num_features, layer.eps, layer.momentum, layer.affine, layer.track_running_stats, unbiased=unbiased
     )
-    for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+    for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked", *["drop", "act"] * fused):
         setattr(weighted, name, getattr(layer, name))
     return weighted.train(layer.training)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lit_cs.nn.standardizer import Standardizer
 
+IDENTITY = {"mean": torch.zeros(1), "scale": torch.ones(1)}
 _QUANTILES = 64
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, cast
 
 import pandas as pd
@@ -73,6 +73,10 @@ class WeightedTask(LightningModule, ABC):
         """Held-out rows, weighted to stand for those that the model will meet."""
         return rows
 
+    def fixed_features(self) -> Callable[[Tensor], Tensor] | None:
+        """See `Needs.features`."""
+        return None
+
     def build(self, data: DataDescription) -> None:
         wanted = "a numeric target" if self.needs_numeric_target else "classes"
         require(
@@ -96,6 +100,7 @@ class WeightedTask(LightningModule, ABC):
             numeric_target=self.needs_numeric_target,
             whole_set=self.needs_whole_set,
             every_held_out_row=bool(self.own_metrics.metrics),
+            features=self.fixed_features() if self._trainer and self.description else None,
             trained_on=self.description,
         )
 
@@ -104,6 +109,7 @@ class WeightedTask(LightningModule, ABC):
         self._tell_needs()
         if self.description is None and self.trainer.state.fn == "fit":
             self.build(self.data.description)
+            self._tell_needs()
 
     def _tell_needs(self) -> None:
         if self._trainer and hasattr(getattr(self.trainer, "datamodule", None), "serve"):

@@ -72,6 +72,9 @@ class NetworkTask(WeightedTask):
         network = starting.network_for(self.make_network, data)
         return convert_batchnorm(network) if self.weighted_batch_norm else network
 
+    def fixed_features(self) -> Callable[[Tensor], Tensor] | None:
+        return starting.fixed_features(self.model, trained=self.trained)
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         with self.model.members.apart():
             scores = self(batch.x)
@@ -136,8 +139,8 @@ class NetworkTask(WeightedTask):
             convert_batchnorm(self.model, unbiased=False)
 
     def configure_optimizers(self) -> Any:
-        optimizer = self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
-        return optimization.configured(optimizer, self.make_scheduler, self.scheduler_interval, self.learning_rate)
+        optimizer = optimization.optimizer_for(self, self.make_optimizer, self.learning_rate)
+        return optimization.scheduled(optimizer, self.make_scheduler, self.scheduler_interval)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
         if not isinstance(scheduler, ReduceLROnPlateau):

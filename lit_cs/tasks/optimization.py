@@ -1,6 +1,7 @@
 """Around the optimizer: an epoch's figures, and settings that change on resuming."""
 
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -57,10 +58,23 @@ class EpochLog:
         }
 
 
-def configured(optimizer: Optimizer, make_scheduler: Any, interval: str, learning_rate: float | None) -> Any:
+def optimizer_for(task: nn.Module, make: Any, learning_rate: float | None) -> Optimizer:
+    """A module's `lr_factors()` may give some of its parameters a share of the learning rate."""
+    factors = {key: value for one in task.modules() for key, value in getattr(one, "lr_factors", dict)().items()}
+    groups: dict[float, list[Tensor]] = {}
+    for parameter in task.parameters():
+        if parameter.requires_grad:
+            groups.setdefault(factors.get(parameter, 1.0), []).append(parameter)
+    shares = sorted(groups, reverse=True)
+    optimizer = make(groups[1.0] if shares == [1.0] else [{"params": groups[share]} for share in shares])
+    for group, share in zip(optimizer.param_groups, chain(shares, repeat(1.0)), strict=False):
+        if learning_rate is not None or share != 1:
+            group["lr"] = share * (group["lr"] if learning_rate is None else learning_rate)
+    return optimizer
+
+
+def scheduled(optimizer: Optimizer, make_scheduler: Any, interval: str) -> Any:
     """What `configure_optimizers` returns."""
-    for group in optimizer.param_groups if learning_rate is not None else ():
-        group["lr"] = learning_rate
     if make_scheduler is None:
         return optimizer
     scheduler = make_scheduler(optimizer)

@@ -13,6 +13,7 @@ from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.report import answer, classes, common, targets
 from lit_cs.analysis.report.boundary import boundary_picture
 from lit_cs.analysis.report.common import Plot
+from lit_cs.analysis.report.thumbnails import thumbnails
 from lit_cs.files import write_whole
 from lit_cs.formatting import formatted
 from lit_cs.tasks import PrototypeClassifier
@@ -23,7 +24,7 @@ _SPLIT_NAMES = {"test": "test", "val": "validation"}
 def analyse(findings: Findings) -> None:
     task, data = findings.task, findings.data.description
     evaluation = task.evaluations.get(findings.split or "")
-    context: dict[str, Any] = {"classes": [], "notes": []}
+    context: dict[str, Any] = {"classes": [], "sizes": [], "notes": []}
     if evaluation and data.class_names:
         context = classes.class_tables(task.model, data, evaluation.rows)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -35,6 +36,7 @@ def analyse(findings: Findings) -> None:
         findings=findings,
         answer=answer.sentences(findings),
         data=data,
+        thumbnails=thumbnails(findings),
         leading_plots=list(answer.plots(findings)),
         plots=list(_plots(findings)),
         config=yaml.safe_dump(task.run_config, sort_keys=False, allow_unicode=True),

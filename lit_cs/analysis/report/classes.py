@@ -51,7 +51,20 @@ def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> di
         )
     if absent := [row["name"] for row in table if not row["recall"]]:
         notes.append(f"No scored row has the class {listed(absent)}, so it is left out of the averages.")
-    return {"classes": table, "notes": notes}
+    return {"classes": table, "sizes": _recall_by_size(table), "notes": notes}
+
+
+def _recall_by_size(classes: list[dict[str, Any]]) -> list[tuple[str, int, float]]:
+    """The number and the mean recall of the classes with many, some and few training rows, where that says more."""
+    found = []
+    for name, least, most in (
+        ("many (over 100)", 101, np.inf),
+        ("some (20 to 100)", 20, 100),
+        ("few (under 20)", 0, 19),
+    ):
+        if recalls := [row["recall"][0] for row in classes if row["recall"] and least <= row["training_rows"] <= most]:
+            found.append((name, len(recalls), float(np.mean(recalls))))
+    return found if len(classes) > 2 else []
 
 
 def share_interval(hit: np.ndarray, weight: np.ndarray) -> tuple[float, float]:

@@ -1,0 +1,25 @@
+"""The images of the worst mistakes."""
+
+import io
+
+import torch
+from PIL import Image
+
+from lit_cs.analysis.findings import Findings
+from lit_cs.held_out import source_rows
+
+_SIDE = 128
+
+
+def thumbnails(findings: Findings) -> list[bytes]:
+    """One JPEG for each row of the table of mistakes, as the model saw it, or none if the rows are no images."""
+    shape, found = findings.data.description.input_shape, []
+    if not (findings.split and findings.mistakes and len(shape) == 3 and shape[0] in (1, 3)):
+        return []
+    for x in source_rows(findings.data, findings.split).x[torch.tensor(findings.mistakes)]:
+        low, high = x.min().clamp(max=0), x.max().clamp(min=1)  # a Dataset's images may be on any scale
+        pixels = (255 * (x - low) / (high - low)).round().byte().expand(3, -1, -1).permute(1, 2, 0)
+        size = _SIDE, max(1, round(_SIDE * shape[1] / shape[2]))
+        Image.fromarray(pixels.numpy()).resize(size).save(buffer := io.BytesIO(), "JPEG", quality=85)
+        found.append(buffer.getvalue())
+    return found
