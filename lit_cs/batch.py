@@ -91,6 +91,8 @@ class Needs:
     numeric_target: bool | None = None
     whole_set: bool = False
     """Every step gets all the training rows."""
+    ranks: bool | None = None
+    """Whether the inputs come with their ranks. By default the data's own option decides."""
     every_held_out_row: bool = False
     """No sample may stand in for the out-of-fold rows."""
     cost_columns: tuple[str, ...] = ()

@@ -5,11 +5,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs.analysis.prototypes import contrast
 from lit_cs.data import Chunk
 from lit_cs.data.table.cells import spelled
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.errors import require
 from lit_cs.model import TrainedModel
+from lit_cs.nn.prototypes import Prototypes
 
 _STEPS = 12
 _ROWS_AT_ONCE = 1024
@@ -33,8 +35,14 @@ class Reasons:
         if self.model.rule:
             answers = torch.tensor(pd.Index(self.model.names).get_indexer(table["prediction"]))
         parts = zip(chunk.x.split(_ROWS_AT_ONCE), answers.split(_ROWS_AT_ONCE), strict=True)
-        pushes, columns = torch.cat([self.pushes(*part) for part in parts]).topk(self.count)
         cells, reasons = chunk.cells[self.names].to_numpy(object), {}
+        if isinstance(self.model.network, Prototypes):
+            numbers, leads = contrast(self.model, chunk.x, answers)
+            reasons["prototype"], by_input = numbers.tolist(), leads
+        else:
+            by_input = torch.cat([self.pushes(*part) for part in parts])
+        by_column = by_input.new_zeros(len(table), len(self.names))
+        pushes, columns = by_column.index_add_(1, self.column_of[: by_input.shape[1]], by_input).topk(self.count)
         for place in range(self.count):
             chosen = columns[:, place].numpy()
             found = zip(chosen, cells[np.arange(len(table)), chosen], pushes[:, place].tolist(), strict=True)
@@ -46,7 +54,7 @@ class Reasons:
 
     @torch.inference_mode(False)
     def pushes(self, x: Tensor, answers: Tensor) -> Tensor:
-        """(rows, columns) parts of the change in the answer's log-odds, on the way from a typical row to each row."""
+        """(rows, inputs) parts of the change in the answer's log-odds, on the way from a typical row to each row."""
         model = self.model.eval()
         start, end = (model.standardizer(rows.to(model.standardizer.mean)) for rows in (self.typical, x))
         path, answers = (end - start).clamp(-_FARTHEST, _FARTHEST), answers.to(end.device).clone()[:, None]
@@ -64,8 +72,7 @@ class Reasons:
                 else:
                     merit = (scores * torch.nn.functional.normalize(direction)).sum(1)
                 total += torch.autograd.grad(merit.sum(), point)[0]
-        parts = (total * path / _STEPS).cpu()
-        return parts.new_zeros(len(x), len(self.names)).index_add_(1, self.column_of, parts)
+        return (total * path / _STEPS).cpu()
 
     def _scores(self, standardized: Tensor) -> Tensor:
         return self.model.members.merged(self.model.network(standardized))

@@ -141,7 +141,7 @@ class Fit(Command):
             return
         write_held_out(task, data, self.folder)
         findings = Findings(task, data, self.folder)
-        for name in ("peers", "importance", "review", "report"):
+        for name in ("prototypes", "peers", "importance", "review", "report"):
             if self.config.get(name, True) and (module := tool(name)):
                 module.analyse(findings)
         results = results_of(task, logged) | findings.figures

@@ -125,7 +125,7 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     @property
     def _may_fold(self) -> bool:
-        return bool(self.folds) and not self.needs.whole_set
+        return bool(self.folds)
 
     def _val_fraction(self, given: float | None, usual: float) -> float:
         return given if given is not None else 0.0 if self._may_fold else usual
@@ -162,7 +162,7 @@ class WeightedDataModule(LightningDataModule, ABC):
             Standardizer(min_std=self.min_std, per_channel=self.standardize_per_channel) if self.standardize else None,
             x,
             weight if self.weighted_standardization else self.splits.train.multiplicity().float(),
-            ranks=self.ranks and not self.needs.whole_set,
+            ranks=self.ranks if self.needs.ranks is None else self.needs.ranks,
             num_workers=self.num_workers,
         )
         return DataDescription(

@@ -1,15 +1,70 @@
-"""The prototypes' starting positions."""
+"""The prototypes' starting positions, and their temperature."""
 
+import math
 import warnings
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
+from scipy.optimize import minimize_scalar
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lit_cs.batch import DataDescription
+from lit_cs.mbb.relevance import learned_start
+from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes, nearest_prototypes
+from lit_cs.stats import derived_seed, heavy_row_sample, weighted_mean
+
+_TEMPERATURE_ROWS = 20_000
+_LOG_TEMPERATURE_RANGE = (-5.0, 10.0)
+_OWN_FOLDS = 5
 
 
-def k_means_start(x: Tensor, y: Tensor, weight: Tensor, num_classes: int, per_class: int, seed: int) -> Tensor:
+def start_by_k_means(
+    sets: Sequence[Prototypes], x: Tensor, y: Tensor, weight: Tensor, fold: Tensor | None, data: DataDescription
+) -> None:
+    """The first set learns from all the standardized rows, and the others each without one fold."""
+    for number, one in enumerate(sets):
+        own = slice(None) if fold is None or not number else fold != number - 1
+        classes, per_class, _ = one.centres.shape
+        seed = derived_seed(data.seed, "k-means")
+        one.start_at(_k_means(one.embed(x[own]), y[own], weight[own], classes, per_class, seed))
+
+
+def start_with_relevance(
+    sets: Sequence[Prototypes], x: Tensor, y: Tensor, weight: Tensor, fold: Tensor | None, data: DataDescription
+) -> None:
+    """The same with learned scales. Where the data has no folds, their number is chosen on folds of our own."""
+    sets = cast(Sequence[RelevantPrototypes], sets)
+    x, *_ = [one.fit_units(x).cpu() for one in sets]
+    y, generator = y.cpu(), torch.Generator().manual_seed(derived_seed(data.seed, "relevance"))
+    if fold is None:
+        shuffled = torch.randperm(len(y), generator=generator)
+        fold = shuffled[y[shuffled].argsort(stable=True)].argsort() % _OWN_FOLDS
+    column_of = data.profile.get("column_of", torch.arange(x.shape[1]))
+    folds, most = data.folds or _OWN_FOLDS, sets[0].centres.shape[1]
+    start = learned_start(x, y, weight.to(x), fold.cpu() == torch.arange(folds)[:, None], column_of, most, generator)
+    for one, scales, centres in zip(sets, *start, strict=False):
+        one.start_scaled(scales.to(one.scales), centres.to(one.scales))
+
+
+def best_temperature(centres: Tensor, x: Tensor, y: Tensor, weight: Tensor) -> float:
+    """The one that minimises the weighted log loss."""
+    rows, weight = heavy_row_sample(weight.cpu(), _TEMPERATURE_ROWS)
+    scores, y = nearest_prototypes(x[rows], centres)[0].cpu().double(), y[rows].cpu()
+    best = minimize_scalar(
+        lambda logarithm: weighted_mean(cross_entropy(scores / math.exp(logarithm), y, reduction="none"), weight),
+        bounds=_LOG_TEMPERATURE_RANGE,
+        method="bounded",
+        options={"xatol": 1e-8},
+    )
+    return math.exp(best.x)
+
+
+def _k_means(x: Tensor, y: Tensor, weight: Tensor, num_classes: int, per_class: int, seed: int) -> Tensor:
     """Weighted k-means within each class, the best of 3 starts, as (class, prototype, feature)."""
     centres = []
     for number in range(num_classes):

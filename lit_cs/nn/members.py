@@ -29,6 +29,11 @@ class Members:
             with torch.inference_mode(False):
                 self._fold = fold.to(device)
 
+    @property
+    def chooses(self) -> bool:
+        """Whether only some members count for each row of the present batch."""
+        return self._chosen is not None
+
     def weights(self, weight: Tensor, rows: Tensor) -> Tensor:
         """The weights of these training rows, or under cross-fitting (rows, folds) of them."""
         return weight[:, None] * ~self._in_fold(rows) if self.folds else weight

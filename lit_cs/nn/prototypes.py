@@ -1,5 +1,7 @@
 """The multi-prototype classifier."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
@@ -39,5 +41,72 @@ class Prototypes(nn.Module):
         self.start.copy_(centres)
         self.started.fill_(True)
 
+    @property
+    def in_use(self) -> Tensor:
+        """The centres that training moves."""
+        return self.centres
+
+    def embed(self, x: Tensor) -> Tensor:
+        """Standardized inputs, in the space of the centres."""
+        return x.flatten(1)
+
+    def each_score(self, x: Tensor) -> Tensor:
+        """(rows, class, prototype)"""
+        return prototype_scores(self.embed(x), self.centres)
+
     def forward(self, x: Tensor) -> Tensor:
-        return prototype_scores(x.flatten(1), self.centres).amax(2) / self.temperature
+        return self.each_score(x).amax(2) / self.temperature
+
+
+class RelevantPrototypes(Prototypes):
+    """Prototypes in a space where each input has a learned scale, and of which only some are kept.
+
+    A number enters as its weighted rank, and an input with two values as those two apart by 2, so that neither a heavy
+    tail nor a rare category can swamp the distance.
+    """
+
+    source: Tensor
+    unit: Tensor
+    scales: Tensor
+    count: Tensor
+    kept: Tensor
+
+    def __init__(self, num_classes: int, most: int, standardizer: Mapping[str, Tensor], num_features: int) -> None:
+        super().__init__(num_classes, most, num_features)
+        ranked, source = standardizer.get("ranked", torch.arange(0)), torch.arange(num_features)
+        source[ranked] = num_features + torch.arange(len(ranked))
+        self.register_buffer("source", source, persistent=False)
+        self.register_buffer("unit", torch.ones(num_features))
+        self.register_buffer("scales", torch.ones(num_features))
+        self.register_buffer("count", torch.tensor(most))
+        self.register_buffer("kept", torch.ones(num_classes, most, dtype=torch.bool))
+
+    def fit_units(self, x: Tensor) -> Tensor:
+        """Learn them from standardized training rows, and return those rows before the scales."""
+        spread = (x.amax(0) - x.amin(0))[self.source]
+        self.unit.copy_(torch.where((self.source < len(self.source)) & (spread > 0), 2 / spread, 1.0))
+        return x[:, self.source] * self.unit
+
+    @torch.no_grad()
+    def start_scaled(self, scales: Tensor, centres: Tensor) -> None:
+        self.scales.copy_(scales)
+        self.count.fill_(centres.shape[1])
+        self.start_at(nn.functional.pad(centres * scales, (0, 0, 0, self.centres.shape[1] - centres.shape[1])))
+
+    @torch.no_grad()
+    def keep_winners(self, embedded: Tensor) -> None:
+        """Keep the prototypes that are nearest to some of these rows, and at least one of each class."""
+        scores, wins = prototype_scores(embedded, self.in_use), torch.zeros_like(self.kept, dtype=torch.long)
+        won = scores.flatten(1).argmax(1).bincount(minlength=scores[0].numel())
+        wins[:, : scores.shape[2]] = won.view_as(scores[0])
+        self.kept.copy_((wins > 0).scatter(1, wins.argmax(1, keepdim=True), True))
+
+    @property
+    def in_use(self) -> Tensor:
+        return self.centres[:, : int(self.count)]
+
+    def embed(self, x: Tensor) -> Tensor:
+        return x[:, self.source] * (self.unit * self.scales)
+
+    def each_score(self, x: Tensor) -> Tensor:
+        return super().each_score(x).masked_fill(~self.kept, -1e30)

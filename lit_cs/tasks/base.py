@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, Self, cast
 
 import pandas as pd
@@ -46,7 +47,7 @@ class WeightedTask(LightningModule, ABC):
         self.logged_names: set[str] = set()
         """What a subclass or a callback has logged."""
         self.trained = self.needs_calibration = False
-        self._scored = ScoredRows()
+        self._scored, self._binding = ScoredRows(), ExitStack()
 
     @abstractmethod
     def build_network(self, data: DataDescription) -> nn.Module: ...
@@ -181,6 +182,12 @@ class WeightedTask(LightningModule, ABC):
             with self.trainer.precision_plugin.forward_context():
                 outputs = self.score(batch)
         self._scored.parts.append(outputs)
+        self._binding.close()
+
+    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        if not self._scored.plain_rows:
+            self.model.members.know(self.data.fold, self.device)
+            self._binding.enter_context(self.model.members.held_out(batch.index))
 
     on_validation_start = on_test_start = on_predict_start = _start_scoring
     on_validation_batch_end = on_test_batch_end = _keep

@@ -1,7 +1,6 @@
 """Training a neural network on weighted rows."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 from typing import Any, Literal
 
 import torch
@@ -65,7 +64,7 @@ class NetworkTask(WeightedTask):
         self.trains_on_loss = False
         require(0 <= averaging < 1, f"averaging must be at least 0 and under 1, got {averaging}")
         self._average, self._settings = MovingAverage(averaging), optimization.Settings()
-        self._binding, self._epoch = ExitStack(), optimization.EpochLog(0, 0.0)
+        self._epoch = optimization.EpochLog(0, 0.0)
         self._frozen: list[nn.Module] = []
 
     def build_network(self, data: DataDescription) -> nn.Module:
@@ -110,15 +109,6 @@ class NetworkTask(WeightedTask):
         self._epoch.add(outputs, batch)
         if (batch_idx + 1) % self.trainer.accumulate_grad_batches == 0 or self.trainer.is_last_batch:
             self._average.update(self.model)
-
-    def on_validation_batch_start(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
-        if not self._scored.plain_rows:
-            self.model.members.know(self.data.fold, self.device)
-            self._binding.enter_context(self.model.members.held_out(batch.index))
-
-    def on_validation_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        super().on_validation_batch_end(*args, **kwargs)
-        self._binding.close()
 
     def calibrate(self) -> None:
         self._binding.close()

@@ -1,35 +1,43 @@
 """Maximum Bayes boundary-ness training of a prototype classifier."""
 
 import math
-from typing import Any, Literal, cast
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple, cast
 
 import torch
-from scipy.optimize import minimize_scalar
-from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch import Tensor, nn
 
 from lit_cs import distributed
-from lit_cs.batch import Batch, DataDescription
+from lit_cs.batch import Batch, DataDescription, Needs
 from lit_cs.errors import listed, require, warn
 from lit_cs.mbb import Oriented, PosteriorEstimator
-from lit_cs.mbb.start import k_means_start
-from lit_cs.nn.prototypes import Prototypes, nearest_prototypes
-from lit_cs.stats import derived_seed, heavy_row_sample, weighted_mean
+from lit_cs.mbb.start import best_temperature, start_by_k_means, start_with_relevance
+from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes, nearest_prototypes
+from lit_cs.stats import derived_seed, heavy_row_sample
 from lit_cs.tasks.classes import ClassTask
 
-_TEMPERATURE_ROWS = 20_000
-_LOG_TEMPERATURE_RANGE = (-5.0, 10.0)
+_ROWS_FOR_RELEVANCE = 8192
+
+
+class _Rows(NamedTuple):
+    """What one set of prototypes learns from, in its own space."""
+
+    x: Tensor
+    y: Tensor
+    weight: Tensor
 
 
 class PrototypeClassifier(ClassTask):
     """Answers the nearest prototype's class, and moves prototypes until classes are equally likely on the boundary.
 
     An epoch is one estimate of the posterior on the whole training set (step 1) and the descent that follows (step 2).
-    The estimator sets their number, and the batch size plays no part.
+    The estimator sets their number, and the batch size plays no part. With `--data.folds`, one more set of prototypes
+    trains without each fold. Those sets give the held-out scores, and are no part of the model.
 
     Args:
         loss: weighted is the original, whose weights of the segments have a gradient; simplified holds them constant.
         estimator: The posterior estimator, with the number of prototypes and steps. By default Oriented.
+        relevance: Learn a scale for each column, and how many prototypes to use, up to the estimator's number.
     """
 
     needs_whole_set = True
@@ -39,24 +47,48 @@ class PrototypeClassifier(ClassTask):
         *,
         loss: Literal["weighted", "simplified"] = "simplified",
         estimator: PosteriorEstimator | None = None,
+        relevance: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         require(loss in ("weighted", "simplified"), f"loss is weighted or simplified, not {loss!r}")
-        self.weighted_loss, self.estimator = loss == "weighted", estimator or Oriented()
+        self.weighted_loss, self.estimator, self.relevance = loss == "weighted", estimator or Oriented(), relevance
         self.automatic_optimization = False
-        self._rows: tuple[Tensor, Tensor, Tensor] | None = None
+        self._rows: list[_Rows] = []
 
     @property
     def prototypes(self) -> Prototypes:
         return cast(Prototypes, self.model.network)
 
+    @property
+    def _sets(self) -> list[Prototypes]:
+        return cast(list[Prototypes], [self.prototypes, *self.fold_sets])
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, ranks=self.relevance)
+
+    @property
+    def scores_are_log_odds(self) -> bool:
+        return not (self.relevance or self.model.description.wants_calibration)
+
+    def build(self, data: DataDescription) -> None:
+        super().build(data)
+        self.fold_sets = nn.ModuleList(self.build_network(data) for _ in range(data.folds))
+
     def build_network(self, data: DataDescription) -> Prototypes:
         absent = [name for name, prior in zip(data.class_names, data.class_priors, strict=True) if not prior]
         require(not absent, f"prototypes need a training row of every class, and none counts for {listed(absent)}")
-        return Prototypes(
-            data.num_outputs, min(self.estimator.prototypes, *data.class_counts), math.prod(data.input_shape)
-        )
+        most, inputs = self.estimator.prototypes, math.prod(data.input_shape)
+        if self.relevance:
+            return RelevantPrototypes(data.num_outputs, most, data.standardizer, inputs)
+        return Prototypes(data.num_outputs, min(most, *data.class_counts), inputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.model.members.chooses:
+            return self.model(x)
+        x = self.model.standardizer(x)
+        return self.model.members.mean(torch.stack([one(x) for one in self.fold_sets], 1))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), lr=1.0)  # the estimator scales each step
@@ -74,84 +106,75 @@ class PrototypeClassifier(ClassTask):
             )
         epochs, limit = max(1, math.ceil(self.estimator.steps / self.estimator.estimate_every)), self.trainer.max_epochs
         self.trainer.fit_loop.max_epochs = epochs if limit in (None, -1) else min(epochs, limit or 0)
-        self._rows = None
+        self._rows = []
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
-        assert self.description is not None
         with torch.autocast(self.device.type, enabled=False):
-            if self._rows is None:
-                counting = batch.weight > 0
-                self._rows = (
-                    self.model.standardizer(batch.x[counting]).flatten(1),
-                    batch.y[counting],
-                    batch.weight[counting],
-                )
-            if not self.prototypes.started:
-                self._start(*self._rows, derived_seed(self.description.seed, "k-means"))
-            generator = torch.Generator().manual_seed(
-                derived_seed(self.description.seed, "anchors", self.current_epoch)
-            )
-            self._estimate_and_descend(*self._rows, generator)
+            self._rows = self._rows or self._started_on(batch)
+            seed = derived_seed(self.model.description.seed, "anchors", self.current_epoch)
+            self._estimate_and_descend(torch.Generator().manual_seed(seed))
 
-    def _start(self, x: Tensor, y: Tensor, weight: Tensor, seed: int) -> None:
-        classes, per_class, _ = self.prototypes.centres.shape
+    def _started_on(self, batch: Batch) -> list[_Rows]:
+        data, rows = self.model.description, (batch.weight > 0).nonzero()[:, 0]
+        weight = batch.weight[rows]
+        if self.relevance:
+            chosen, weight = heavy_row_sample(weight.cpu(), _ROWS_FOR_RELEVANCE, data.seed)
+            rows, weight = rows[chosen], (weight / weight.mean()).to(batch.weight)
+        x, y, fold = self.model.standardizer(batch.x[rows]), batch.y[rows], self.data.fold
         require(
-            len(y.unique()) == classes,
+            len(y.unique()) == data.num_outputs,
             "prototypes need rows of every class, and the weighting gives one class the weight 0",
         )
-        centres = k_means_start(x, y, weight, classes, per_class, seed)
-        distributed.copy_from_first(centres)
-        self.prototypes.start_at(centres)
+        fold = None if fold is None else fold.to(y.device)[batch.index[rows]]
+        if not self.prototypes.started:
+            start = start_with_relevance if self.relevance else start_by_k_means
+            start(self._sets, x, y, weight, fold, data)
+            for tensor in self.state_dict().values():
+                distributed.copy_from_first(tensor)
+        learned = [slice(None), *(fold != number for number in range(data.folds))]
+        return [_Rows(one.embed(x[own]), y[own], weight[own]) for one, own in zip(self._sets, learned, strict=True)]
 
-    def _estimate_and_descend(self, x: Tensor, y: Tensor, weight: Tensor, generator: torch.Generator) -> None:
-        centres, estimator, optimizer = (
-            self.prototypes.centres,
-            self.estimator,
-            cast(torch.optim.Optimizer, self.optimizers()),
-        )
+    def _estimate_and_descend(self, generator: torch.Generator) -> None:
+        estimator, optimizer = self.estimator, cast(torch.optim.Optimizer, self.optimizers())
         first = self.current_epoch * estimator.estimate_every
         steps = range(first, min(first + estimator.estimate_every, estimator.steps))
-        objective = estimator.estimate(centres.detach(), x, y, weight, generator) if steps else None
-        if objective is None:
-            if steps:
-                warn(
-                    "too few rows lie along the boundary to estimate the posterior there, "
-                    "so the prototypes are kept as they are"
-                )
+        pairs = list(zip(self._sets, self._rows, strict=True)) if steps else []
+        found = [(one, rows, estimator.estimate(one.in_use.detach(), *rows, generator)) for one, rows in pairs]
+        if found and found[0][2] is None:
+            warn(
+                "too few rows lie along the boundary to estimate the posterior there, "
+                "so the prototypes are kept as they are"
+            )
+        moving = [(one, rows, objective) for one, rows, objective in found if objective]
+        if not moving:
             optimizer.step()  # moves nothing; Lightning saves no checkpoint of a run without steps
             return
         for step in steps:
-            loss, gap = objective.loss(centres, weighted=self.weighted_loss)
-            if step == first:
-                self.log_figures("train", {"loss": loss.item(), "boundaryness": 1 - gap.mean().item()})
-            (gradient,) = torch.autograd.grad(loss, centres)
-            centres.grad = objective.step(gradient, step / estimator.steps)
+            for one, _, objective in moving:
+                loss, gap = objective.loss(one.in_use, weighted=self.weighted_loss)
+                if step == first and one is self.prototypes:
+                    self.log_figures("train", {"loss": loss.item(), "boundaryness": 1 - gap.mean().item()})
+                one.centres.grad = objective.step(torch.autograd.grad(loss, one.centres)[0], step / estimator.steps)
             optimizer.step()
-        centres.grad = None
-        require(centres.isfinite().all(), "the prototypes diverged: lower --model.estimator.step_size")
-        # Step 2 is cheap, so every process runs it. This keeps rounding from driving them apart.
-        distributed.copy_from_first(centres)
+        for one, rows, _ in moving:
+            one.centres.grad = None
+            require(one.centres.isfinite().all(), "the prototypes diverged: lower --model.estimator.step_size")
+            if self.relevance:  # beyond the rows, a rank has no value in the table's units
+                one.centres.detach().clamp_(rows.x.amin(0), rows.x.amax(0))
+            # Step 2 is cheap, so every process runs it. This keeps rounding from driving them apart.
+            distributed.copy_from_first(one.centres)
 
     def calibrate(self) -> None:
-        """Fit the temperature that minimises the weighted log loss."""
-        assert self._rows is not None
-        x, y, weight = self._rows
-        rows, weight = heavy_row_sample(weight.cpu(), _TEMPERATURE_ROWS)
+        """Drop the prototypes that win no row; or, where no scales were learned, fit a temperature."""
         with torch.autocast(self.device.type, enabled=False):
-            scores, y = nearest_prototypes(x[rows], self.prototypes.centres)[0].cpu().double(), y[rows].cpu()
-        best = minimize_scalar(
-            lambda log_temperature: weighted_mean(
-                cross_entropy(scores / math.exp(log_temperature), y, reduction="none"), weight
-            ),
-            bounds=_LOG_TEMPERATURE_RANGE,
-            method="bounded",
-            options={"xatol": 1e-8},
-        )
-        self.prototypes.temperature.fill_(math.exp(best.x))
+            for one, rows in zip(self._sets, self._rows, strict=True):
+                if isinstance(one, RelevantPrototypes):
+                    one.keep_winners(rows.x)
+                else:
+                    one.temperature.fill_(best_temperature(one.centres, *rows))
 
     def on_train_end(self) -> None:
         super().on_train_end()
-        assert self._rows is not None
-        answers = nearest_prototypes(self._rows[0], self.prototypes.centres)[0].argmax(1).unique()
+        answers = nearest_prototypes(self._rows[0].x, self.prototypes.in_use)[0].argmax(1).unique()
         if len(answers) == 1:
             warn(f"the model collapsed: it answers {self.model.names[int(answers)]!r} for every training row")

@@ -1,4 +1,4 @@
-"""The top of the report: what the model is worth, in words and in three pictures."""
+"""The top of the report: what the model is worth, in words and in a few pictures."""
 
 from collections.abc import Iterator
 
@@ -12,6 +12,10 @@ _COLUMNS_SHOWN = 12
 _CAPTIONS = {
     "cases found": "Rows are reviewed in the order of predict --top. A case is a row that calls for action.",
     "money saved": "Against acting on no row, when each reviewed row is acted on. Past the peak, acting loses money.",
+}
+_BARS = {
+    "importance": ("rise in the held-out loss", "What is lost when a column is shuffled. importance.csv has them all."),
+    "relevance": ("scale, over the largest", "How much each column counts in the distance to a prototype."),
 }
 
 
@@ -61,10 +65,11 @@ def plots(findings: Findings) -> Iterator[Plot]:
                 axes.set_ylim(-0.5 * review[name].max(), 1.1 * review[name].max())
             plot = plot_of(axes, name.capitalize(), _CAPTIONS[name])
         yield plot
-    if (importance := findings.tables.get("importance")) is not None:
-        shown = importance.head(_COLUMNS_SHOWN)
-        with drawing() as axes:
-            axes.barh(-np.arange(len(shown)), shown["importance"], tick_label=[short(name) for name in shown["column"]])
-            axes.set_xlabel("rise in the held-out loss")
-            plot = plot_of(axes, "Importance", "What is lost when a column is shuffled. importance.csv has them all.")
-        yield plot
+    for name, (label, caption) in _BARS.items():
+        if name in findings.tables:
+            shown = findings.tables[name].head(_COLUMNS_SHOWN)
+            with drawing() as axes:
+                axes.barh(-np.arange(len(shown)), shown[name], tick_label=[short(one) for one in shown["column"]])
+                axes.set_xlabel(label)
+                plot = plot_of(axes, name.capitalize(), caption)
+            yield plot

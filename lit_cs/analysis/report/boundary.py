@@ -1,5 +1,6 @@
 """A prototype classifier's boundary in two dimensions."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from matplotlib.lines import Line2D
 from torch import Tensor
 
+from lit_cs.analysis.prototypes import positions_by_class
 from lit_cs.data import GaussianMixtureDataModule, WeightedDataModule
 from lit_cs.nn.prototypes import nearest_prototypes
 from lit_cs.plotting import drawing, rendered
@@ -21,21 +23,21 @@ def boundary_picture(task: PrototypeClassifier, datamodule: WeightedDataModule) 
     train = datamodule.splits.train
     shown = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))[:_ROWS_SHOWN]
     x, y = train.x[shown].double(), train.y[shown]
-    mean, scale = (datamodule.description.standardizer[name].double() for name in ("mean", "scale"))
-    start, final = (centres.cpu().double() for centres in (task.prototypes.start, task.prototypes.centres))
+    model, scale = copy.deepcopy(task.model).cpu().double(), datamodule.description.standardizer["scale"].double()
+    network: Any = model.network
     low, high = x.amin(0) - 0.3 * scale, x.amax(0) + 0.3 * scale
     ticks = [torch.linspace(float(low[axis]), float(high[axis]), _GRID_SIDE, dtype=torch.float64) for axis in range(2)]
     grid = torch.cartesian_prod(*ticks)
 
     boundaries: list[tuple[str, Tensor, dict[str, Any]]] = [
         (
-            "k-means start",
-            nearest_prototypes((grid - mean) / scale, start)[0],
+            "start",
+            nearest_prototypes(network.embed(model.standardizer(grid)), network.start[:, : network.in_use.shape[1]])[0],
             {"color": "0.6", "linewidth": 1.0, "linestyle": "solid"},
         ),
         (
             "after training",
-            nearest_prototypes((grid - mean) / scale, final)[0],
+            model(grid),
             {"color": "black", "linewidth": 1.6, "linestyle": "solid"},
         ),
     ]
@@ -45,7 +47,7 @@ def boundary_picture(task: PrototypeClassifier, datamodule: WeightedDataModule) 
         )
 
     with drawing(6.4, 4.0) as axes:
-        for number, centres in enumerate(final * scale + mean):
+        for number, centres in enumerate(positions_by_class(model)):
             colour = f"C{number}"
             axes.scatter(x[y == number, 0], x[y == number, 1], s=9, color=colour, alpha=0.5, linewidths=0)
             axes.scatter(

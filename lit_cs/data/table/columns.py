@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -90,6 +90,18 @@ class Column:
             np.subtract(np.where(empty, self.fill, values) if empty.any() else values, self.offset, out=inputs[0])
         if self.flags_empty:
             inputs[-1] = empty
+
+    def cells_of(self, inputs: np.ndarray) -> Any:
+        """From (rows, width) inputs, which may lie between those of real rows, back to the nearest cells."""
+        empty = inputs[:, -1] > 0.5 if self.flags_empty else np.zeros(len(inputs), bool)
+        if self.kind == "category":
+            self.write(np.arange(len(self._levels)), levels := np.empty((self.width, len(self._levels)), np.float32))
+            found = self._levels[(inputs @ levels - (levels**2).sum(0) / 2).argmax(1)]
+        else:
+            found = values = inputs[:, 0].astype(float) + self.offset
+            if self.kind != "number":
+                found = values > 0.5 if self.kind == "boolean" else pd.to_datetime(values, unit="D").round("D").date
+        return pd.Series(found).mask(empty)
 
     def summary(self, values: np.ndarray) -> str:
         detail = f"{len(self.categories):,}: {listed(self.categories[:5])}{', ...' * (len(self.categories) > 5)}"

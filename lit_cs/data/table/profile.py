@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_cs.data.table.columns import Column
@@ -32,7 +33,7 @@ def bin_counts(values: np.ndarray, spread: dict[str, Any]) -> np.ndarray:
 
 
 def profile_of(encoding: TableEncoding, x: Tensor, stands_for: Tensor | None) -> dict[str, Any]:
-    """For each column its bins and their counts, and the inputs of a typical row."""
+    """For each column its bins and their counts, the inputs of a typical row, and each input's column."""
     if stands_for is not None or len(x) > _ROWS:
         chances = None if stands_for is None else (stands_for / stands_for.sum()).numpy()
         x = x[np.random.default_rng(0).choice(len(x), min(len(x), _ROWS), chances is not None, chances)]
@@ -47,4 +48,5 @@ def profile_of(encoding: TableEncoding, x: Tensor, stands_for: Tensor | None) ->
             spread = {"commonest": float(commonest), "edges": edges.tolist()}
             typical[inputs.start] = x[:, inputs.start].median() if len(distinct) > 2 else typical[inputs.start]
         spreads[column.name] = spread | {"counts": bin_counts(values, spread).tolist()}
-    return {"columns": spreads, "typical": typical}
+    column_of = torch.repeat_interleave(torch.tensor([column.width for column in encoding.columns]))
+    return {"columns": spreads, "typical": typical, "column_of": column_of}

@@ -1,0 +1,94 @@
+"""Prototypes with learned relevance, as a person reads them."""
+
+import contextlib
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import PROTOTYPES, QUIET, only_run
+from scipy.special import expit
+
+import lit_cs
+from lit_cs.cli import main
+
+
+def make_parts(rows, seed):
+    """Parts fail when they are hot and from the north, or very old. Two columns mean nothing."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "heat": rng.normal(300, 40, rows).round(1),
+            "hours": np.exp(rng.normal(6, 2, rows)).round(),
+            "plant": rng.choice(["north", "south", "west"], rows),
+            "noise": rng.standard_cauchy(rows).round(2),
+            "batch": rng.choice([f"b{number}" for number in range(40)], rows),
+        }
+    )
+    causes = pd.DataFrame({"hot": (table["heat"] > 335) & (table["plant"] == "north"), "old": table["hours"] > 12_000})
+    truth = expit(7 * causes.any(axis=1) - 5)
+    return table.assign(target=np.where(rng.random(rows) < truth, "failed", "fine")), causes, truth
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with contextlib.chdir(folder := tmp_path_factory.mktemp("parts")):
+        make_parts(4000, 0)[0].to_csv("parts.csv", index=False)
+        main(["fit", "--config=configs/table_mbb.yaml", *QUIET, "--data.path=parts.csv", "--data.target=target"])
+    return only_run(folder / "runs")
+
+
+def test_it_finds_the_columns_that_matter_and_calibrated_probabilities(run):
+    (table, _, truth), loaded = make_parts(5000, 1), lit_cs.load(run.best)
+    scales = loaded.model.network.scales[[0, 1, 2, 5, 6]]
+    assert scales[:3].min() > 3 * scales[3:].max()
+    found = loaded.predict(table)["probability_failed"]
+    assert found.mean() == pytest.approx(truth.mean(), rel=0.15) and (found - truth).abs().mean() < 0.05
+    assert run.results["val/balanced_accuracy"] == pytest.approx(run.results["test/balanced_accuracy"], abs=0.04)
+
+
+def test_the_prototypes_are_in_the_table_s_units_and_win_the_rows_that_they_claim(run):
+    prototypes, (table, _, _) = pd.read_csv(run.folder / "prototypes.csv"), make_parts(4000, 0)
+    assert list(prototypes) == ["prototype", "class", "rows", *table.columns[:-1], "purity", "nearest_row"]
+    failed = prototypes.query("`class` == 'failed'")
+    assert len(failed.query("heat > 335 and plant == 'north'")) and len(failed.query("hours > 12000"))
+    assert table["target"][prototypes["nearest_row"] - 2].tolist() == prototypes["class"].tolist()
+    train = table.loc[pd.read_csv(run.folder / "held_out.csv").query("split == 'val'")["row"] - 2]
+    loaded = lit_cs.load(run.best)
+    model, x = loaded.model, next(loaded.chunks(train)).x
+    nearest = torch.cdist(model.network.embed(model.standardizer(x)), model.network.centres[model.network.kept]).argmin(
+        1
+    )
+    assert prototypes["rows"].tolist() == nearest.bincount().tolist() and prototypes["rows"].min() > 0
+    pure = (train["target"] == prototypes["class"][nearest.numpy()].to_numpy()).groupby(nearest.numpy()).mean()
+    assert prototypes["purity"].tolist() == pytest.approx(pure.tolist())
+    assert (
+        "Prototypes</h2>" in (page := (run.folder / "report.html").read_text(encoding="utf-8")) and "Relevance" in page
+    )
+
+
+def test_reasons_name_the_prototype_and_the_true_cause(run):
+    (table, causes, _), prototypes = make_parts(3000, 1), pd.read_csv(run.folder / "prototypes.csv", index_col=0)
+    answers = lit_cs.load(run.best).predict(table, reasons=2)
+    assert prototypes["class"][answers["prototype"]].tolist() == answers["prediction"].tolist()
+    both = answers["reason_1"] + answers["reason_2"]
+    assert both[causes["old"] & (table["heat"] < 300)].str.contains("hours = ").mean() > 0.9
+    assert answers["reason_1"][causes["hot"] & (table["hours"] < 1000)].str.match("heat|plant").mean() > 0.9
+
+
+def test_a_fold_s_prototypes_never_see_its_labels(cli):
+    rng = np.random.default_rng(0)
+    pd.DataFrame(rng.normal(size=(300, 40))).add_prefix("x").assign(y=np.arange(300) % 2).to_csv(
+        "noise.csv", index=False
+    )
+    flags = ["--config=configs/table_mbb.yaml", "--data.path=noise.csv", "--data.target=y"]
+    assert cli.fit(*flags).results["val/auroc"] < 0.62
+
+
+@pytest.mark.parametrize("flags", [["--data.folds=0"], ["--model.relevance=false"]], ids=["holdout", "plain"])
+def test_a_recall_and_a_review_list_work_and_every_kind_of_column_reads(flags, cli, loans):
+    run = cli.fit(*PROTOTYPES, "--model.required_recall={bad: 0.8}", *flags)
+    assert run.results["val/recall/bad"] >= 0.8 and len(cli.predict(run, "loans.csv", "--top=5", "--reasons=1")) == 5
+    prototypes = pd.read_csv(run.folder / "prototypes.csv")
+    assert prototypes["opened"].between("2020", "2023").all() and prototypes["owner"].dtype == bool
+    assert prototypes["income"].between(loans["income"].min(), loans["income"].max()).all()
