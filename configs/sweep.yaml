@@ -1,4 +1,5 @@
 # A Weights & Biases sweep: `wandb sweep configs/sweep.yaml`, then `wandb agent ID`.
+project: lit-cs  # as in overlays/wandb.yaml
 program: train.py
 method: bayes
 run_cap: 30

@@ -29,7 +29,8 @@ def variance_correction(squared_share_sum: Scalar) -> Scalar:
 
 
 def weighted_moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean and biased variance along axis 0, and sum(p^2) of the rows' shares p, all in float64."""
+    """The mean and biased variance along axis 0, and sum(p^2) of the rows' shares p, all in float64 on the CPU."""
+    x, weight = x.cpu(), weight.cpu()  # not every device has float64
     share = weight.double() / weight.double().sum()
     # Measured from a row that counts, a constant feature is exactly 0, whatever the rounding of the shares.
     origin = x[int(share.argmax())].double()
@@ -44,7 +45,7 @@ def weighted_moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> float:
-    return float(values.double() @ weight.double() / weight.double().sum())
+    return float(values.cpu().double() @ (weight := weight.cpu().double()) / weight.sum())
 
 
 def effective_sample_size(weight: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ def heavy_row_sample(weight: Tensor, size: int, seed: int = 0) -> tuple[Tensor, 
     """
     if len(weight) <= size:
         return torch.arange(len(weight)), weight
-    weight = weight.double().cpu()
+    weight = weight.cpu().double()
     chance = (weight * scale_under_ceiling(weight, size, 1.0)).clamp(max=1.0)
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(weight), generator=generator)

@@ -1,5 +1,6 @@
 """Real processes, over gloo on loopback."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -103,6 +104,17 @@ def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_we
     three, one = only_run("two"), cli.fit(*recipe, "--data.batch_size=129")
     assert one.results["data/training_rows"] % 129 == 2
     assert_close(three.state(), one.state(), rtol=0, atol=1e-6)
+
+
+def test_two_devices_give_one_device_s_model_on_a_sampled_table_and_on_a_frozen_backbone(cli, images):
+    frozen = ["--config=configs/image_frozen.yaml", "--data.root=images", "--data.image_size=32", NO_NOISE]
+    frozen += ["--model.network.name=timm/test_resnet", "--model.network.pretrained=false", "--trainer.max_epochs=2"]
+    for recipe in ([*CLASSIFIER, NO_NOISE, "--data.max_rows=200"], frozen):
+        shutil.rmtree("two", ignore_errors=True)
+        finish(start(*TRAIN, "fit", *recipe, *EXACT, *TWO, "--trainer.devices=2"))
+        assert_close(
+            only_run("two").state(), cli.fit(*recipe, *EXACT, "--data.batch_size=128").state(), rtol=0, atol=1e-6
+        )
 
 
 def test_a_strategy_that_would_lose_the_run_folder_is_refused(cli):

@@ -30,7 +30,7 @@ def run_commands(cli, block, *fit_flags):
 @pytest.mark.parametrize(
     "block",
     [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash")],
-    ids=["readme", "predict", "shift"],
+    ids=["readme", "predict", "prototypes", "shift"],
 )
 def test_the_table_commands(block, cli, loans):
     make_loans(seed=1).to_csv("next_month.csv", index=False)

@@ -158,6 +158,12 @@ def test_a_test_file_s_label_with_a_full_stop_names_the_option(cli, loans):
     assert cli.fit(*CLASSIFIER, "--data.test_path=later.csv", "--data.ignore_case=true").results["test/auroc"] > 0.7
 
 
+def test_another_currency_at_prediction_is_refused(cli, loans):
+    loans.assign(amount=loans["amount"].map("${}".format)).to_csv("loans.csv", index=False)
+    with pytest.raises(UserError, match=r"is not in \$"):
+        lit_cs.load(cli.fit(*CLASSIFIER).best).predict(loans.assign(amount="€12"))
+
+
 def test_free_text_is_said_to_be_that(loans):
     notes = [f"the customer called about bill {number}" for number in range(300)] * 4
     table = pd.concat([loans] * 4).assign(note=notes)

@@ -71,6 +71,8 @@ def test_a_model_with_effects_predicts_unseen_levels_and_exports_as_its_manual_s
     predicted = lit_cs.load(run.best).predict(new, reasons=1)["probability_1"]
     assert roc_auc_score(new["target"], predicted) > roc_auc_score(new["target"], new["x"]) + 0.05
     assert run.results["peer/boosting/auroc"] > run.results["test/auroc"] - 0.05
+    with pytest.warns(lit_cs.DataWarning, match="never saw: column 'shop'"):
+        lit_cs.load(run.best).predict(new.assign(shop=new["shop"].str.upper()))
     cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
     shop = json.loads(Path("model.json").read_text())["columns"][1]
     x = [
@@ -98,6 +100,12 @@ def test_a_sample_keeps_the_rare_rows_and_stands_for_the_whole(large):
     whole = data(large, weight_column="w").description
     assert described.class_weights == pytest.approx(whole.class_weights, rel=1e-4)
     assert described.standardizer["mean"][0].item() == pytest.approx(whole.standardizer["mean"][0].item(), abs=0.03)
+
+
+def test_heavy_rows_are_kept_and_stand_for_themselves(large):
+    weight = np.where(np.arange(100_000) % 400, 1, 1000)
+    train = data(large.assign(w=weight), max_rows=5000, weight_column="w").splits.train
+    assert (train.weight == 1000).sum() == 250 and train.weight.sum().item() == pytest.approx(weight.sum())
 
 
 def test_the_sample_does_not_depend_on_the_file_or_its_chunks(large, monkeypatch):

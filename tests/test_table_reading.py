@@ -148,6 +148,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(name):
         (CLEAN.replace("1234.5", "$1234.5").replace(",17,", ",€17,"), r"row 5.*'€17' is not in \$"),
         (CLEAN.replace("1234.5", "12%"), "row 3.*is not in %"),
         (CLEAN.replace("1234.5", "€1.234").replace("-0.25", "€2.500"), "decimals or thousands"),
+        (SEMICOLONS.replace("1234.5", "1,459 €").replace("-0.25", "1,529 €"), "decimals or thousands"),
+        (CLEAN.replace("1234.5", "2").replace("-0.25", "2-"), "row 3.*is not a number"),
         (CLEAN.replace("1234.5", "1$234"), "row 2.*is not a number"),
         (CLEAN.replace("-0.25,", ""), "row 3 has fewer cells"),
         (CLEAN.replace("04,EU", '04,"EU'), "never closed"),
@@ -178,6 +180,17 @@ def test_a_workbook_s_sheet_and_title_row_can_be_chosen():
     with pytest.raises(UserError, match="skip_rows 2"):
         read(Path("book.xlsx"), sheet="loans")
     assert_clean(read(Path("book.xlsx"), sheet="loans", skip_rows=2))
+
+
+def test_a_footer_and_a_separator_outside_ascii_read():
+    assert_clean(read(CLEAN.replace(",", "§"), separator="§"))
+    with pytest.warns(DataWarning, match="last line.*4 rows"):
+        assert_clean(read(CLEAN + "(4 rows)\n"))
+
+
+def test_two_stray_quotes_are_pointed_out():
+    with pytest.warns(DataWarning, match="stray quotes"):
+        read(CLEAN.replace(",東京,true", ',"東京,true').replace("東京,,", '東京",,') + CLEAN.splitlines()[3])
 
 
 def test_a_row_without_a_label_is_left_out_by_number():

@@ -42,7 +42,8 @@ def table(run, name):
 
 
 def test_an_offline_run_holds_the_config_figures_and_tables(cli, loans):
-    run = cli.fit(*TRACKED, "--trainer.logger.log_model=true")
+    loans.assign(w=loans.index % 5).to_csv("loans.csv", index=False)
+    run = cli.fit(*TRACKED, "--trainer.logger.log_model=true", "--data.weight_column=w")
     (log,) = logs(run.folder)
     assert any(change.get("update", {}).get("model") == run.config["model"] for change in of_type(log, "config"))
     history = pd.DataFrame(row["item"] for row in of_type(log, "history"))

@@ -8,6 +8,7 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
+from lit_cs.errors import warn
 from lit_cs.files import write_whole
 
 
@@ -55,8 +56,11 @@ class History(Checkpoint):
         return {name: float(cell) for name, cell in row.items() if cell}
 
     def _write(self, trainer: Trainer) -> None:
-        if trainer.is_global_zero:
-            write_whole(Path(trainer.default_root_dir, "metrics.csv"), _line(self._columns) + self._text)
+        try:
+            if trainer.is_global_zero:
+                write_whole(Path(trainer.default_root_dir, "metrics.csv"), _line(self._columns) + self._text)
+        except PermissionError:  # as on Windows, while Excel has it open
+            warn("metrics.csv cannot be written while another program holds it. It catches up once that is closed")
 
 
 def _line(cells: list[str]) -> str:

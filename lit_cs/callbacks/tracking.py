@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.utilities import rank_zero_only
+from sklearn.metrics import confusion_matrix
 
 from lit_cs.analysis.findings import Findings
+from lit_cs.batch import Scored
 from lit_cs.errors import warn
+from lit_cs.model import TrainedModel
 
 
 def wandb_mode() -> str:
@@ -17,8 +21,22 @@ def wandb_mode() -> str:
     mode = str(wandb.setup().settings.mode)
     if mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
         return mode
-    warn("no W&B login was found, so this run is tracked offline. To upload it: `wandb login`, then `wandb sync`")
+    warn(
+        "no W&B login was found, so this run is tracked offline. To upload it: `wandb login`, then `wandb sync RUN/wandb`"
+    )
     return "offline"
+
+
+def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
+    """wandb's own takes no weights, and lists every pair of classes, which with many is more than a table holds."""
+    import wandb
+
+    answers = model.predictions(rows.scores, rows.amounts)["prediction"]
+    matrix = confusion_matrix(rows.y, answers, labels=range(len(model.names)), sample_weight=rows.weight)
+    cells = [[model.names[true], model.names[answer], matrix[true, answer]] for true, answer in np.argwhere(matrix)]
+    names = ["Actual", "Predicted", "nPredictions"]
+    table = wandb.Table(names, data=sorted(cells, key=lambda cell: -cell[2])[: wandb.Table.MAX_ROWS])
+    return wandb.plot_table("wandb/confusion_matrix/v1", table, dict(zip(names, names, strict=True)), {"title": "Test"})
 
 
 class WandbTracking(Callback):
@@ -52,17 +70,7 @@ class WandbTracking(Callback):
                 {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}
             )
             if test := task.evaluations.get("test"):
-                truth, answers = (
-                    test.rows.y.tolist(),
-                    task.model.predictions(test.rows.scores, test.rows.amounts)["prediction"].tolist(),
-                )
-                run.log(
-                    {
-                        "test/confusion_matrix": wandb.plot.confusion_matrix(
-                            y_true=truth, preds=answers, class_names=data.class_names
-                        )
-                    }
-                )
+                run.log({"test/confusion_matrix": _confusion_matrix(task.model, test.rows)})
         tables = {name: wandb.Table(dataframe=table.reset_index(drop=True)) for name, table in findings.tables.items()}
         shown: dict[str, Any] = {f"analysis/{name}": table for name, table in tables.items()}
         if "importance" in tables:

@@ -1,5 +1,6 @@
 """The command line: `python train.py` and `lit-cs`."""
 
+import io
 import logging
 import os
 import sys
@@ -34,6 +35,8 @@ def main(args: Sequence[str] | None = None) -> None:
         asked = args[:1] in (["-h"], ["--help"])
         print(f"usage: lit-cs COMMAND [--help] ...\n\n{commands}", file=sys.stdout if asked else sys.stderr)
         raise SystemExit(0 if asked else 2)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a class's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that a class_path finds your own modules, however the program was started
     try:

@@ -14,7 +14,7 @@ import yaml
 from jsonargparse import Namespace
 
 from lit_cs.cli.recipes import find_configs
-from lit_cs.errors import require
+from lit_cs.errors import UserError, require
 from lit_cs.files import RECIPES
 from lit_cs.model.checkpoints import own_entry, read_checkpoint
 from lit_cs.model.imports import importing_only_allowed
@@ -95,12 +95,22 @@ def _rewritten(flags: list[str]) -> list[str]:
         require(value, f"{name} needs a value")
         if name in _CONFIG_FLAGS:
             for path in [value] if value.startswith("{") else find_configs(value):
-                result += ["--config", str(path)]
+                result += ["--config", path if isinstance(path, str) else _path_or_text(path)]
         elif ":" in value and not value.startswith("["):  # YAML would take the column "Q1: risk" for a mapping
             result += ["--data", json.dumps({"init_args": {name.removeprefix("--data."): value}}, ensure_ascii=False)]
         else:
             result.append(f"{name}={value}")
     return result
+
+
+def _path_or_text(config: Path) -> str:
+    """The parser would read the file in the locale's encoding."""
+    if not config.is_file() or (content := config.read_bytes()).isascii():
+        return str(config)
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeError as error:
+        raise UserError(f"{config} is not UTF-8 text: save it as that") from error
 
 
 def _for_scoring(config: dict[str, Any]) -> dict[str, Any]:

@@ -156,9 +156,7 @@ def _fit(trial: Trial, group: str, jobs: int) -> bool:
     os.environ.setdefault("WANDB_RUN_GROUP", group)
     os.environ |= {"WANDB_JOB_TYPE": trial.variant, "WANDB_NAME": f"{trial.variant}-seed-{trial.seed}"}
     trial.folder.mkdir(parents=True, exist_ok=True)
-    with (trial.folder / "log.txt").open("w") as log:
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(log.fileno(), stream.fileno())
+    sys.stdout = sys.stderr = (trial.folder / "log.txt").open("w", buffering=1, encoding="utf-8")
     flags = [*trial.flags, f"--trainer.default_root_dir={trial.folder}", "--trainer.enable_progress_bar=false"]
     if unfinished := sorted(trial.folder.glob("*/checkpoints/last.ckpt")):
         # The checkpoint is this comparison's own, so it may import what the configs name.

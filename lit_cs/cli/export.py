@@ -72,6 +72,7 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(output, shared=True) as draft, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals
+        warnings.filterwarnings("ignore", ".*axis name")  # that two inputs share the batch axis
         if output.suffix == ".onnx":
             program = torch.onnx.export(
                 module, example, input_names=list(inputs), output_names=names, dynamic_shapes=dynamic, verbose=False

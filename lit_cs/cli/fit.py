@@ -1,5 +1,6 @@
 """fit: train in a run folder of its own, then score the best checkpoint."""
 
+import json
 import logging
 import os
 import shlex
@@ -21,7 +22,7 @@ from lit_cs.callbacks.history import History
 from lit_cs.callbacks.results import print_figures, results_of, write_results
 from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
 from lit_cs.cli import arguments, run_folder
-from lit_cs.cli.lightning import Command, quiet_and_fast
+from lit_cs.cli.lightning import Command, devices_of, quiet_and_fast
 from lit_cs.data import WeightedDataModule
 from lit_cs.errors import require, warn
 from lit_cs.files import write_whole
@@ -120,6 +121,8 @@ class Fit(Command):
         data.serve(task.needs)
         data.train_dataloader()
         write_whole(self.folder / "config.yaml", yaml.safe_dump(self.run_config, sort_keys=False, allow_unicode=True))
+        write_whole(self.folder / "devices.json", json.dumps(devices_of(self.trainer)) + "\n")
+        run_folder.put_away_hpc_checkpoints(self.folder)
         log.info("Run folder: %s", self.folder)
         figures = data.description.figures
         log.info("; ".join(f"{name.replace('_', ' ')}: {value:,.6g}" for name, value in figures.items()))

@@ -8,6 +8,7 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,9 +19,12 @@ from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from lit_cs.callbacks.checkpointing import WholeCheckpointIO
 from lit_cs.cli import arguments
 from lit_cs.cli.parser import Parser
-from lit_cs.cli.stopping import Terminated, stop_on_sigterm
+from lit_cs.cli.run_folder import HPC_CHECKPOINTS
+from lit_cs.cli.stopping import Terminated
 from lit_cs.errors import UserError, require
 from lit_cs.tasks import WeightedTask
+
+log = logging.getLogger(__name__)
 
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
@@ -39,14 +43,17 @@ _HARMLESS_WARNINGS = (
 )
 
 
-class _StopAtOnce(Callback):
-    """Lightning's own handler of SIGTERM is ignored by `predict`, and waits for other processes that may be gone."""
-
-    on_sanity_check_start = on_train_start = on_validation_start = on_test_start = on_predict_start = stop_on_sigterm
-
+class _StopOthers(Callback):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, Terminated) and trainer.strategy.launcher:
             trainer.strategy.launcher.kill(signal.SIGTERM)
+
+
+class _Trainer(Trainer):
+    def save_checkpoint(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        # Before a SLURM requeue, Lightning would save in the middle of a step. last.ckpt is what resumes exactly.
+        if not Path(filepath).match(HPC_CHECKPOINTS):
+            super().save_checkpoint(filepath, *args, **kwargs)
 
 
 class Command(LightningCLI):
@@ -58,6 +65,7 @@ class Command(LightningCLI):
             WeightedTask,
             subclass_mode_model=True,
             save_config_callback=None,
+            trainer_class=_Trainer,
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=0,
             parser_class=Parser,
@@ -85,20 +93,28 @@ class Command(LightningCLI):
             trainer = super().instantiate_trainer(enable_checkpointing=self.command == "fit", **kwargs)
         except (ValueError, TypeError) as error:
             raise UserError(f"--trainer: {error}") from error
-        trainer.callbacks.insert(0, _StopAtOnce())  # type: ignore[attr-defined]
+        trainer.callbacks.insert(0, _StopOthers())  # type: ignore[attr-defined]
+        # Lightning would first answer SIGTERM with a broadcast, which hangs where the others are in another collective.
+        trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
         trainer.strategy.checkpoint_io = WholeCheckpointIO()
         forks = re.search("spawn|fork|notebook", str(self.config.trainer.strategy))
         require(
             isinstance(trainer.strategy, SingleDeviceStrategy) or (type(trainer.strategy) is DDPStrategy and not forks),
             "for several devices, use --trainer.strategy ddp",
         )
-        started = int(os.environ.get("WORLD_SIZE", trainer.world_size))
+        started, wanted = int(os.environ.get("WORLD_SIZE", trainer.world_size)), trainer.num_devices * trainer.num_nodes
         require(
-            started == trainer.world_size,
-            f"{started} processes were started, "
-            f"but --trainer.devices times --trainer.num_nodes is {trainer.world_size}",
+            started == wanted,
+            f"{started} processes were started, but --trainer.devices times --trainer.num_nodes is {wanted}. "
+            "Under SLURM, --ntasks-per-node must be the number of devices",
         )
+        log.info("Running on %(processes)s x %(accelerator)s, at precision %(precision)s", devices_of(trainer))
         return trainer
+
+
+def devices_of(trainer: Trainer) -> dict[str, Any]:
+    kind = trainer.strategy.root_device.type
+    return {"accelerator": kind, "processes": trainer.world_size, "precision": str(trainer.precision)}
 
 
 @contextmanager

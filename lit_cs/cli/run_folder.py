@@ -4,6 +4,8 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
+HPC_CHECKPOINTS = "hpc_ckpt_*.ckpt"
+
 
 def folder_to_resume(ckpt_path: str | Path | None) -> Path | None:
     """The run whose last.ckpt this is. Going on from any other checkpoint would overwrite a run's later state."""
@@ -12,6 +14,12 @@ def folder_to_resume(ckpt_path: str | Path | None) -> Path | None:
     path = Path(ckpt_path).expanduser().resolve()
     is_last = path.parts[-2:] == ("checkpoints", "last.ckpt") and (path.parents[1] / "config.yaml").is_file()
     return path.parents[1] if is_last else None
+
+
+def put_away_hpc_checkpoints(folder: Path) -> None:
+    """Under SLURM, Lightning would score one that it finds there, in place of the best model."""
+    for path in folder.glob(HPC_CHECKPOINTS):
+        path.replace(folder / "checkpoints" / path.name)
 
 
 def new_folder(root: str | Path) -> Path:

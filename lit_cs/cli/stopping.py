@@ -1,5 +1,6 @@
 """Ctrl-C and SIGTERM: stop at once, leave no half-written file, and exit with the status that shells expect."""
 
+import os
 import signal
 import sys
 import threading
@@ -7,25 +8,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_SECONDS_TO_CLEAR_UP = 20
+
 
 class Terminated(BaseException):
     """SIGTERM's KeyboardInterrupt."""
 
 
-def stop_on_sigterm(*args: Any, **kwargs: Any) -> None:
-    def stop(*_: Any) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second one must not cut the clearing up short
-        raise Terminated
-
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, stop)
+def _stop(number: int, frame: Any) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clearing up short
+    # Clearing up may wait for a process that is gone.
+    deadline = threading.Timer(_SECONDS_TO_CLEAR_UP, os._exit, [128 + number])
+    deadline.daemon = True
+    deadline.start()
+    raise Terminated
 
 
 @contextmanager
 def stoppable() -> Iterator[None]:
     """The notes that were added to the exception on its way up are shown."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    stop_on_sigterm()
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _stop)
     try:
         yield
     except BaseException as error:

@@ -138,7 +138,7 @@ class ImageFolderDataModule(WeightedDataModule):
 
 def _images_by_class(root: Path) -> dict[str, list[Path]]:
     require(root.is_dir(), f"{root} is not a folder")
-    entries = sorted(path for path in root.iterdir() if not is_litter(path.name))
+    entries = sorted((path for path in root.iterdir() if not is_litter(path.name)), key=lambda path: path.name)
     # macOS spells accented names with combining marks.
     found = {unicodedata.normalize("NFC", path.name): find_images(path) for path in entries if path.is_dir()}
     require(

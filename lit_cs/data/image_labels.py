@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lit_cs.data.table import cells, labels
 from lit_cs.data.table.reading import Source, read_chunks
-from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
+from lit_cs.data.table.sampling import CHUNK_ROWS, joined
 from lit_cs.data.table.table import Dialect, Table
 from lit_cs.errors import listed
 
@@ -32,7 +32,7 @@ def read_listing(source: Source, root: Path, dialect: Dialect, weight: str | Non
     columns = ["path", "label"]
     text = [*columns, group or ""]
     chunks = read_chunks(source, dialect, text_columns=text, expected=columns, chunk_rows=CHUNK_ROWS)
-    table = sampled(chunks, None, labels.Strata("label", numeric=False), 0)
+    table = joined(chunks)
     for name, role in (("path", "labels"), ("label", "labels"), (weight, "weight_column"), (group, "group_column")):
         table.require_columns([name] if name else [], f"--data.{role}")
     classes = labels.find_classes(table, "label")

@@ -35,7 +35,8 @@ def find_images(folder: Path) -> list[Path]:
         files += [Path(parent, name) for name in names if not is_litter(name)]
     if others := sorted(path.name for path in files if path.suffix.lower() not in _SUFFIXES):
         warn(f"{folder}: passed over files that are not images of a known kind: {listed(others)}")
-    return sorted(path for path in files if path.suffix.lower() in _SUFFIXES)
+    # Windows would order the paths themselves without regard to case, and so draw another split.
+    return sorted((path for path in files if path.suffix.lower() in _SUFFIXES), key=lambda path: path.parts)
 
 
 def checked_levels(paths: Sequence[Path]) -> list[int]:

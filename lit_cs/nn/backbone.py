@@ -68,7 +68,7 @@ class Backbone(nn.Module):
 
         super().__init__()
         require(len(input_shape) == 3, f"a backbone needs images, but a row has shape {tuple(input_shape)}")
-        require((trained_stages or 0) >= 0 and lr_factor > 0, "trained_stages and lr_factor must not be negative")
+        require((trained_stages or 0) >= 0 and lr_factor > 0, "trained_stages is 0 or more, and lr_factor above 0")
         self.name, self.pretrained, self.weights_file, self.lr_factor = name, pretrained, weights_file, lr_factor
         self._frozen_names: list[str] = []
         self.config, self.size, self.outputs = config_of(name, config), tuple(input_shape[1:]), num_outputs

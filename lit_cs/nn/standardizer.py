@@ -40,9 +40,9 @@ class Standardizer(nn.Module):
         check_weights(weight, len(x))
         require(weight.any(), "cannot standardize rows whose weights are all zero")
         if self.per_channel and x.dim() > 2:
-            return self.fit_channels(x.detach().split(256), weight)
+            return self.fit_channels(x.detach().cpu().split(256), weight).to(x.device)
         mean, var, squared_share_sum = weighted_moments(x.detach(), weight)
-        return self._set(mean, var * variance_correction(squared_share_sum), x.dtype)
+        return self._set(mean, var * variance_correction(squared_share_sum), x.dtype).to(x.device)
 
     def fit_chunks(self, chunks: Iterable[Tensor], weight: Tensor) -> Self:
         """Fit for each position, on rows that arrive in chunks."""

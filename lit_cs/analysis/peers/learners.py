@@ -37,7 +37,7 @@ class Linear:
         if self.data.target_names:
             ridge = RidgeCV(1 / np.array(_STRENGTHS)).fit(x.astype(float), y, sample_weight=weight)
             return lambda inputs: torch.from_numpy(ridge.predict(inputs.numpy())).view(len(inputs), -1)
-        found, losses, model = [], [], LogisticRegression(max_iter=60, tol=1e-3)
+        found, losses = [], []
         for strength in [self.strength] if self.strength else _STRENGTHS if len(checking[1]) else [1.0]:
             model = LogisticRegression(C=strength, max_iter=100, tol=1e-3).fit(x, y, sample_weight=weight)
             found.append((strength, partial(_class_scores, model, self.data.num_outputs)))

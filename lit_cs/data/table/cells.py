@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lit_cs.data.table.table import Table
+from lit_cs.errors import warn
 
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
@@ -73,6 +74,10 @@ def text(table: Table, column: str) -> Text:
                 raise table.error(column, nested, problem, exclude=[column])
         codes, distinct = pd.factorize(cells)
         values = all_spelled(pd.Series(distinct), typed=table.typed)
+        for value in () if table.typed else values[values.str.contains("\n", regex=False)].head(100):
+            if sum(max(map(line.count, ",;\t")) + 1 == table.frame.shape[1] > 2 for line in value.splitlines()) > 1:
+                warn(f"{table.name}, column {column!r} has a cell that holds whole rows: look for stray quotes")
+                break
         table.examined[key] = Text(values, codes).without(values.isin(["", *table.dialect.missing_values]))
     return table.examined[key]
 

@@ -12,7 +12,7 @@ from lit_cs.data.table import cells
 from lit_cs.data.table.dates import days
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.kinds import FEW_VALUES, Kind, is_nearly_unique, kind_of
-from lit_cs.data.table.numbers import numbers
+from lit_cs.data.table.numbers import numbers, unit_of
 from lit_cs.data.table.table import Table
 from lit_cs.errors import listed, warn
 
@@ -36,6 +36,7 @@ class Column:
     fill: float = 0.0
     offset: float = 0.0
     flags_empty: bool = False
+    unit: str = ""
     date_format: str | None = None
     first_year: int | None = 1969
     """Of two-digit years. The default is how format 1 read them."""
@@ -64,7 +65,7 @@ class Column:
             return self._positions(table, cells.text(table, self.name))
         if self.kind == "date":
             return days(table, self.name, self.date_format, self.first_year)[0]
-        return cells.booleans(table, self.name) if self.kind == "boolean" else numbers(table, self.name)
+        return cells.booleans(table, self.name) if self.kind == "boolean" else numbers(table, self.name, unit=self.unit)
 
     def _positions(self, table: Table, text: cells.Text) -> np.ndarray:
         # pandas reads a file's None or NA as an empty cell. Where training saw only one of the two, the other is that.
@@ -107,7 +108,7 @@ class Column:
         detail = f"{len(self.categories):,}: {listed(self.categories[:5])}{', ...' * (len(self.categories) > 5)}"
         if self.effects is not None:
             detail = f"{len(self.categories)} common levels, and the effects on the target of {len(self.effects):,}"
-        detail = detail if self.kind == "category" else self.date_format or ""
+        detail = detail if self.kind == "category" else self.date_format or self.unit
         empty = int(self.is_empty(values).sum())
         return self.kind + f" ({detail})" * bool(detail) + f", {empty:,} empty" * bool(empty)
 
@@ -121,13 +122,15 @@ class Fitted(NamedTuple):
 
 
 def fit_column(
-    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence], *, categorical: bool
+    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence] | None, *, categorical: bool
 ) -> Fitted | str:
     """The column's encoding, or the reason to leave it out."""
     kind = "category" if categorical else kind_of(table, name)
     if kind == "category":
         return _fit_categories(table, name, train, evidence, asked_for=categorical)
-    values, date_format = days(table, name) if kind == "date" else (Column(name=name, kind=kind).read(table), None)
+    values, date_format = (
+        days(table, name) if kind == "date" else ((cells.booleans if kind == "boolean" else numbers)(table, name), None)
+    )
     seen = values[train]
     empty = np.isnan(seen)
     if empty.all():
@@ -146,6 +149,7 @@ def fit_column(
         fill=median,
         offset=offset,
         flags_empty=bool(empty.any()),
+        unit=unit_of(table, name),
         date_format=date_format,
         first_year=table.dialect.first_year,
     )
@@ -153,7 +157,7 @@ def fit_column(
 
 
 def _fit_categories(
-    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence], *, asked_for: bool
+    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence] | None, *, asked_for: bool
 ) -> Fitted | str:
     text = cells.text(table, name)
     if not asked_for and is_nearly_unique(text):
@@ -170,7 +174,7 @@ def _fit_categories(
     text = cells.merged_cases(table, name, text)
     (empty,), counts = np.split(np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1), [1])
     seen, effects, own = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], None, None
-    if len(seen) > _MOST_CATEGORIES:
+    if len(seen) > _MOST_CATEGORIES and evidence:
         effects, seen = {}, seen[:_MOST_EFFECTS]
         kept = np.full(len(counts), -1)
         kept[seen] = np.arange(len(seen))

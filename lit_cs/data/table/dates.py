@@ -23,7 +23,7 @@ _FORMATS_THAT_PANDAS_CANNOT_GUESS = [
         mark.join(order) + time
         for mark in "/.-"
         for order in (("%d", "%m", "%y"), ("%m", "%d", "%y"))
-        for time in ("", " %H:%M")
+        for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p")
     ),
     *("%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%Y年%m月%d日", "%d%b%y", "%d%b%Y"),
     *(f"{month}{mark}%Y" for month in ("%b", "%B") for mark in ("-", "/", " ", "")),

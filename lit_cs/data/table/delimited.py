@@ -20,10 +20,11 @@ import pyarrow.csv
 
 from lit_cs.data.table.headers import PREVIEW_ROWS, clean_name, column_names, find_header
 from lit_cs.data.table.table import Dialect, is_blank
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, listed, require, warn
 
 _SEPARATORS = "\t;,"
 _BLOCK_BYTES = 2**22
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 def delimited_frames(
@@ -63,6 +64,7 @@ def _records(
     odd: deque[Any] = deque()
     batches: list[pa.RecordBatch] = []
     names, done = [str(place) for place in range(usual)], 0
+    known_to_arrow = separator if separator.isascii() else "\x1f"  # under which every row is odd
 
     def set_aside(row: Any) -> str:
         odd.append(row)
@@ -71,7 +73,9 @@ def _records(
     def mended(row: Any) -> list[str | None]:
         cells = next(csv.reader(io.StringIO(row.text, newline=""), delimiter=separator, skipinitialspace=True), [])
         if any(map(str.strip, cells[width:])) or (len(cells) < width and any(map(str.strip, cells))):
-            require(row.text.count('"') % 2 == 0, f"{path}, row {row.number} has a quote that is never closed")
+            require(
+                row.text.count('"') % 2 == 0, f"{path}, row {row.number} has a quote that is never closed on its line"
+            )
             raise _ragged(path, row.number, separator, "more" if cells[width:] else "fewer")
         return [cell or None for cell in (cells + [""] * usual)[:usual]]
 
@@ -83,6 +87,8 @@ def _records(
             among.append(odd.popleft())
         numbers = np.arange(done + 1, (done := done + len(frame) + len(among)) + 1)
         frame.index = np.setdiff1d(numbers, [row.number for row in among], assume_unique=True)
+        if last and among and among[-1].number == done > above and separator not in among[-1].text and width > 2:
+            warn(f"{path}: passed over its last line, which has one cell: {among.pop().text[:60]!r}")
         if others := {row.number: mended(row) for row in among if row.number > above}:
             frame = pd.concat([frame, pd.DataFrame(others.values(), others, names, str)]).sort_index()
         batches.clear()
@@ -93,7 +99,7 @@ def _records(
         # Only on one thread does pyarrow know a row's number.
         pa.csv.ReadOptions(column_names=names, encoding=dialect.encoding, block_size=_BLOCK_BYTES, use_threads=False),
         pa.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
+            delimiter=known_to_arrow, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         pa.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.large_string()), null_values=[""], strings_can_be_null=True
@@ -107,13 +113,12 @@ def _records(
 
 
 def _unpacked(path: Path) -> Any:
-    """pyarrow itself unpacks gz, bz2, zst and lz4."""
-    if path.suffix.lower() == ".zip":
+    if (suffix := path.suffix.lower()) == ".zip":
         with zipfile.ZipFile(path) as archive:
             names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", name)]
             require(len(names) == 1, f"{path} must hold one CSV file, but holds {listed(names) or 'none'}: unpack it")
             return archive.open(names[0])
-    return lzma.open(path) if path.suffix.lower() == ".xz" else pa.input_stream(path)
+    return lzma.open(path) if suffix == ".xz" else pa.input_stream(path, _CODECS.get(suffix))
 
 
 def _text(path: Path, dialect: Dialect) -> io.TextIOWrapper:

@@ -107,7 +107,9 @@ class TableEncoding:
 
 def _novelties(table: Table, column: Column, values: np.ndarray) -> list[str]:
     found = ["(empty)"] if not column.flags_empty and column.is_empty(values).any() else []
-    if column.kind == "category" and column.effects is None and (values == -2).any():
+    # Of many levels, some new ones are expected. If all are new, their spelling has changed.
+    unexpected = column.effects is None or (column.effects and len(values) >= 100 and values.max() < 0)
+    if column.kind == "category" and unexpected and (values == -2).any():
         text = cells.text(table, column.name)
         found += text.values.iloc[np.unique(text.codes[values == -2])].tolist()
     return found

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Collection, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,14 +23,14 @@ def fit_columns(
     table: Table,
     names: Collection[str],
     train: np.ndarray,
-    evidence: Callable[[], Evidence],
+    evidence: Callable[[], Evidence] | None,
     categorical: Collection[str],
     stored: dict[str, Any] | None = None,
 ) -> tuple[dict[str, Fitted | str], list[CellError]]:
     """Each column's encoding, learned or `stored`, or why it is left out; and the errors of all that cannot be read."""
     known = {column["name"]: Column(**column) for column in stored["columns"]} if stored else None
     found: dict[str, Fitted | str] = {}
-    errors, evidence = [], cache(evidence)
+    errors = []
     for name in names:
         try:
             if known is None:

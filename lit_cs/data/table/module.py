@@ -1,8 +1,8 @@
 """The DataModule for your own table."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -161,7 +161,8 @@ class TableDataModule(WeightedDataModule):
         )
         text = {*self.categorical, self.id_column or "", self.group_column or "", *([] if numeric else self.targets)}
         chunks = read_chunks(self.path, self.dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
-        table = self._sampled(map(self._checked, chunks), labels.Strata(self.targets[0], numeric=numeric))
+        strata, seed = labels.Strata(self.targets[0], numeric=numeric), derived_seed(self.seed, "sample")
+        table = sampled(map(self._checked, chunks), self._limit, strata, seed, self.weight_column)
         names, notes = self._feature_names(table)
         try:
             classes = [] if numeric else labels.find_classes(table, self.targets[0])
@@ -170,11 +171,11 @@ class TableDataModule(WeightedDataModule):
                 rows = replace(rows, group=torch.from_numpy(labels.group_numbers(table, self.group_column)))
             parts = self._split(table, rows, classes)
         except CellError as error:  # the features' problems belong in the same message
-            _, others = features.fit_columns(table, names, np.arange(0), Evidence, self.categorical)  # type: ignore[arg-type]
+            _, others = features.fit_columns(table, names, np.arange(0), None, self.categorical)
             raise self._one_error([error, *others]) from None
         train = rows.take(parts.train)
         found, errors = features.fit_columns(
-            table, names, parts.train, lambda: self._evidence(train), self.categorical, self._released_encoding
+            table, names, parts.train, cache(lambda: self._evidence(train)), self.categorical, self._released_encoding
         )
         if errors:
             raise self._one_error(errors)
@@ -203,9 +204,9 @@ class TableDataModule(WeightedDataModule):
             table.require_columns([name], f"--data.{role}")
         return table
 
-    def _sampled(self, chunks: Iterable[Table], strata_of: Any) -> Table:
-        limit = None if self._released_encoding else self.max_rows
-        return sampled(chunks, limit, strata_of, derived_seed(self.seed, "sample"))
+    @property
+    def _limit(self) -> int | None:
+        return None if self._released_encoding else self.max_rows
 
     def _feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
         """The columns to use, and a note on each of the others."""
@@ -292,7 +293,7 @@ class TableDataModule(WeightedDataModule):
         assert self.test_path is not None
         chunks = encoding.chunks(self.test_path, self.dialect, CHUNK_ROWS, self.targets if classes else ())
         strata, seed = labels.Strata(self.targets[0], numeric=not classes), derived_seed(self.seed, "test sample")
-        table = sampled(chunks, self.max_rows, strata, seed)
+        table = sampled(chunks, self.max_rows, strata, seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
         table, rows = self._labelled(table, classes)
@@ -303,7 +304,7 @@ class TableDataModule(WeightedDataModule):
     def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
         assert self.unlabeled_path is not None
         chunks = encoding.chunks(self.unlabeled_path, self.dialect, CHUNK_ROWS)
-        ((_, x),) = encoding.encoded([self._sampled(chunks, lambda chunk: np.zeros(len(chunk), int))])
+        ((_, x),) = encoding.encoded([sampled(chunks, self._limit, lambda chunk: np.zeros(len(chunk), int), self.seed)])
         return x
 
 

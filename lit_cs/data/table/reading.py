@@ -72,7 +72,7 @@ def _file_tables(
     require(path.is_file(), f"there is no file {path}")
     suffix, skipped = path.suffix.lower(), 0
     require(
-        suffix not in (".xls", ".ods", ".numbers", ".7z", ".rar", ".tgz") and ".tar" not in path.suffixes,
+        suffix not in (".xls", ".ods", ".numbers", ".7z", ".rar", ".tgz") and ".tar" not in path.suffixes[-2:],
         f"{path}: save or unpack it as CSV, Parquet or xlsx",
     )
     if suffix in (".parquet", ".pq"):

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from lit_cs.data.table.numbers import numbers
 from lit_cs.data.table.table import Table
 from lit_cs.errors import require, warn
 
@@ -17,26 +19,42 @@ _MOST_STRATA = 4096
 _GROWTH = 1.3
 
 
-def sampled(chunks: Iterable[Table], limit: int | None, strata_of: Callable[[Table], np.ndarray], seed: int) -> Table:
+def sampled(
+    chunks: Iterable[Table],
+    limit: int | None,
+    strata_of: Callable[[Table], np.ndarray],
+    seed: int,
+    weight_column: str | None = None,
+) -> Table:
     """The whole table or, past `limit` rows, that many. A row's stratum is a number, or -1 to leave it out."""
-    reservoir, held, rows = _Reservoir(limit or 0, strata_of, seed), [], 0
+    reservoir, held, rows = _Reservoir(limit or 0, seed), [], 0
     for chunk in chunks:
         held.append(chunk)
         rows += len(chunk)
         while limit and rows > limit and held:
-            reservoir.add(held.pop(0))
+            first = held.pop(0)
+            reservoir.add(first, strata_of(first), _weights(first, weight_column))
     if held:
-        return replace(chunk, frame=_joined([table.frame for table in held]))
+        return joined(held)
     frame, stands_for = reservoir.result()
     if empty := reservoir.counts[-1]:
         warn(f"{chunk.name}: left out {empty:,} of {rows:,} rows, whose target is empty")
     require(len(frame), f"{chunk.name}: the target is empty in every row")
     log.info(
-        f"{chunk.name} has {rows:,} rows, more than --data.max_rows. Kept {len(frame):,}: all "
-        f"{(stands_for == 1).sum():,} whose target is rare, and a sample in which a row stands for up to "
-        f"{stands_for.max():,.1f}."
+        f"{chunk.name} has {rows:,} rows, more than --data.max_rows. Kept {len(frame):,}: {(stands_for == 1).sum():,} "
+        f"rare or heavy ones for themselves, and a sample in which a row stands for up to {stands_for.max():,.1f}."
     )
     return replace(chunk, frame=frame, stands_for=stands_for)
+
+
+def joined(chunks: Iterable[Table]) -> Table:
+    first, *others = chunks
+    return replace(first, frame=_joined([table.frame for table in (first, *others)]))
+
+
+def _weights(chunk: Table, column: str | None) -> np.ndarray | None:
+    """A bad one is refused later, if its row is kept."""
+    return np.nan_to_num(numbers(chunk, column, feature=False)) if column and column in chunk.frame else None
 
 
 def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
@@ -44,29 +62,39 @@ def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(frames).astype(dict.fromkeys(frames[0].select_dtypes("category"), "category"))
 
 
+class _Part(NamedTuple):
+    frame: pd.DataFrame
+    strata: np.ndarray
+    draws: np.ndarray
+    boosts: np.ndarray
+
+
 class _Reservoir:
-    """Each row draws a number, and each stratum keeps its rows of the lowest: a uniform sample, however it is cut."""
+    """Each row draws a number, and each stratum keeps its rows of the lowest: a uniform sample, however it is cut.
 
-    def __init__(self, limit: int, strata_of: Callable[[Table], np.ndarray], seed: int) -> None:
-        self.limit, self.strata_of, self.rng = limit, strata_of, np.random.default_rng(seed)
+    A row that is heavier than usual has its draw divided by that boost, so that no few rows stand for a great weight.
+    """
+
+    def __init__(self, limit: int, seed: int) -> None:
+        self.limit, self.rows_at_shrink, self.rng, self.usual_weight = limit, limit, np.random.default_rng(seed), 0.0
         self.counts, self.highest = np.zeros(_MOST_STRATA + 1, int), np.append(np.ones(_MOST_STRATA), -1.0)
-        self.rows_at_shrink = limit
-        self.parts: list[tuple[pd.DataFrame, np.ndarray, np.ndarray]] = []
+        self.parts: list[_Part] = []
 
-    def add(self, chunk: Table) -> None:
-        strata = (np.minimum(self.strata_of(chunk), _MOST_STRATA - 1) % len(self.counts)).astype(np.int16)
-        self.counts += np.bincount(strata, minlength=len(self.counts))
-        self.parts.append(self._admitted(chunk.frame, strata, self.rng.random(len(chunk)), 0.5))
+    def add(self, chunk: Table, strata: np.ndarray, weight: np.ndarray | None) -> None:
+        strata = np.minimum(strata, _MOST_STRATA - 1).astype(np.int16)
+        self.counts += np.roll(np.bincount(strata + 1, minlength=len(self.counts)), -1)
+        draws, boosts = self.rng.random(len(chunk)), np.broadcast_to(1.0, len(chunk))
+        if weight is not None:
+            self.usual_weight = self.usual_weight or 2 * float(weight.mean())
+            draws /= (boosts := np.maximum(weight / (self.usual_weight or 1), 1))
+        self.parts.append(self._admitted(_Part(chunk.frame, strata, draws, boosts), 0.5))
         if self.counts.sum() > _GROWTH * self.rows_at_shrink:
             self._shrink(least_kept=0.5)
 
-    def _admitted(
-        self, frame: pd.DataFrame, strata: np.ndarray, draws: np.ndarray, least_kept: float
-    ) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
-        rows = np.flatnonzero(draws <= self.highest[strata])
-        if len(rows) >= least_kept * len(frame):  # copying is most of the work, so it waits until it frees much
-            return frame, strata, draws
-        return frame.take(rows), strata[rows], draws[rows]
+    def _admitted(self, part: _Part, least_kept: float) -> _Part:
+        rows = np.flatnonzero(part.draws <= self.highest[part.strata])
+        # Copying is most of the work, so it waits until it frees much.
+        return part if len(rows) >= least_kept * len(part.frame) else _Part(*(one.take(rows) for one in part))
 
     def _shrink(self, least_kept: float) -> None:
         """To the most rows a stratum that fit the limit. That number only falls, so no dropped row is missed later."""
@@ -76,11 +104,14 @@ class _Reservoir:
         for stratum in np.flatnonzero(self.counts[:-1] > most):
             self.highest[stratum] = np.partition(draws[strata == stratum], most - 1)[most - 1]
         for number, part in enumerate(self.parts):
-            self.parts[number] = self._admitted(*part, least_kept)
+            self.parts[number] = self._admitted(part, least_kept)
 
     def result(self) -> tuple[pd.DataFrame, np.ndarray]:
         """The kept rows in their order, and how many rows each stands for."""
         self._shrink(least_kept=1.0)
-        frames, strata, _ = zip(*self.parts, strict=True)
-        kept = np.concatenate(strata)
-        return _joined(list(frames)), self.counts[kept] / np.bincount(kept)[kept]
+        frames, *others = zip(*self.parts, strict=True)
+        strata, _, boosts = map(np.concatenate, others)
+        dropped = 1 / np.minimum(self.highest[strata] * boosts, 1) - 1
+        # Scaled so that each stratum's count is exact.
+        exact = (self.counts[:-1] - np.bincount(strata, minlength=_MOST_STRATA))[strata]
+        return _joined(list(frames)), 1 + dropped * exact / np.maximum(np.bincount(strata, dropped), 1e-300)[strata]
