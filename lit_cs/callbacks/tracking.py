@@ -21,9 +21,7 @@ def wandb_mode() -> str:
     mode = str(wandb.setup().settings.mode)
     if mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
         return mode
-    warn(
-        "no W&B login was found, so this run is tracked offline. To upload it: `wandb login`, then `wandb sync RUN/wandb`"
-    )
+    warn("no W&B login was found, so this run is offline. Later: `wandb login`, then `wandb sync RUN/wandb`")
     return "offline"
 
 
@@ -34,7 +32,7 @@ def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
     answers = model.predictions(rows.scores, rows.amounts)["prediction"]
     matrix = confusion_matrix(rows.y, answers, labels=range(len(model.names)), sample_weight=rows.weight)
     cells = [[model.names[true], model.names[answer], matrix[true, answer]] for true, answer in np.argwhere(matrix)]
-    names = ["Actual", "Predicted", "nPredictions"]
+    names: list[Any] = ["Actual", "Predicted", "nPredictions"]
     table = wandb.Table(names, data=sorted(cells, key=lambda cell: -cell[2])[: wandb.Table.MAX_ROWS])
     return wandb.plot_table("wandb/confusion_matrix/v1", table, dict(zip(names, names, strict=True)), {"title": "Test"})
 
