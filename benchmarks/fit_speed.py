@@ -100,7 +100,7 @@ def own_fit(*flags: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help="the folder that holds MNIST")
+    parser.add_argument("root", type=Path, nargs="?", help="the folder that holds MNIST, to time the paper's run too")
     parser.add_argument("--accelerator", default="cpu")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -123,9 +123,10 @@ def main() -> None:
             peer = partial(stock_table, path, kind, max_epochs=10, accelerator=accelerator)
             race(f"100,000-row table, 10 epochs of {kind.__name__}", ours, peer, rounds=options.rounds)
 
-    ours = partial(own_fit, device, "--config=configs/mnist.yaml", f"--data.root={options.root}")
-    peer = partial(stock_mnist, options.root, max_epochs=200, accelerator=accelerator)
-    race("the paper's MNIST run", ours, peer, rounds=options.rounds)
+    if options.root:
+        ours = partial(own_fit, device, "--config=configs/mnist.yaml", f"--data.root={options.root}")
+        peer = partial(stock_mnist, options.root, max_epochs=200, accelerator=accelerator)
+        race("the paper's MNIST run", ours, peer, rounds=options.rounds)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ PROTOTYPES = ["--config=configs/table_mbb.yaml", *LOANS, "--data.target=status",
 each_task = pytest.mark.parametrize(
     "recipe", [CLASSIFIER, REGRESSOR, PROTOTYPES], ids=["classifier", "regressor", "mbb"]
 )
+LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
 
 
@@ -103,7 +104,7 @@ class Cli:
 def start(*command, **environment):
     """A real process, with distributed traffic kept on loopback."""
     environment |= {"MASTER_ADDR": "127.0.0.1", "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
-    environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    environment["GLOO_SOCKET_IFNAME"] = LOOPBACK
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
     return subprocess.Popen([str(word) for word in command], env=os.environ | environment, **options)
 

@@ -3,7 +3,7 @@ import copy
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, PROTOTYPES, REGRESSOR, Given, trainer
+from helpers import CLASSIFIER, PROTOTYPES, REGRESSOR, TRAIN, Given, finish, only_run, start, trainer
 from pytorch_lightning import Callback
 from torch import nn
 from torch.testing import assert_close
@@ -76,3 +76,11 @@ def test_a_run_equals_the_cpu_s_and_its_checkpoint_predicts_on_either(recipe, cl
 )
 def test_a_convolutional_network_learns_in_mixed_precision_and_compiled(flag, cli):
     assert cli.fit(CUDA, flag, "--model.network=lit_cs.nn.CNN").results["test/balanced_accuracy"] > 0.7
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_two_gpus_give_one_s_model(cli, loans):
+    recipe = [*CLASSIFIER, CUDA, "--model.network.noise=0", "--trainer.precision=64-true"]
+    two = ["--trainer.devices=2", "--data.batch_size=64", "--trainer.default_root_dir=two"]
+    finish(start(*TRAIN, "fit", *recipe, *two))
+    assert_close(only_run("two").state(), cli.fit(*recipe, "--data.batch_size=128").state(), rtol=0, atol=1e-6)
