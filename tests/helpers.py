@@ -27,6 +27,10 @@ LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
 CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", "--trainer.max_epochs=3"]
 REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", "--trainer.max_epochs=3"]
 PROTOTYPES = ["--config=configs/table_mbb.yaml", *LOANS, "--data.target=status", "--model.estimator.steps=15"]
+PROTOTYPES += ["--model.estimator.prototypes=2"]
+TINY_BACKBONE = ["--data.root=images", "--data.image_size=16", "--model.network.name=timm/test_resnet"]
+TINY_BACKBONE += ["--model.network.pretrained=false"]
+FROZEN = ["--config=configs/image_frozen.yaml", *TINY_BACKBONE]
 each_task = pytest.mark.parametrize(
     "recipe", [CLASSIFIER, REGRESSOR, PROTOTYPES], ids=["classifier", "regressor", "mbb"]
 )

@@ -22,7 +22,10 @@ def flags_for(config):
     if name.startswith("mnist"):
         root = make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
         return [own, f"--data.root={root}", "--trainer.limit_train_batches=3"]
-    if name == "image_folder":
+    if name == "cifar_long_tail":
+        root = make_mnist(Path("data"), dict.fromkeys(range(10), 100))
+        return [own, "--data.dataset=mnist", f"--data.root={root}", "--data.augmentation=[]", "--data.num_workers=0"]
+    if name.startswith("image"):
         return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
     if name.startswith("table"):
         target = "amount" if name in ("table_regression", "table_shift") else "status"

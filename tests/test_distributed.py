@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from helpers import (
     CLASSIFIER,
+    FROZEN,
     PROTOTYPES,
     QUIET,
     REGRESSOR,
@@ -107,9 +108,7 @@ def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_we
 
 
 def test_two_devices_give_one_device_s_model_on_a_sampled_table_and_on_a_frozen_backbone(cli, images):
-    frozen = ["--config=configs/image_frozen.yaml", "--data.root=images", "--data.image_size=32", NO_NOISE]
-    frozen += ["--model.network.name=timm/test_resnet", "--model.network.pretrained=false", "--trainer.max_epochs=2"]
-    for recipe in ([*CLASSIFIER, NO_NOISE, "--data.max_rows=200"], frozen):
+    for recipe in ([*CLASSIFIER, NO_NOISE, "--data.max_rows=200"], [*FROZEN, NO_NOISE, "--trainer.max_epochs=2"]):
         shutil.rmtree("two", ignore_errors=True)
         finish(start(*TRAIN, "fit", *recipe, *EXACT, *TWO, "--trainer.devices=2"))
         assert_close(

@@ -20,7 +20,7 @@ SHORT = {"trainer.max_epochs": 1, "data.sampler.min_steps": 10, "data.batch_size
 QUICK = [
     NetClassifier(options=SHORT),
     NetRegressor(options=SHORT),
-    MBBClassifier(options={"model.estimator.steps": 5}),
+    MBBClassifier(options={"model.estimator.steps": 5, "model.estimator.prototypes": 1}),
 ]
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "folds and batches are drawn by row, so repeats change the draws",

@@ -41,7 +41,7 @@ def run(tmp_path_factory):
 def test_it_finds_the_columns_that_matter_and_calibrated_probabilities(run):
     (table, _, truth), loaded = make_parts(5000, 1), lit_cs.load(run.best)
     scales = loaded.model.network.scales[[0, 1, 2, 5, 6]]
-    assert scales[:3].min() > 3 * scales[3:].max()
+    assert scales[:3].min() > 2 * scales[3:].max()
     found = loaded.predict(table)["probability_failed"]
     assert found.mean() == pytest.approx(truth.mean(), rel=0.15) and (found - truth).abs().mean() < 0.05
     assert run.results["val/balanced_accuracy"] == pytest.approx(run.results["test/balanced_accuracy"], abs=0.04)

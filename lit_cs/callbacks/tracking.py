@@ -69,19 +69,18 @@ class WandbTracking(Callback):
             )
             if test := task.evaluations.get("test"):
                 run.log({"test/confusion_matrix": _confusion_matrix(task.model, test.rows)})
-        tables = {name: wandb.Table(dataframe=table.reset_index(drop=True)) for name, table in findings.tables.items()}
-        shown: dict[str, Any] = {f"analysis/{name}": table for name, table in tables.items()}
-        if "importance" in tables:
-            shown["analysis/importance_bars"] = wandb.plot.bar(
-                tables["importance"], "column", "importance", "Importance"
-            )
-        for name in findings.tables["review"].columns[1:] if "review" in tables else ():
-            shown[f"analysis/{name.replace(' ', '_')}"] = wandb.plot.line(
-                tables["review"], "rows reviewed", name, title=name
-            )
+
+        def table(name: str) -> Any:  # a new one for each use, as a Table stays bound to its first key
+            return wandb.Table(dataframe=findings.tables[name].reset_index(drop=True))
+
+        shown: dict[str, Any] = {name: table(name) for name in findings.tables}
+        if "importance" in findings.tables:
+            shown["importance_bars"] = wandb.plot.bar(table("importance"), "column", "importance", "Importance")
+        for name in findings.tables["review"].columns[1:] if "review" in findings.tables else ():
+            shown[name.replace(" ", "_")] = wandb.plot.line(table("review"), "rows reviewed", name, title=name)
         if (report := findings.folder / "report.html").exists():
-            shown["analysis/report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
-        run.log(shown)
+            shown["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
+        run.log({f"analysis/{name}": value for name, value in shown.items()})
         best_checkpoint = findings.folder / "checkpoints" / "best.ckpt"
         if not run.offline and best_checkpoint.exists():
             run.log_artifact(str(best_checkpoint), name=f"model-{run.id}", type="model", aliases=["best"])

@@ -104,11 +104,13 @@ def _rewritten(flags: list[str]) -> list[str]:
 
 
 def _path_or_text(config: Path) -> str:
-    """The parser would read the file in the locale's encoding."""
+    """The parser would read the file in the locale's encoding, so other letters than ASCII reach it as escapes."""
     if not config.is_file() or (content := config.read_bytes()).isascii():
         return str(config)
     try:
-        return content.decode("utf-8-sig")
+        return yaml.serialize(yaml.compose(content.decode("utf-8-sig")) or yaml.compose("{}"))
+    except yaml.YAMLError as error:
+        raise UserError(f"{config} is not valid YAML: {error}") from error
     except UnicodeError as error:
         raise UserError(f"{config} is not UTF-8 text: save it as that") from error
 

@@ -184,11 +184,13 @@ class _Reader:
 
     def __getitem__(self, step: _Step) -> Batch:
         index = step.rows.clamp(min=0)
-        x = self.rows.x.index_select(0, index) if isinstance(self.rows.x, Tensor) else self.rows.x[index]
-        if self.augmentation:
-            with torch.random.fork_rng(devices=[]):
+        if isinstance(self.rows.x, Tensor) and not self.augmentation:
+            x = self.rows.x.index_select(0, index)
+        else:
+            with torch.random.fork_rng(devices=[]):  # a Dataset's own transforms may be random too
                 torch.default_generator.manual_seed(step.seed)
-                x = torch.stack([self._augmented(row) for row in x])
+                x = self.rows.x[index]
+                x = torch.stack([self._augmented(row) for row in x]) if self.augmentation else x
         return Batch(x, self.rows.y.index_select(0, index), step.weight, step.rows)
 
     def _augmented(self, row: Tensor) -> Tensor:

@@ -69,7 +69,8 @@ class TableEnsemble(nn.Module):
         self.curves = embedding_size
         frequency, phase = torch.randn(self.curved, frequencies, 1), torch.rand(self.curved, frequencies, 1)
         self.register_buffer("waves", 2 * math.pi * torch.stack([frequency * frequency_scale, phase]))
-        self.mix = nn.Parameter(torch.zeros(self.curved, members * embedding_size, frequencies))
+        # DDP refuses a parameter that wants a gradient and gets none.
+        self.mix = nn.Parameter(torch.zeros(self.curved, members * embedding_size, frequencies), embedding_size > 0)
         self.log_scale = nn.Parameter(torch.zeros(members, 1, inputs))
         sizes = [inputs + self.curved * embedding_size, *hidden_sizes, num_outputs]
         self.weights = nn.ParameterList(
@@ -117,9 +118,8 @@ class TableEnsemble(nn.Module):
             targets: Their (rows, outputs) numeric targets, or classes as 0 and 1.
             weight: Their weights, or (rows, folds) of them: no member may see its own fold.
         """
-        x, targets = self._clipped(x).float().T, targets.to(x.device).float()
-        folds = weight.to(x).view(len(targets), -1).T
-        waves = self._waves(x).float()
+        x = self._clipped(x).to(torch.promote_types(x.dtype, torch.float32)).T
+        targets, folds, waves = targets.to(x), weight.to(x).view(len(targets), -1).T, self._waves(x).to(x)
         for members, own in zip(torch.arange(self.members).chunk(len(folds)), folds, strict=True):
             share = (own / own.sum()).nan_to_num(0.0)
             pull = share[:, None] * (targets - share @ targets)
@@ -143,7 +143,9 @@ def _link(terms: Tensor, share: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
     ridge = _RIDGE * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-12
     mixes = torch.linalg.solve(covariance + ridge * torch.eye(terms.shape[1], device=terms.device), moments)
     chi_squared = (mixes * moments).sum(1) / (pull.square().sum(0) + 1e-30)
-    mix = mixes.take_along_dim(chi_squared.argmax(1)[:, None, None], 2)
+    # Two classes tie, with opposite signs, and rounding must not choose between them.
+    best = (chi_squared >= 0.99 * chi_squared.amax(1, keepdim=True)).int().argmax(1)
+    mix = mixes.take_along_dim(best[:, None, None], 2)
     return chi_squared.mean(1), (mix * (mix.mT @ covariance @ mix + 1e-30).rsqrt())[:, :, 0]
 
 

@@ -52,3 +52,8 @@ def start(model: TrainedModel, data: TrainingData) -> None:
         targets = rows.y if description.target_names else nn.functional.one_hot(rows.y, description.num_outputs)
         x = model.standardizer(rows.x.to(model.standardizer.mean))
         start_from(x, targets, model.members.weights(rows.weight.to(x.device), rows.index))
+        for tensor in (
+            *model.parameters(),
+            *model.buffers(),
+        ):  # DDP takes it for granted that all processes start alike
+            distributed.copy_from_first(tensor)

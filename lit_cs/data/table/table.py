@@ -54,6 +54,7 @@ class CellError(UserError):
     @staticmethod
     def of_all(errors: Sequence["CellError"], given: dict[str, list[str]]) -> UserError:
         """One error for several, with flags to paste. Lists go on from those that were `given`."""
+        errors = list({str(error): error for error in errors}.values())  # a cost column may be a feature too
         if len(errors) == 1:
             return errors[0]
         options: dict[str, Any] = {}
