@@ -67,6 +67,12 @@ def test_the_last_stages_alone_train(name, first_trained):
     ]
 
 
+def test_the_layer_in_front_of_efficientnet_s_head_is_no_stage():
+    assert next(
+        Backbone((3, 32, 32), 2, name="timm/efficientnet_b0", trained_stages=1).body.blocks[-1].parameters()
+    ).requires_grad
+
+
 def test_the_stages_learn_more_slowly_than_the_head(tiny, cli, images):
     flags = ["--model.network.trained_stages=1", "--model.network.lr_factor=0.1", "--data.image_size=32"]
     run = cli.fit(*TUNED, *flags, "--model.optimizer.lr=0.01", "--model.optimizer.weight_decay=0")
@@ -82,7 +88,7 @@ def test_the_stages_learn_more_slowly_than_the_head(tiny, cli, images):
 
 def test_a_transformer_takes_another_size_or_says_that_it_cannot():
     assert Backbone((3, 64, 64), 2, name="timm/test_vit")(torch.rand(2, 3, 64, 64)).shape == (2, 2)
-    for name, side in (("timm/test_vit", 8), ("vit_b_32", 64)):
+    for name, side in (("timm/test_vit", 8), ("timm/test_vit", 47), ("vit_b_32", 64)):
         with pytest.raises(UserError, match=r"--data\.image_size"):
             Backbone((3, side, side), 2, name=name)
 

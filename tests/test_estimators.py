@@ -80,3 +80,11 @@ def test_they_work_in_pipelines_and_searches():
     assert cross_val_score(make_pipeline(StandardScaler(), clone(QUICK[0])), x, y, cv=2, scoring="roc_auc").min() > 0.8
     grid = {"costs": [None, {"bad": {"good": 1000}}]}
     assert GridSearchCV(clone(QUICK[2]), grid, cv=2).fit(x, y).best_params_ == {"costs": None}
+
+
+def test_options_take_numpy_s_values_and_boolean_labels_but_not_what_the_estimator_sets():
+    x, y = (loans := make_loans())[["income"]], loans["status"] == "bad"
+    options = SHORT | {"trainer.max_epochs": np.int64(1), "model.required_recall": {np.True_: np.float64(0.9)}}
+    assert NetClassifier(options=options).fit(x, y).predict(x)[y].mean() >= 0.9
+    with pytest.raises(ValueError, match=r"sets 'data\.seed' itself"):
+        NetClassifier(options={"data.seed": 1}).fit(x, y)

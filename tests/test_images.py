@@ -60,8 +60,18 @@ def test_twelve_bit_scans_keep_their_levels_and_their_brightness(cli):
     Image.fromarray(np.full((8, 8), 100, np.uint16)).save("dim.png")
     x = ImageFolderDataModule(root="images", image_size=4).splits.train.x
     assert x[torch.arange(len(x))].unique().tolist() == pytest.approx([4000 / 4095, 4009 / 4095])
-    model = lit_cs.load(cli.fit(*SMALL, "--data.num_workers=0").best)
+    model = lit_cs.load(best := cli.fit(*SMALL, "--data.num_workers=0").best)
     assert next(model.chunks("dim.png")).x.unique().item() == pytest.approx(100 / 4095)
+    Image.fromarray(np.full((8, 8), 60_000, np.uint16)).save("bright.png")
+    with pytest.warns(lit_cs.DataWarning, match="past 4,095"):
+        model.predict("bright.png")
+    cli("export", f"--ckpt_path={best}", "--output=model.pt2")
+    assert '"white": 4095' in Path("model.json").read_text()
+
+
+def test_test_images_that_also_train_get_a_warning(images):
+    with pytest.warns(lit_cs.DataWarning, match="26 images under --data.test_path"):
+        ImageFolderDataModule(root=images, test_path=images).load_splits()
 
 
 def test_an_avif_image_reads():

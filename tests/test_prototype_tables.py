@@ -49,7 +49,9 @@ def test_it_finds_the_columns_that_matter_and_calibrated_probabilities(run):
 
 def test_the_prototypes_are_in_the_table_s_units_and_win_the_rows_that_they_claim(run):
     prototypes, (table, _, _) = pd.read_csv(run.folder / "prototypes.csv"), make_parts(4000, 0)
+    by_relevance = pd.read_csv(run.folder / "relevance.csv")["column"].tolist()
     assert list(prototypes) == ["prototype", "class", "rows", *table.columns[:-1], "purity", "nearest_row"]
+    assert set(by_relevance[:3]) == {"heat", "hours", "plant"} and prototypes["heat"].isin(table["heat"]).all()
     failed = prototypes.query("`class` == 'failed'")
     assert len(failed.query("heat > 335 and plant == 'north'")) and len(failed.query("hours > 12000"))
     assert table["target"][prototypes["nearest_row"] - 2].tolist() == prototypes["class"].tolist()
@@ -61,6 +63,10 @@ def test_the_prototypes_are_in_the_table_s_units_and_win_the_rows_that_they_clai
     )
     assert prototypes["rows"].tolist() == nearest.bincount().tolist() and prototypes["rows"].min() > 0
     pure = (train["target"] == prototypes["class"][nearest.numpy()].to_numpy()).groupby(nearest.numpy()).mean()
+    for number, rows in train[train["target"] == prototypes["class"][nearest.numpy()].to_numpy()].groupby(
+        pd.Series(nearest.numpy(), train.index)
+    ):
+        assert prototypes["plant"][number] in rows["plant"].mode().tolist()
     assert prototypes["purity"].tolist() == pytest.approx(pure.tolist())
     assert (
         "Prototypes</h2>" in (page := (run.folder / "report.html").read_text(encoding="utf-8")) and "Relevance" in page
@@ -74,6 +80,16 @@ def test_reasons_name_the_prototype_and_the_true_cause(run):
     both = answers["reason_1"] + answers["reason_2"]
     assert both[causes["old"] & (table["heat"] < 300)].str.contains("hours = ").mean() > 0.9
     assert answers["reason_1"][causes["hot"] & (table["hours"] < 1000)].str.match("heat|plant").mean() > 0.9
+    assert not lit_cs.load(run.best).predict(table[:50], reasons=5).to_csv().count("batch = ")  # whose scale is 0
+
+
+def test_a_few_stray_labels_do_not_spoil_the_other_classes(cli):
+    rng, y = np.random.default_rng(0), np.arange(600) % 3
+    table = pd.DataFrame(rng.normal(size=(600, 6))).add_prefix("x").assign(y=y)
+    table[["x0", "x1"]] += 6 * np.eye(3)[y, :2]
+    table.assign(y=[3, 4, 4, *y[3:]]).to_csv("stray.csv", index=False)
+    flags = ["--data.path=stray.csv", "--data.target=y", "--model.estimator.prototypes=8"]
+    assert cli.fit("--config=configs/table_mbb.yaml", *flags).results["test/error"] < 0.1
 
 
 def test_a_fold_s_prototypes_never_see_its_labels(cli):

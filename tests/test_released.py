@@ -72,7 +72,6 @@ def test_a_released_config_gives_the_same_results(name, cli, images):
     assert_holds(run.results, CONFIG_RESULTS[name]["results"])
 
 
-@pytest.mark.skip(reason="written last")
 def test_today_s_format_has_a_fixture_of_each_task():
     assert {run.name for run in RUNS if run.parent.name == f"format-{FORMAT_VERSION}"} >= {
         "classifier",

@@ -1,4 +1,4 @@
-"""Tools around a trained model. Delete any of them, and the rest runs without it."""
+"""Tools around a trained model. The rest runs without any of them, but the report needs `prototypes`."""
 
 import importlib.util
 from typing import Any

@@ -5,7 +5,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs.analysis.prototypes import contrast
 from lit_cs.data import Chunk
 from lit_cs.data.table.cells import spelled
 from lit_cs.data.table.encoding import TableEncoding
@@ -36,8 +35,8 @@ class Reasons:
             answers = torch.tensor(pd.Index(self.model.names).get_indexer(table["prediction"]))
         parts = zip(chunk.x.split(_ROWS_AT_ONCE), answers.split(_ROWS_AT_ONCE), strict=True)
         cells, reasons = chunk.cells[self.names].to_numpy(object), {}
-        if isinstance(self.model.network, Prototypes):
-            numbers, leads = contrast(self.model, chunk.x, answers)
+        if isinstance(network := self.model.network, Prototypes):
+            numbers, leads = self.leads(network, chunk.x, answers)
             reasons["prototype"], by_input = numbers.tolist(), leads
         else:
             by_input = torch.cat([self.pushes(*part) for part in parts])
@@ -48,9 +47,25 @@ class Reasons:
             found = zip(chosen, cells[np.arange(len(table)), chosen], pushes[:, place].tolist(), strict=True)
             reasons[f"reason_{place + 1}"] = [
                 f"{self.names[column]} = {'(empty)' if pd.isna(cell) else spelled(cell)}{' (against)' * (push < 0)}"
+                if push > -np.inf
+                else ""
                 for column, cell, push in found
             ]
         return table.assign(**reasons)
+
+    @torch.no_grad()
+    def leads(self, network: Prototypes, x: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's nearest prototype of its answer, by number, and each input's part in its lead over the best rival.
+
+        An input that the model does not use is no reason at all, and gets minus infinity.
+        """
+        x = self.model.standardizer(x.to(self.model.standardizer.mean))
+        scores, centres = network.each_score(x), network.centres.flatten(0, 1)
+        answered = (answers.to(x.device)[:, None] == torch.arange(scores.shape[1], device=x.device))[:, :, None]
+        own, rival = (scores.masked_fill(barred, -torch.inf).flatten(1).argmax(1) for barred in (~answered, answered))
+        x = network.embed(x)
+        parts = ((x - centres[rival]).square() - (x - centres[own]).square()) / 2
+        return network.kept.flatten().cumsum(0)[own].cpu(), parts.where(network.scales > 0, -torch.inf).cpu()
 
     @torch.inference_mode(False)
     def pushes(self, x: Tensor, answers: Tensor) -> Tensor:

@@ -108,7 +108,7 @@ def _path_or_text(config: Path) -> str:
     if not config.is_file() or (content := config.read_bytes()).isascii():
         return str(config)
     try:
-        return yaml.serialize(yaml.compose(content.decode("utf-8-sig")) or yaml.compose("{}"))
+        return yaml.serialize_all(list(yaml.compose_all(content.decode("utf-8-sig")))) or "{}"
     except yaml.YAMLError as error:
         raise UserError(f"{config} is not valid YAML: {error}") from error
     except UnicodeError as error:

@@ -11,6 +11,7 @@ import torch
 from jsonargparse import ArgumentParser
 from torch import Tensor, nn
 
+from lit_cs.batch import DataDescription
 from lit_cs.cli.arguments import add_checkpoint_options
 from lit_cs.errors import require
 from lit_cs.files import replacing, write_whole
@@ -85,6 +86,7 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
     labels = {"classes": data.class_names} if data.class_names else {"targets": data.target_names}
     columns = {"columns": data.encoding["columns"]} if data.encoding else {}
     columns |= {"cost_columns": cost_columns} if cost_columns else {}
+    columns |= {"white": data.white} if data.white != DataDescription.white else {}
     write_whole(
         manual,
         json.dumps(

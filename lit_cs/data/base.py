@@ -190,6 +190,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         return read() if limit or isinstance(rows.x, Tensor) else self._once(("sample", id(chosen), shared_out), read)
 
     def calibration_batch(self) -> tuple[Tensor, Tensor]:
+        """Inputs and weights for `lit_cs.nn.recalibrate`, in a loop of your own."""
         return self.sample(shared_out=True)[::2]
 
     def train_dataloader(self) -> Iterable[Batch]:

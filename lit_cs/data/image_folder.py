@@ -84,6 +84,8 @@ class ImageFolderDataModule(WeightedDataModule):
     def load_splits(self) -> Splits:
         listing, rng = self._listing(), self.rng()
         tested = self._test_listing(listing.class_names) if self.test_path else None
+        if tested and (both := set(map(Path.resolve, listing.paths)) & set(map(Path.resolve, tested.paths))):
+            warn(f"{len(both):,} images under --data.test_path are under --data.root too, so the scores are too good")
         levels = np.array(checked_levels([*listing.paths, *(tested.paths if tested else ())]))
         fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
         y, groups = listing.y, listing.groups

@@ -2,12 +2,10 @@
 
 import os
 import unicodedata
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
@@ -15,7 +13,7 @@ from lit_cs.data.table import cells, labels
 from lit_cs.data.table.reading import Source, read_chunks
 from lit_cs.data.table.sampling import CHUNK_ROWS, joined
 from lit_cs.data.table.table import Dialect, Table
-from lit_cs.errors import listed
+from lit_cs.errors import listed, require
 
 
 class Listing(NamedTuple):
@@ -55,13 +53,17 @@ def _paths(table: Table, root: Path) -> list[Path]:
         paths = [Path(os.path.normpath(root / spelling)) for spelling in spellings]
         return next((path for path in paths if path.is_file()), paths[1])
 
-    def refuse(is_wrong: Callable[[pd.Series], pd.Series], problem: str) -> None:
-        if (wrong := is_wrong(paths).to_numpy(bool)).any():
-            others = f". So with {listed(table.frame['path'][wrong].iloc[1:])}" * bool(wrong.sum() > 1)
-            raise table.error("path", wrong, problem + others)
-
-    paths = cells.all_spelled(table.frame["path"], typed=table.typed).fillna("").astype(object).map(located)
-    refuse(lambda paths: ~paths.map(lambda path: path.is_relative_to(root)), f"{{}} lies outside {root}")
-    refuse(lambda paths: ~paths.map(Path.is_file), f"{{}} is not a file under {root}")
-    refuse(lambda paths: paths.map(Path.resolve).duplicated(), "{} is listed twice")
+    written = cells.all_spelled(table.frame["path"], typed=table.typed).fillna("").astype(object)
+    paths = written.map(located)
+    outside = ~paths.map(lambda path: path.is_relative_to(root))
+    missing = ~outside & ~paths.map(Path.is_file)
+    twice = ~outside & ~missing & paths.map(Path.resolve).duplicated()
+    faults = {f"lies outside {root}": outside, f"is not a file under {root}": missing, "is listed twice": twice}
+    found = [
+        f"{table.error('path', wrong.to_numpy(bool), '{} ' + fault)}"
+        + f". The same goes for {listed(written[wrong].iloc[1:])}" * bool(wrong.sum() > 1)
+        for fault, wrong in faults.items()
+        if wrong.any()
+    ]
+    require(not found, "; ".join(found))
     return paths.tolist()

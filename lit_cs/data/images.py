@@ -91,6 +91,8 @@ def read_image(path: Path, shape: Sequence[int], white: int = DataDescription.wh
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
             image, white = image.convert("RGB" if channels == 3 else "L"), 255
         pixels = torch.from_numpy(np.array(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)))
+    if white > 255 and pixels.max() > white + 1:
+        warn(f"some 16-bit images go past {white:,}, which is white for this model: are they scaled as in training?")
     return pixels.view(height, width, -1).permute(2, 0, 1).expand(*shape) / white
 
 

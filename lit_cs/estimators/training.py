@@ -1,6 +1,5 @@
 """Running a recipe on a DataFrame, with no output and no file left behind."""
 
-import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -10,14 +9,16 @@ from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
+import yaml
 from jsonargparse import ArgumentError, Namespace
 from pytorch_lightning import Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lit_cs.callbacks.checkpointing import BestAndLast
 from lit_cs.data import TableDataModule
-from lit_cs.errors import DataWarning, UserError
+from lit_cs.errors import DataWarning, UserError, listed, require
 from lit_cs.files import RECIPES
 from lit_cs.model import TrainedModel
 from lit_cs.tasks import WeightedTask
@@ -36,7 +37,9 @@ def trained(
     recipe: str, options: dict[str, Any], costs: Any, table: dict[str, Any], class_names: list[str], seed: int
 ) -> TrainedModel:
     """`options` are flags of `fit`, and `table` the DataModule's own. Its target holds positions in `class_names`."""
-    flags = [f"--{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in options.items()]
+    taken = [key for key in options if key.removeprefix("data.") in (*table, "test_fraction", "seed")]
+    require(not taken, f"options: the estimator sets {listed(taken)} itself")
+    flags = [f"--{key}={_as_typed(value)}" for key, value in options.items()]
     with _quiet(), torch.random.fork_rng(devices=[]), TemporaryDirectory() as folder:
         parser, config = _parsed(recipe, tuple(flags))
         torch.manual_seed(seed)
@@ -51,6 +54,19 @@ def trained(
         made.checkpoints.restore_best(trainer, task)
     # In float64, a row's prediction does not depend on the rows beside it.
     return task.model.cpu().double().eval()
+
+
+def _as_typed(value: Any) -> str:
+    """YAML, which unlike JSON keeps a key such as True from becoming text. A grid's values may be NumPy's."""
+
+    def plain(one: Any) -> Any:
+        if isinstance(one, dict):
+            return {plain(key): plain(inner) for key, inner in one.items()}
+        if isinstance(one, list | tuple | np.ndarray):
+            return list(map(plain, one))
+        return one.item() if isinstance(one, np.generic) else one
+
+    return value if isinstance(value, str) else yaml.safe_dump([plain(value)], default_flow_style=True).strip()[1:-1]
 
 
 @lru_cache(maxsize=32)

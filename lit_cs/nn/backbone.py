@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.nn.timm_models import timm_config, timm_network
 
 # Their auxiliary heads return a tuple in training.
@@ -91,12 +91,19 @@ class Backbone(nn.Module):
             raise UserError(
                 f"{name} cannot take images of shape {tuple(input_shape)}: change --data.image_size ({error})"
             ) from error
+        if hasattr(self.body, "pos_embed") and (patch := getattr(self.body, "patch_embed", None)):
+            side = getattr(patch, "patch_size", [1])[0]
+            require(
+                not any(length % side for length in self.size),
+                f"{name} would not see the images' edges: make --data.image_size a multiple of {side}",
+            )
         self._freeze(trained_stages)
 
     def _freeze(self, trained_stages: int | None) -> None:
         names, parts = map(list, zip(*_parts(self.body, "body"), strict=True))
         self._head = list(parts.pop().parameters()) if self.outputs else []
         large = [number for number, part in enumerate(parts) if any(one.dim() > 1 for one in part.parameters())]
+        large = [number for number in large if names[number] != "body.conv_head"]  # EfficientNet's is no stage
         if trained_stages is not None and trained_stages < len(large):
             self._frozen_names = names[: large[-trained_stages] if trained_stages else len(parts)]
             self.requires_grad_(False)
@@ -121,6 +128,8 @@ class Backbone(nn.Module):
     def load_pretrained(self) -> None:
         """Load the chosen weights into every layer but the last, and into that too if it fits."""
         if not (self.pretrained or self.weights_file):
+            if self._frozen_names and self.outputs:
+                warn("the frozen stages keep their random weights: give --model.network.pretrained true")
             return
         saved, own = (
             self._read_file(self.weights_file) if self.weights_file else self._download(),

@@ -24,6 +24,8 @@ def nearest_prototypes(x: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 class Prototypes(nn.Module):
     """Scores each class by its nearest prototype, divided by one temperature."""
 
+    scales: Tensor
+    kept: Tensor
     start: Tensor
     started: Tensor
     temperature: Tensor
@@ -34,6 +36,8 @@ class Prototypes(nn.Module):
         self.register_buffer("start", torch.zeros_like(self.centres))
         self.register_buffer("started", torch.tensor(False))
         self.register_buffer("temperature", torch.tensor(1.0))
+        self.register_buffer("scales", torch.ones(num_features), persistent=False)
+        self.register_buffer("kept", torch.ones(num_classes, per_class, dtype=torch.bool), persistent=False)
 
     @torch.no_grad()
     def start_at(self, centres: Tensor) -> None:
@@ -67,9 +71,7 @@ class RelevantPrototypes(Prototypes):
 
     source: Tensor
     unit: Tensor
-    scales: Tensor
     count: Tensor
-    kept: Tensor
 
     def __init__(self, num_classes: int, most: int, standardizer: Mapping[str, Tensor], num_features: int) -> None:
         super().__init__(num_classes, most, num_features)
@@ -77,9 +79,9 @@ class RelevantPrototypes(Prototypes):
         source[ranked] = num_features + torch.arange(len(ranked))
         self.register_buffer("source", source, persistent=False)
         self.register_buffer("unit", torch.ones(num_features))
-        self.register_buffer("scales", torch.ones(num_features))
+        self.register_buffer("scales", self.scales)  # now saved, as is `kept`
         self.register_buffer("count", torch.tensor(most))
-        self.register_buffer("kept", torch.ones(num_classes, most, dtype=torch.bool))
+        self.register_buffer("kept", self.kept)
 
     def fit_units(self, x: Tensor) -> Tensor:
         """Learn them from standardized training rows, and return those rows before the scales."""

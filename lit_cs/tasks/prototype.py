@@ -17,6 +17,7 @@ from lit_cs.stats import derived_seed, heavy_row_sample
 from lit_cs.tasks.classes import ClassTask
 
 _ROWS_FOR_RELEVANCE = 8192
+_ROWS_TO_COUNT_IN_FULL = 10
 
 
 class _Rows(NamedTuple):
@@ -118,6 +119,8 @@ class PrototypeClassifier(ClassTask):
         data, rows = self.model.description, (batch.weight > 0).nonzero()[:, 0]
         weight = batch.weight[rows]
         if self.relevance:
+            # A class of a few stray rows would otherwise choose the columns and the prototypes for all.
+            weight = weight * (batch.y[rows].bincount() / _ROWS_TO_COUNT_IN_FULL).clamp(max=1).square()[batch.y[rows]]
             chosen, weight = heavy_row_sample(weight.cpu(), _ROWS_FOR_RELEVANCE, data.seed)
             rows, weight = rows[chosen], (weight / weight.mean()).to(batch.weight)
         x, y, fold = self.model.standardizer(batch.x[rows]), batch.y[rows], self.data.fold

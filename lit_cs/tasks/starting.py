@@ -55,5 +55,5 @@ def start(model: TrainedModel, data: TrainingData) -> None:
         for tensor in (
             *model.parameters(),
             *model.buffers(),
-        ):  # DDP takes it for granted that all processes start alike
+        ):  # DDP assumes that all processes start alike
             distributed.copy_from_first(tensor)

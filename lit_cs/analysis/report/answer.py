@@ -22,7 +22,7 @@ _BARS = {
 def sentences(findings: Findings) -> list[str]:
     if not findings.split:
         return []
-    model, (_, figures, baseline, baseline_name) = findings.task.model, findings.task.evaluations[findings.split]
+    model, (rows, figures, baseline, baseline_name) = findings.task.model, findings.task.evaluations[findings.split]
     found, rarest = [], model.names[model.rarest] if model.rule else ""
 
     def beside(key: str, words: str) -> None:
@@ -42,7 +42,8 @@ def sentences(findings: Findings) -> list[str]:
         beside("balanced_mae", "With rare values counting as much as common ones, it is off by {}")
     if f"recall/{rarest}" in figures:
         found.append(
-            f"It finds {figures[f'recall/{rarest}']:.0%} of the {rarest!r} rows, and is right "
+            f"It finds {figures[f'recall/{rarest}']:.0%} of the {int((rows.y == model.rarest).sum()):,} scored "
+            f"{rarest!r} rows, and is right "
             f"{figures[f'precision/{rarest}']:.0%} of the times that it answers {rarest!r}."
         )
     return found

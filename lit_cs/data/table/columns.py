@@ -99,7 +99,7 @@ class Column:
             self.write(np.arange(len(self._levels)), levels := np.empty((self.width, len(self._levels)), np.float32))
             found = self._levels[(inputs @ levels - (levels**2).sum(0) / 2).argmax(1)]
         else:
-            found = values = inputs[:, 0].astype(float) + self.offset
+            found = values = inputs[:, 0].astype(str).astype(float) + self.offset  # 1.1, and not 1.100000023
             if self.kind != "number":
                 found = values > 0.5 if self.kind == "boolean" else pd.to_datetime(values, unit="D").round("D").date
         return pd.Series(found).mask(empty)
