@@ -5,6 +5,7 @@ model:
     network: {class_path: lit_cs.nn.MLP, init_args: {hidden_sizes: [300, 300], dropout: 0.3}}
     optimizer: {class_path: Adamax, init_args: {lr: 0.002}}
     averaging: 0.95
+    weighted_batch_norm: false  # once scores are calibrated, plain batch norm does at least as well
 data:
   class_path: VisionDataModule
   init_args:
@@ -13,6 +14,7 @@ data:
     weighting: {class_path: InverseClassFrequency}
     sampler: {class_path: Proportional}
     folds: 5
+    weighted_standardization: false
     standardize_per_channel: true
     batch_size: 128
 trainer:
