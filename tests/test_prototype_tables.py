@@ -11,6 +11,7 @@ from scipy.special import expit
 
 import lit_cs
 from lit_cs.cli import main
+from lit_cs.mbb.relevance import Start, log_loss_gradient
 
 
 def make_parts(rows, seed):
@@ -81,6 +82,16 @@ def test_reasons_name_the_prototype_and_the_true_cause(run):
     assert both[causes["old"] & (table["heat"] < 300)].str.contains("hours = ").mean() > 0.9
     assert answers["reason_1"][causes["hot"] & (table["hours"] < 1000)].str.match("heat|plant").mean() > 0.9
     assert not lit_cs.load(run.best).predict(table[:50], reasons=5).to_csv().count("batch = ")  # whose scale is 0
+
+
+def test_the_closed_form_gradient_is_autograd_s():
+    at = Start(*(torch.rand(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 5), (2, 3, 4, 5))))
+    x, y, shares = torch.randn(9, 5).double(), torch.arange(9) % 3, torch.rand(2, 9).double()
+    distances = ((x - at.centres[..., None, :]) * at.scales[:, None, None, None]).square().sum(4)
+    losses = torch.nn.functional.cross_entropy((-3 * distances / 2).logsumexp(2) / 3, y.expand(2, -1), reduction="none")
+    with torch.no_grad():
+        found = log_loss_gradient(at, x, torch.eye(3).double()[:, y], shares, 3)
+    torch.testing.assert_close(found, torch.autograd.grad((losses * shares).sum(), at))
 
 
 def test_a_few_stray_labels_do_not_spoil_the_other_classes(cli):

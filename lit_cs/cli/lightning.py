@@ -127,8 +127,11 @@ def quiet_and_fast() -> Iterator[None]:
     # Set before any thread starts, because threads inherit it.
     torch.set_flush_denormal(True)
     gc.freeze()  # each full collection would walk the million objects that importing torch has made
+    # Lightning sets this so that it can fork, which we never do. Each optimizer step would then look for a library.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
     try:
         yield
     finally:
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
         gc.unfreeze()
         torch.set_flush_denormal(False)

@@ -64,9 +64,10 @@ def _k_means(x: Tensor, y: Tensor, weights: Tensor, scales: Tensor, count: int, 
         rows, weight = x[y == number], weights[:, y == number]
         centres = rows[(weight + 1e-30).multinomial(count, len(rows) < 2 * count, generator=generator)]
         for _ in range(4):
-            won = one_hot(_closeness(rows, scales, centres[:, None])[:, 0].argmax(1), count) * weight[:, :, None]
-            mass = won.sum(1)[:, :, None]
-            centres = torch.where(mass > 0, won.mT @ rows / mass, centres)
+            nearest = _closeness(rows, scales, centres[:, None])[:, 0].max(1, keepdim=True).indices
+            won = rows.new_zeros(len(weight), count, len(rows)).scatter_(1, nearest, weight[:, None])
+            mass = won.sum(2, keepdim=True)
+            centres = torch.where(mass > 0, won @ rows / mass, centres)
         found.append(centres)
     return torch.stack(found, 1)
 
@@ -74,29 +75,42 @@ def _k_means(x: Tensor, y: Tensor, weights: Tensor, scales: Tensor, count: int, 
 def _descended(
     x: Tensor, y: Tensor, weights: Tensor, column_of: Tensor, start: Start, steps: int, generator: torch.Generator
 ) -> Start:
-    scales, centres = (values.clone().requires_grad_() for values in start)
+    scales, centres = (values.clone() for values in start)
     optimizer, low, high = torch.optim.Adam([scales, centres], _RATE, fused=True), x.amin(0), x.amax(0)
     batches = weights[0].multinomial(steps * _BATCH, True, generator=generator).view(steps, _BATCH)
-    counts, rows = (weights > 0).to(x), effective_sample_size(weights[0])
-    price = column_of.bincount().to(x).sqrt()  # a column of many levels has as many ways to fit noise
+    shares, truth = (weights > 0).to(x) / _BATCH, one_hot(y, centres.shape[1]).T.to(x)
+    # A column of many levels has as many ways to fit noise.
+    price = column_of.bincount().to(x).sqrt() / effective_sample_size(weights[0])
+    sparsity, tether = _SPARSITY * price, 2 * _TETHER * price[column_of]
     for step, batch in enumerate(batches):
         optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
-        noisy = x[batch] + _NOISE * torch.randn(_BATCH, x.shape[1], generator=generator, dtype=x.dtype)
+        noisy = torch.randn(_BATCH, x.shape[1], generator=generator, dtype=x.dtype).mul_(_NOISE).add_(x[batch])
         # Every near prototype learns at first, and in the end the nearest alone, which is what predicts.
-        sharpness = 1 + 4 * step / steps
-        scores = (sharpness * _closeness(noisy, scales[:, column_of], centres)).logsumexp(2) / sharpness
-        losses = cross_entropy(scores, y[batch].expand(len(scores), -1), reduction="none")
-        # Held near their clusters, prototypes stay typical of their rows.
-        penalty = (
-            _SPARSITY * (scales @ price).sum() + _TETHER * ((centres - start.centres).square() @ price[column_of]).sum()
-        )
-        optimizer.zero_grad()
-        ((losses * counts[:, batch]).mean(1).sum() + penalty / rows).backward()
+        sharpness, now = 1 + 4 * step / steps, Start(scales[:, column_of], centres)
+        slopes = log_loss_gradient(now, noisy, truth[:, batch], shares[:, batch], sharpness)
+        scales.grad = sparsity.expand_as(scales).index_add(1, column_of, slopes.scales)
+        centres.grad = slopes.centres.addcmul_(centres - start.centres, tether)  # so they stay typical of their rows
         optimizer.step()
-        with torch.no_grad():
-            scales.clamp_(min=1e-3)
-            centres.clamp_(low, high)
-    return Start(scales.detach(), centres.detach())
+        scales.clamp_(min=1e-3)
+        centres.clamp_(low, high)
+    return Start(scales, centres)
+
+
+def log_loss_gradient(at: Start, x: Tensor, truth: Tensor, shares: Tensor, sharpness: float) -> Start:
+    """Of the log loss, summed under (sets, rows) `shares`, where a class scores the soft maximum of its prototypes.
+
+    `truth` is (classes, rows) of 0 and 1. On such small tensors, autograd takes twice as long.
+    """
+    closeness = _closeness(x, *at)
+    best = closeness.amax(2, keepdim=True)
+    parts = closeness.sub_(best).mul_(sharpness).clamp_(min=-40).exp_()
+    total = parts.sum(2, keepdim=True)
+    errors = best.add_(total.log(), alpha=1 / sharpness).softmax(1).sub_(truth[:, None])
+    parts.mul_(errors.mul_(shares[:, None, None]).div_(total))
+    pushed = parts.sum(3, keepdim=True) * at.centres
+    pulled = (parts @ x).sub_(pushed)
+    by_scale = (pulled.add(pushed, alpha=0.5) * at.centres).sum((1, 2))
+    return Start(2 * at.scales * by_scale, pulled.mul_(at.scales.square()[:, None, None]))
 
 
 def _held_out_losses(x: Tensor, y: Tensor, weight: Tensor, held: Tensor, start: Start) -> Tensor:
