@@ -53,7 +53,7 @@ def scores(y: np.ndarray, predicted: Any, probabilities: np.ndarray) -> dict[str
 
 def main() -> None:
     parser = suite_parser(__doc__, SUITE)
-    parser.add_argument("--models", choices=["all", "ours", "peers"], default="all")
+    parser.add_argument("--models", nargs="+", default=["lit_cs", *peers()])
     options, flags = parser.parse_known_args()
     rows = []
     warm_up()
@@ -62,13 +62,13 @@ def main() -> None:
         table["target"] = y = np.unique(table["target"], return_inverse=True)[1]
         x = pd.get_dummies(table.drop(columns="target")).to_numpy(float)
         for train, test in StratifiedKFold(5, shuffle=True, random_state=options.split_seed).split(x, y):
-            if options.models != "peers":
+            if "lit_cs" in options.models:
                 answers, seconds = fit_and_predict(
                     table.iloc[train], table.iloc[test], "--config=configs/table.yaml", *flags
                 )
                 figures = scores(y[test], answers.pop("prediction").astype(int), answers.to_numpy())
                 rows.append({"table": name, "model": "lit_cs", "seconds": seconds, **figures})
-            for model, peer in peers().items() if options.models != "ours" else ():
+            for model, peer in (item for item in peers().items() if item[0] in options.models):
                 start = time.perf_counter()
                 peer.fit(x[train], y[train])
                 seconds = time.perf_counter() - start
