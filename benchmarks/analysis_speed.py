@@ -1,5 +1,7 @@
 """What peers, importance and the report add to a fit, and what reasons add to scoring."""
 
+from functools import partial
+
 import pandas as pd
 from common import fitted, race, suite_parser, warm_up
 
@@ -12,9 +14,15 @@ def main() -> None:
     for name in options.names:
         path = options.tables / f"{name}.csv"
         recipe = ["--config=configs/table.yaml", f"--data.path={path}", "--data.target=target", *flags]
-        with fitted(*recipe) as bare, fitted(*recipe, "--peers=true", "--importance=true", "--report=true") as whole:
-            print(f"{name}: the analysis adds {whole.seconds / bare.seconds - 1:.0%} to a fit of {bare.seconds:.1f} s")
-            reasons_against_scoring(lit_cs.load(bare.folder / "checkpoints" / "best.ckpt"), pd.read_csv(path))
+        whole = [*recipe, "--peers=true", "--importance=true", "--report=true"]
+        race(f"{name}, with the analysis against without", partial(fit, whole), partial(fit, recipe), rounds=5)
+        with fitted(*recipe) as run:
+            reasons_against_scoring(lit_cs.load(run.folder / "checkpoints" / "best.ckpt"), pd.read_csv(path))
+
+
+def fit(flags: list[str]) -> None:
+    with fitted(*flags):
+        pass
 
 
 def reasons_against_scoring(model: "lit_cs.inference.Predictor", table: pd.DataFrame) -> None:

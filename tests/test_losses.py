@@ -66,6 +66,13 @@ def test_balanced_mse_is_its_closed_form_for_normal_targets():
     )
 
 
+def test_balanced_mse_does_not_let_the_lowest_targets_run_away():
+    y, loss = torch.cat([torch.zeros(30), 80 + 5 * torch.randn(970)])[:, None], BalancedMSE()
+    loss.setup(data := Given(y, y, weighting=Uniform()).description)
+    edge = torch.full((5, 1), -data.target_mean[0] / data.target_std[0])
+    assert (loss(edge - torch.arange(5)[:, None], edge).diff() > 0).all()
+
+
 def test_balanced_mse_undoes_the_shrinking_towards_common_targets():
     y = torch.randn(4000, 1)
     data = Given(y + 0.5 * torch.randn(4000, 1), y, weighting=Uniform(), batch_size=4000)

@@ -72,5 +72,7 @@ class BalancedMSE(_ForTargets):
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         spread = 2 * self.noise_std**2
-        log_density = (self.log_shares - (scores[:, :, None] - self.values).square() / spread).logsumexp(2)
+        # Past the last target the density falls as fast as the error grows, and rows at that edge would run away.
+        inside = scores.clamp(self.values.amin(1), self.values.amax(1))
+        log_density = (self.log_shares - (inside[:, :, None] - self.values).square() / spread).logsumexp(2)
         return ((scores - y).square() + spread * log_density).mean(1)
