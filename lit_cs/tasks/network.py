@@ -90,10 +90,12 @@ class NetworkTask(WeightedTask):
         if scores.dim() not in (2, 3) or scores.shape[-1] != outputs:
             raise UserError(f"the network must return (rows, {outputs}), but returned {tuple(scores.shape)}")
         self.trains_on_loss |= self.training
-        flat = scores.reshape(-1, outputs)
-        losses = self.loss(flat, y[:, None].expand(-1, len(flat) // len(y), *y.shape[1:]).flatten(0, 1))
+        alone, flat = scores.dim() == 2, scores.flatten(0, -2)
+        losses = self.loss(flat, y if alone else y[:, None].expand(-1, scores.shape[1], *y.shape[1:]).flatten(0, 1))
         if losses.shape[:1] != flat.shape[:1]:
             raise UserError(f"the loss must return one value for each row, but returned {tuple(losses.shape)}")
+        if alone and losses.dim() == 1 and not self.model.members.chooses:
+            return losses
         return self.model.members.mean(losses.reshape(len(y), len(flat) // len(y), -1).mean(2))
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
