@@ -117,6 +117,9 @@ class TrainingData(Protocol):
     def fold(self) -> Tensor | None:
         """Each training row's fold, under cross-fitting."""
 
+    def folded(self, folds: int) -> Tensor:
+        """Each training row's place among any number of folds, with groups whole; -1 where no fold may hold it."""
+
     def sample(self, limit: int | None = None, epoch: int | None = None, *, shared_out: bool = False) -> Batch:
         """Training rows that are weighted to stand for all, or this process's part of those."""
 

@@ -68,7 +68,7 @@ def test_validation_scores_come_from_the_row_s_own_fold_and_new_rows_get_the_mea
 def test_folds_are_stratified_keep_groups_whole_and_leave_every_class_in_every_member_s_training(seed):
     rng = np.random.default_rng(seed)
     y, group = torch.from_numpy(np.repeat(range(4), [200, 23, 3, 1])), torch.from_numpy(rng.integers(0, 60, 227))
-    alone, grouped = (folds.assign_folds(Rows(torch.zeros(227, 1), y, group=one), 5, rng) for one in (None, group))
+    alone, grouped = (folds.assign_folds(Rows(torch.zeros(227, 1), y, group=one), 5, seed) for one in (None, group))
     assert set(alone[y == 1].bincount().tolist()) == {4, 5}
     assert all(len(grouped[group == number].unique()) == 1 for number in group.unique())
     assert all(len(y[fold != number].unique()) == 4 for fold in (alone, grouped) for number in range(5))

@@ -112,6 +112,15 @@ def test_a_fold_s_prototypes_never_see_its_labels(cli):
     assert cli.fit(*flags).results["val/auroc"] < 0.62
 
 
+def test_under_a_holdout_no_prototypes_are_added_to_memorise_groups(cli):
+    rng, patient = np.random.default_rng(0), np.arange(800) // 20
+    x = rng.normal(size=(40, 6))[patient] + 0.01 * rng.normal(size=(800, 6))
+    pd.DataFrame(x).add_prefix("x").assign(patient=patient, y=patient % 2).to_csv("visits.csv", index=False)
+    flags = ["--data.path=visits.csv", "--data.target=y", "--data.group_column=patient", "--data.val_fraction=0.2"]
+    run = cli.fit("--config=configs/table_mbb.yaml", *flags, "--model.estimator.steps=0")
+    assert len(pd.read_csv(run.folder / "prototypes.csv")) <= 8  # one for each training patient would be 24
+
+
 @pytest.mark.parametrize("flags", [["--data.folds=0"], ["--model.relevance=false"]], ids=["holdout", "plain"])
 def test_a_recall_and_a_review_list_work_and_every_kind_of_column_reads(flags, cli, loans):
     run = cli.fit(*PROTOTYPES, "--model.required_recall={bad: 0.8}", *flags)

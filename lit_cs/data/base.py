@@ -2,9 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from functools import cached_property, partial
-from typing import Any
+from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,12 +11,13 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
 
 from lit_cs.batch import Batch, DataDescription, Needs, Scored
+from lit_cs.data.feed import Feed
 from lit_cs.data.folds import HeldOut, assign_folds
-from lit_cs.data.loader import BatchLoader, WholeSet, Workers, own_share, read_batch, scoring_loader, with_features
+from lit_cs.data.loader import BatchLoader, WholeSet, Workers, scoring_loader
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
 from lit_cs.data.standardizing import fit_standardizer
-from lit_cs.data.summaries import check_same_weights, label_summary
+from lit_cs.data.summaries import check_same_rows, check_same_weights, label_summary
 from lit_cs.data.weights import RowWeights
 from lit_cs.errors import require
 from lit_cs.nn import Standardizer
@@ -74,8 +74,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.min_std, self.standardize_per_channel = min_std, standardize_per_channel
         self.sampler, self.augmentation = sampler or Shuffled(), augmentation or []
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) if seed is None else seed
-        self._kept: dict[object, Any] = {}
-        """What serves the Trainer's present call: workers, features, and the rows that set batch norm's statistics."""
+        self._feed = Feed()
 
     @abstractmethod
     def load_splits(self) -> Splits:
@@ -90,24 +89,7 @@ class WeightedDataModule(LightningDataModule, ABC):
             _ = self.description
 
     def teardown(self, stage: str) -> None:
-        self._kept = {key: value for key, value in self._kept.items() if isinstance(value, Rows)}
-
-    def _once(self, key: object, make: Callable[[], Any]) -> Any:
-        if key not in self._kept:
-            self._kept[key] = make()
-        return self._kept[key]
-
-    def _workers(self, split: str) -> Workers:
-        on_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        count = 0 if self.needs.features and split != "test" else self.num_workers
-        return self._once(("workers", split), lambda: Workers(count, pin_memory=on_gpu))
-
-    def _as_served(self, rows: Rows) -> Rows:
-        if (features := self.needs.features) is None:
-            return rows
-        require(not self.augmentation, "a frozen backbone sees each image once, so it takes no --data.augmentation")
-        key = "features", id(rows), self._trained_on().fingerprint, id(self.trainer and self.trainer.lightning_module)
-        return self._once(key, lambda: with_features(rows, features, self.num_workers))
+        self._feed.end_call()
 
     def serve(self, needs: Needs) -> None:
         if not set(needs.cost_columns) <= set(self.needs.cost_columns):  # rows that are loaded lack them
@@ -117,7 +99,7 @@ class WeightedDataModule(LightningDataModule, ABC):
     def _forget_rows(self) -> None:
         for name in ("splits", "fold", "_weights", "train_weight", "description", "_held_out", "_fingerprint"):
             vars(self).pop(name, None)
-        self._kept = {}
+        self._feed = Feed()
 
     @cached_property
     def splits(self) -> Splits:
@@ -135,8 +117,11 @@ class WeightedDataModule(LightningDataModule, ABC):
         """Each training row's fold, under cross-fitting."""
         if not self._may_fold or self.splits.val:
             return None
-        fold = assign_folds(self.splits.train, self.folds, np.random.default_rng(derived_seed(self.seed, "folds")))
+        fold = self.folded(self.folds)
         return fold if fold.max() >= 0 else None
+
+    def folded(self, folds: int) -> Tensor:
+        return assign_folds(self.splits.train, folds, derived_seed(self.seed, "folds"))
 
     @property
     def validates(self) -> bool:
@@ -186,15 +171,14 @@ class WeightedDataModule(LightningDataModule, ABC):
         rows = self._as_served(self.splits.train)
         shape = rows.x.shape[1:] if isinstance(rows.x, Tensor) else self.description.input_shape
         chosen = self._weights.sample(limit or self.sampler.rows_for_statistics(shape), epoch, self.seed)
-        read = partial(read_batch, rows, *(own_share(*chosen) if shared_out else chosen), self.num_workers)
-        return read() if limit or isinstance(rows.x, Tensor) else self._once(("sample", id(chosen), shared_out), read)
+        return self._feed.batch(rows, chosen, self.num_workers, shared=shared_out, keep=not limit)
 
     def calibration_batch(self) -> tuple[Tensor, Tensor]:
         """Inputs and weights for `lit_cs.nn.recalibrate`, in a loop of your own."""
         return self.sample(shared_out=True)[::2]
 
     def train_dataloader(self) -> Iterable[Batch]:
-        self._check_unchanged(self._trained_on())
+        check_same_rows(self._trained_on(), self._fingerprint)
         check_same_weights(self._trained_on(), self.description)
         if self.needs.whole_set:
             require(
@@ -213,7 +197,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         ).under(self.trainer)
 
     def val_dataloader(self) -> Iterable[Batch]:
-        self._check_unchanged(self._trained_on())
+        check_same_rows(self._trained_on(), self._fingerprint)
         if not self.validates:
             return []
         chosen = self._held_out.chosen(every_row=self._scores_every_row)
@@ -245,18 +229,22 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
         """The test split, for a model that was trained on the data that `trained` describes."""
-        self._check_unchanged(trained)
+        check_same_rows(trained, self._fingerprint)
         return self.splits.test
 
     def _trained_on(self) -> DataDescription:
         return self.needs.trained_on or self.description
 
-    def _check_unchanged(self, trained: DataDescription) -> None:
-        require(
-            trained.fingerprint == self._fingerprint,
-            "the training data has changed since this model was trained: its rows, the split, the folds or the seed "
-            "differ. Restore them, or start a new run. To score other rows, give --data.test_path or a DataLoader",
-        )
+    def _workers(self, split: str) -> Workers:
+        in_memory = self.needs.features and split != "test"
+        return self._feed.workers(split, 0 if in_memory else self.num_workers, self.trainer)
+
+    def _as_served(self, rows: Rows) -> Rows:
+        if self.needs.features is None:
+            return rows
+        require(not self.augmentation, "a frozen backbone sees each image once, so it takes no --data.augmentation")
+        model = self._trained_on().fingerprint, id(self.trainer and self.trainer.lightning_module)
+        return self._feed.features(rows, self.needs.features, model, self.num_workers)
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -15,7 +15,7 @@ NO_FOLD = -1
 _ROWS_PER_CHECK = 3072
 
 
-def assign_folds(rows: Rows, folds: int, rng: np.random.Generator) -> Tensor:
+def assign_folds(rows: Rows, folds: int, seed: int) -> Tensor:
     """Each row's fold: stratified, with whole groups.
 
     A class that would lie in one fold alone is in none, since that fold's members could not learn it.
@@ -24,7 +24,7 @@ def assign_folds(rows: Rows, folds: int, rng: np.random.Generator) -> Tensor:
     strata = y if y.ndim == 1 else target_strata(y[:, 0])
     groups = np.arange(len(y)) if rows.group is None else np.unique(rows.group, return_inverse=True)[1]
     weightless = np.bincount(groups, counting) == 0
-    shuffled = rng.permutation(len(weightless))
+    shuffled = np.random.default_rng(seed).permutation(len(weightless))
     keys = (group_strata(strata, groups) + weightless * len(y))[shuffled]
     of_group = np.empty_like(shuffled)
     of_group[shuffled[np.argsort(keys, kind="stable")]] = np.arange(len(shuffled)) % folds

@@ -1,4 +1,4 @@
-"""The parts of a DataDescription that are about the labels."""
+"""A DataDescription's account of the labels, and whether a trained model's still holds."""
 
 from typing import Any
 
@@ -18,6 +18,14 @@ _FEW_ROWS = 10
 
 def label_summary(splits: Splits, weights: RowWeights) -> dict[str, Any]:
     return _class_summary(splits, weights) if splits.class_names else _target_summary(splits, weights.train)
+
+
+def check_same_rows(trained: DataDescription, fingerprint: str) -> None:
+    require(
+        trained.fingerprint == fingerprint,
+        "the training data has changed since this model was trained: its rows, the split, the folds or the seed "
+        "differ. Restore them, or start a new run. To score other rows, give --data.test_path or a DataLoader",
+    )
 
 
 def check_same_weights(trained: DataDescription, now: DataDescription) -> None:

@@ -20,33 +20,28 @@ from lit_cs.stats import derived_seed, heavy_row_sample, weighted_mean
 
 _TEMPERATURE_ROWS = 20_000
 _LOG_TEMPERATURE_RANGE = (-5.0, 10.0)
-_OWN_FOLDS = 5
 
 
 def start_by_k_means(
-    sets: Sequence[Prototypes], x: Tensor, y: Tensor, weight: Tensor, fold: Tensor | None, data: DataDescription
+    sets: Sequence[Prototypes], x: Tensor, y: Tensor, weight: Tensor, held: Tensor, data: DataDescription
 ) -> None:
-    """The first set learns from all the standardized rows, and the others each without one fold."""
+    """The first set learns from all the standardized rows, and each other without one of the (folds, rows) masks."""
     for number, one in enumerate(sets):
-        own = slice(None) if fold is None or not number else fold != number - 1
+        own = ~held[number - 1] if number else slice(None)
         classes, per_class, _ = one.centres.shape
         seed = derived_seed(data.seed, "k-means")
         one.start_at(_k_means(one.embed(x[own]), y[own], weight[own], classes, per_class, seed))
 
 
 def start_with_relevance(
-    sets: Sequence[Prototypes], x: Tensor, y: Tensor, weight: Tensor, fold: Tensor | None, data: DataDescription
+    sets: Sequence[Prototypes], x: Tensor, y: Tensor, weight: Tensor, held: Tensor, data: DataDescription
 ) -> None:
-    """The same with learned scales. Where the data has no folds, their number is chosen on folds of our own."""
+    """The same with learned scales, and with a number of prototypes that the held-out rows choose."""
     sets = cast(Sequence[RelevantPrototypes], sets)
     x, *_ = [one.fit_units(x).cpu() for one in sets]
     y, generator = y.cpu(), torch.Generator().manual_seed(derived_seed(data.seed, "relevance"))
-    if fold is None:
-        shuffled = torch.randperm(len(y), generator=generator)
-        fold = shuffled[y[shuffled].argsort(stable=True)].argsort() % _OWN_FOLDS
     column_of = data.profile.get("column_of", torch.arange(x.shape[1]))
-    folds, most = data.folds or _OWN_FOLDS, sets[0].centres.shape[1]
-    start = learned_start(x, y, weight.to(x), fold.cpu() == torch.arange(folds)[:, None], column_of, most, generator)
+    start = learned_start(x, y, weight.to(x), held.cpu(), column_of, sets[0].centres.shape[1], generator)
     for one, scales, centres in zip(sets, *start, strict=False):
         one.start_scaled(scales.to(one.scales), centres.to(one.scales))
 

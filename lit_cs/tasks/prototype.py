@@ -17,6 +17,7 @@ from lit_cs.stats import derived_seed, heavy_row_sample
 from lit_cs.tasks.classes import ClassTask
 
 _ROWS_FOR_RELEVANCE = 8192
+_FOLDS_FOR_RELEVANCE = 5  # unless the data is cross-fitted
 _ROWS_TO_COUNT_IN_FULL = 10
 
 
@@ -123,18 +124,19 @@ class PrototypeClassifier(ClassTask):
             weight = weight * (batch.y[rows].bincount() / _ROWS_TO_COUNT_IN_FULL).clamp(max=1).square()[batch.y[rows]]
             chosen, weight = heavy_row_sample(weight.cpu(), _ROWS_FOR_RELEVANCE, data.seed)
             rows, weight = rows[chosen], (weight / weight.mean()).to(batch.weight)
-        x, y, fold = self.model.standardizer(batch.x[rows]), batch.y[rows], self.data.fold
+        x, y = self.model.standardizer(batch.x[rows]), batch.y[rows]
         require(
             len(y.unique()) == data.num_outputs,
             "prototypes need rows of every class, and the weighting gives one class the weight 0",
         )
-        fold = None if fold is None else fold.to(y.device)[batch.index[rows]]
+        folds = data.folds or _FOLDS_FOR_RELEVANCE
+        held = (self.data.folded(folds) == torch.arange(folds)[:, None]).to(y.device)[:, batch.index[rows]]
         if not self.prototypes.started:
             start = start_with_relevance if self.relevance else start_by_k_means
-            start(self._sets, x, y, weight, fold, data)
+            start(self._sets, x, y, weight, held, data)
             for tensor in self.state_dict().values():
                 distributed.copy_from_first(tensor)
-        learned = [slice(None), *(fold != number for number in range(data.folds))]
+        learned = [slice(None), *~held[: data.folds]]
         return [_Rows(one.embed(x[own]), y[own], weight[own]) for one, own in zip(self._sets, learned, strict=True)]
 
     def _estimate_and_descend(self, generator: torch.Generator) -> None:

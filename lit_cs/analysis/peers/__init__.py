@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
-import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
@@ -58,7 +57,7 @@ def _fitted(learner: Any, findings: Findings) -> tuple[TrainedModel, Tensor]:
         held_weight = column * (held_weight / column).nan_to_num(0.0) ** data.temper
         parts = [(torch.ones(len(train), dtype=torch.bool), torch.ones(len(held), dtype=torch.bool))]
     else:
-        fold = assign_folds(train, _FOLDS, np.random.default_rng(data.seed))
+        fold = assign_folds(train, _FOLDS, data.seed)
         parts = [(fold != number, fold == number) for number in range(_FOLDS)]
     inputs, held_inputs = learner.inputs(train.x), learner.inputs(held.x)
     members, scores = [], torch.full((len(held), task.model.description.num_outputs), torch.nan, dtype=torch.float64)

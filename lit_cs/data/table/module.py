@@ -1,7 +1,6 @@
 """The DataModule for your own table."""
 
-from collections import Counter
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,10 @@ from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import features, labels
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.headers import clean_name, unnamed
+from lit_cs.data.table.headers import clean_name
 from lit_cs.data.table.profile import profile_of
 from lit_cs.data.table.reading import read_chunks
+from lit_cs.data.table.roles import Roles
 from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
 from lit_cs.data.table.table import CellError, Dialect, Table
 from lit_cs.errors import listed, require, warn
@@ -115,32 +115,11 @@ class TableDataModule(WeightedDataModule):
             ignore_case=ignore_case,
         )
         splitting.check_fractions(self.val_fraction, self.test_fraction)
-        self._check_roles()
+        self._roles.check()
 
-    def _roles(self) -> list[tuple[str, str]]:
-        options = ("weight_column", "id_column", "group_column", "time_column")
-        return [(name, "target") for name in self.targets] + [
-            (name, option) for option in options if (name := getattr(self, option))
-        ]
-
-    def _check_roles(self) -> None:
-        require(self.targets, "--data.target names no column")
-        require(
-            not (self.group_column and self.time_column), "give --data.group_column or --data.time_column, not both"
-        )
-        uses = Counter(name for name, _ in self._roles())
-        require(
-            all(uses[name] == 1 for name in self.targets), f"the target {listed(self.targets)} is given a second role"
-        )
-        for name, role in self._roles():
-            allowed = role in ("group_column", "time_column") and uses[name] == 1
-            require(
-                allowed or name not in self.features, f"{name!r} is the {role}, so it cannot be among --data.features"
-            )
-        require(
-            not (self.id_column or "").startswith(("prediction", "probability_")),
-            f"the id column {self.id_column!r} would be taken for a column of the predictions: rename it",
-        )
+    @property
+    def _roles(self) -> Roles:
+        return Roles(**{field.name: getattr(self, field.name) for field in fields(Roles)})
 
     def serve(self, needs: Needs) -> None:
         before = self._released_encoding
@@ -162,11 +141,11 @@ class TableDataModule(WeightedDataModule):
         text = {*self.categorical, self.id_column or "", self.group_column or "", *([] if numeric else self.targets)}
         chunks = read_chunks(self.path, self.dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
         strata, seed = labels.Strata(self.targets[0], numeric=numeric), derived_seed(self.seed, "sample")
-        table = sampled(map(self._checked, chunks), self._limit, strata, seed, self.weight_column)
-        names, notes = self._feature_names(table)
+        table = sampled(map(self._roles.found_in, chunks), self._limit, strata, seed, self.weight_column)
+        names, notes = self._roles.feature_names(table)
         try:
             classes = [] if numeric else labels.find_classes(table, self.targets[0])
-            table, rows = self._labelled(table, classes)
+            table, rows = self._roles.labelled(table, classes, self.needs.cost_columns)
             if self.group_column:
                 rows = replace(rows, group=torch.from_numpy(labels.group_numbers(table, self.group_column)))
             parts = self._split(table, rows, classes)
@@ -196,57 +175,17 @@ class TableDataModule(WeightedDataModule):
             profile=profile_of(encoding, x[: len(train)], train.stands_for) if len(train) else {},
         )
 
-    def _checked(self, table: Table) -> Table:
-        options = [
-            (name, option) for option in ("features", "exclude", "categorical") for name in getattr(self, option)
-        ]
-        for name, role in [*self._roles(), *options]:
-            table.require_columns([name], f"--data.{role}")
-        return table
-
     @property
     def _limit(self) -> int | None:
         return None if self._released_encoding else self.max_rows
-
-    def _feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
-        """The columns to use, and a note on each of the others."""
-        names, notes = [], {name: role.replace("_", " ") for name, role in self._roles()}
-        for position, name in enumerate(table.frame):
-            if name in self.exclude or (name not in self.features and (self.features or name in notes)):
-                notes.setdefault(name, "left out")
-            elif name == unnamed(position) and not self.features:
-                notes[name] = "left out: it has no name"
-            else:
-                names.append(name)
-        return names, notes
 
     def _one_error(self, errors: list[CellError]) -> Exception:
         missing = list(self.dialect.missing_values)
         given = {"exclude": self.exclude, "categorical": self.categorical, "missing_values": missing}
         return CellError.of_all(errors, given)
 
-    def _labelled(self, table: Table, classes: list[str]) -> tuple[Table, Rows]:
-        """The table's rows that have a target, and those as `Rows` that have no inputs yet."""
-        y = (
-            labels.class_numbers(table, self.targets[0], classes)
-            if classes
-            else labels.numeric_targets(table, self.targets).astype(np.float32)
-        )
-        keep = labels.labelled(table, y)
-        table = table if keep.all() else table.take(keep)
-        weight = torch.tensor(labels.row_weights(table, self.weight_column)) if self.weight_column else None
-        stands_for = None if table.stands_for is None else torch.from_numpy(table.stands_for)
-        if stands_for is not None:
-            weight = stands_for if weight is None else weight * stands_for
-        keys = pd.DataFrame({"row": table.frame.index})
-        if self.id_column in table.frame:
-            taken = self.id_column in ("split", "row", "truth")
-            keys[f"{self.id_column}{'_id' * taken}"] = labels.ids(table, self.id_column or "").array
-        amounts, x = labels.amounts(table, self.needs.cost_columns), torch.empty(len(table), 0)
-        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=stands_for, amounts=amounts, keys=keys)
-
     def _evidence(self, train: Rows) -> Evidence:
-        fold = assign_folds(train, _EFFECT_FOLDS, np.random.default_rng(derived_seed(self.seed, "effects")))
+        fold = assign_folds(train, _EFFECT_FOLDS, derived_seed(self.seed, "effects"))
         return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
 
     def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
@@ -296,7 +235,7 @@ class TableDataModule(WeightedDataModule):
         table = sampled(chunks, self.max_rows, strata, seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
-        table, rows = self._labelled(table, classes)
+        table, rows = self._roles.labelled(table, classes, self.needs.cost_columns)
         require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
         ((_, x),) = encoding.encoded([table])
         return replace(rows, x=x)

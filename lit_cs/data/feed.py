@@ -1,0 +1,41 @@
+"""What is costly to make, and so is kept between epochs: worker processes, and rows that were read or passed on."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from pytorch_lightning import Trainer
+from torch import Tensor
+
+from lit_cs.batch import Batch
+from lit_cs.data.loader import Workers, own_share, read_batch, with_features
+from lit_cs.data.rows import Rows
+
+
+class Feed:
+    def __init__(self) -> None:
+        self._for_call: dict[Hashable, Any] = {}
+        self._features: dict[Hashable, Rows] = {}
+
+    def end_call(self) -> None:
+        """Workers stop. Features stay, since scoring after a fit needs them again."""
+        self._for_call = {}
+
+    def workers(self, split: str, count: int, trainer: Trainer | None) -> Workers:
+        on_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"
+        return self._for_call.setdefault(split, Workers(count, pin_memory=on_gpu))
+
+    def features(self, rows: Rows, compute: Callable[[Tensor], Tensor], model: Hashable, num_workers: int) -> Rows:
+        """`rows` with their features for inputs, computed once for each `model`."""
+        if (key := (id(rows), model)) not in self._features:
+            self._features[key] = with_features(rows, compute, num_workers)
+        return self._features[key]
+
+    def batch(self, rows: Rows, chosen: tuple[Tensor, Tensor], num_workers: int, *, shared: bool, keep: bool) -> Batch:
+        """The `chosen` row numbers and weights, or this process's share. With `keep`, files are read only once."""
+        read = partial(read_batch, rows, *(own_share(*chosen) if shared else chosen), num_workers)
+        if not keep or isinstance(rows.x, Tensor):
+            return read()
+        if (key := (id(chosen), shared)) not in self._for_call:
+            self._for_call[key] = read()
+        return self._for_call[key]

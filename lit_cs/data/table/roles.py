@@ -1,0 +1,95 @@
+"""What each of a table's columns is for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lit_cs.data.rows import Rows
+from lit_cs.data.table import labels
+from lit_cs.data.table.headers import unnamed
+from lit_cs.data.table.table import Table
+from lit_cs.errors import listed, require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """TableDataModule's options that name columns."""
+
+    targets: list[str]
+    weight_column: str | None
+    id_column: str | None
+    group_column: str | None
+    time_column: str | None
+    features: list[str]
+    exclude: list[str]
+    categorical: list[str]
+
+    def _named(self) -> list[tuple[str, str]]:
+        options = ("weight_column", "id_column", "group_column", "time_column")
+        return [(name, "target") for name in self.targets] + [
+            (name, option) for option in options if (name := getattr(self, option))
+        ]
+
+    def check(self) -> None:
+        require(self.targets, "--data.target names no column")
+        require(
+            not (self.group_column and self.time_column), "give --data.group_column or --data.time_column, not both"
+        )
+        uses = Counter(name for name, _ in self._named())
+        require(
+            all(uses[name] == 1 for name in self.targets), f"the target {listed(self.targets)} is given a second role"
+        )
+        for name, role in self._named():
+            allowed = role in ("group_column", "time_column") and uses[name] == 1
+            require(
+                allowed or name not in self.features, f"{name!r} is the {role}, so it cannot be among --data.features"
+            )
+        require(
+            not (self.id_column or "").startswith(("prediction", "probability_")),
+            f"the id column {self.id_column!r} would be taken for a column of the predictions: rename it",
+        )
+
+    def found_in(self, table: Table) -> Table:
+        """The table, if it has every column that is named."""
+        options = [
+            (name, option) for option in ("features", "exclude", "categorical") for name in getattr(self, option)
+        ]
+        for name, role in [*self._named(), *options]:
+            table.require_columns([name], f"--data.{role}")
+        return table
+
+    def feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
+        """The columns to use, and a note on each of the others."""
+        names, notes = [], {name: role.replace("_", " ") for name, role in self._named()}
+        for position, name in enumerate(table.frame):
+            if name in self.exclude or (name not in self.features and (self.features or name in notes)):
+                notes.setdefault(name, "left out")
+            elif name == unnamed(position) and not self.features:
+                notes[name] = "left out: it has no name"
+            else:
+                names.append(name)
+        return names, notes
+
+    def labelled(self, table: Table, classes: list[str], cost_columns: Sequence[str]) -> tuple[Table, Rows]:
+        """The table's rows that have a target, and those as `Rows` that have no inputs yet."""
+        y = (
+            labels.class_numbers(table, self.targets[0], classes)
+            if classes
+            else labels.numeric_targets(table, self.targets).astype(np.float32)
+        )
+        keep = labels.labelled(table, y)
+        table = table if keep.all() else table.take(keep)
+        weight = torch.tensor(labels.row_weights(table, self.weight_column)) if self.weight_column else None
+        stands_for = None if table.stands_for is None else torch.from_numpy(table.stands_for)
+        if stands_for is not None:
+            weight = stands_for if weight is None else weight * stands_for
+        keys = pd.DataFrame({"row": table.frame.index})
+        if self.id_column in table.frame:
+            taken = self.id_column in ("split", "row", "truth")
+            keys[f"{self.id_column}{'_id' * taken}"] = labels.ids(table, self.id_column or "").array
+        amounts, x = labels.amounts(table, cost_columns), torch.empty(len(table), 0)
+        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=stands_for, amounts=amounts, keys=keys)
