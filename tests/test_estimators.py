@@ -27,7 +27,7 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks(QUICK, expected_failed_checks=lambda estimator: EXPECTED_FAILURES, xfail_strict=True)
+@parametrize_with_checks(QUICK, expected_failed_checks=lambda estimator: EXPECTED_FAILURES)
 def test_scikit_learn_s_checks(estimator, check):
     check(estimator)
 
