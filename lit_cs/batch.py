@@ -78,11 +78,6 @@ class DataDescription:
     def num_outputs(self) -> int:
         return len(self.class_names or self.target_names)
 
-    @property
-    def rarest(self) -> int:
-        """The number of the rarest class, or of the last among equals."""
-        return min(reversed(range(self.num_outputs)), key=self.class_priors.__getitem__)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:

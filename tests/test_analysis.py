@@ -82,7 +82,7 @@ def test_the_interval_is_scipy_s_paired_bootstrap(rows):
     theirs = ours + rng.normal(0.1, 0.5, rows)
     draws = bootstrap(np.stack([ours, theirs]), np.ones(rows), np.zeros(rows, int), None)
     low, high = scipy_bootstrap(
-        [theirs - ours], np.mean, n_resamples=1000, method="percentile", rng=0
+        [theirs - ours], np.mean, n_resamples=1000, method="percentile", random_state=0
     ).confidence_interval
     assert np.quantile(draws[1, 1:] - draws[0, 1:], [0.025, 0.975]) == pytest.approx([low, high], abs=(high - low) / 8)
 

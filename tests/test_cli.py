@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 import yaml
@@ -115,6 +116,18 @@ def test_early_stopping_and_own_callbacks_keep_the_best_checkpoint(cli, loans):
 def test_gains_that_are_too_small_use_up_the_patience_but_are_kept(cli):
     run = cli.fit("--checkpoints.patience=2", "--checkpoints.min_gain=5")
     assert len(run.history) == 3 and torch.load(run.best, weights_only=True)["epoch"] == 2
+
+
+@pytest.mark.parametrize("flag", ["--model.required_recall={bad: 0.95}", "--model.costs={bad: {good: 50}}"])
+def test_a_resumed_run_that_finds_no_new_best_still_saves_the_decisions_that_it_reports(flag, cli, loans):
+    run = cli.fit(*CLASSIFIER, "--checkpoints.patience=1", "--checkpoints.min_gain=5", "--importance=true")
+    before = cli.predict(run)["prediction"]
+    cli("fit", f"--ckpt_path={run.last}", flag, "--trainer.max_epochs=9", "--importance=false")
+    assert "stopped early" in cli.err and len(run.history) == 2 and not (run.folder / "importance.csv").exists()
+    reported, after = pd.read_csv(run.folder / "held_out.csv").query("split == 'test'"), cli.predict(run)["prediction"]
+    assert (
+        after[reported["row"] - 2].tolist() == reported["prediction"].tolist() != before[reported["row"] - 2].tolist()
+    )
 
 
 def test_the_monitor_chooses_the_best_checkpoint(cli, loans):

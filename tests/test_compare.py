@@ -7,6 +7,7 @@ import pytest
 from helpers import CLASSIFIER
 from scipy.stats import ttest_rel
 
+from lit_cs.cli.compare import _digest
 from lit_cs.cli.comparison import summarise
 
 VARIANTS = ["--variants", "configs/ablation/unweighted.yaml", "configs/ablation/weighted_all.yaml"]
@@ -42,3 +43,15 @@ def test_compare_pairs_seeds_goes_on_where_it_stopped_and_notices_new_data(cli, 
 
     loans.drop(columns="status").to_csv("loans.csv", index=False)
     assert "no column 'status'" in cli.refusal(*COMPARE, "--output=out")
+
+
+@pytest.mark.parametrize("flags", [["--data.path=months"], ["--data.path", "months"], []])
+def test_a_change_in_a_table_s_folder_is_noticed_and_one_among_the_runs_is_not(flags):
+    config = Path("own.yaml")
+    config.write_text("trainer: {default_root_dir: runs}\n" + ("" if flags else "data: {init_args: {path: months}}"))
+    digests = []
+    for folder in ("months", "runs", "months"):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "one.csv").write_text(f"a\n{len(digests)}\n")
+        digests.append(_digest([config], flags))
+    assert digests[0] == digests[1] != digests[2]

@@ -33,7 +33,7 @@ def run_commands(cli, block, *fit_flags):
     ids=["readme", "predict", "prototypes", "shift"],
 )
 def test_the_table_commands(block, cli, loans):
-    make_loans(seed=1).to_csv("next_month.csv", index=False)
+    make_loans(seed=1).drop(columns="status").to_csv("next_month.csv", index=False)
     assert run_commands(cli, block, "--trainer.max_epochs=2").results["test/loss"] > 0
 
 

@@ -88,3 +88,9 @@ def test_options_take_numpy_s_values_and_boolean_labels_but_not_what_the_estimat
     assert NetClassifier(options=options).fit(x, y).predict(x)[y].mean() >= 0.9
     with pytest.raises(ValueError, match=r"sets 'data\.seed' itself"):
         NetClassifier(options={"data.seed": 1}).fit(x, y)
+
+
+def test_callbacks_among_the_options_run():
+    stopping = [{"class_path": "pytorch_lightning.callbacks.EarlyStopping", "init_args": {"monitor": "nonsense"}}]
+    with pytest.raises(RuntimeError, match="nonsense"):
+        NetClassifier(options={"trainer.callbacks": stopping}).fit(np.arange(40.0)[:, None], np.arange(40) % 2)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import CLASSIFIER, PROTOTYPES, make_loans
+from sklearn.metrics import average_precision_score
 from test_export import encoded
 
 import lit_cs
@@ -68,6 +69,13 @@ def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export
     assert [manual["classes"][number] for number in numbers] == answers["prediction"].tolist()
 
 
+def test_an_export_can_drop_the_saved_costs(cli, priced):
+    run = cli.fit(*CLASSIFIER, *PRICED)
+    for flags, kept in (([], True), (["--model.costs=null"], False)):
+        cli("export", f"--ckpt_path={run.best}", "--output=model.pt2", *flags)
+        assert ("cost_columns" in json.loads(Path("model.json").read_text())) == kept
+
+
 def test_a_cost_that_is_empty_infinite_or_absent_is_refused_by_row_and_column(cli, priced):
     run = cli.fit(*PRICED)
     for value in (np.nan, np.inf, None):
@@ -117,6 +125,19 @@ def test_top_keeps_the_best_rows_of_all_chunks(with_costs, cli, priced, monkeypa
     assert lit_cs.load(run.best).predict(named, top=12).index.tolist() == top["id"].tolist()
     priced.drop(columns="id").to_csv("nameless.csv", index=False)
     assert cli.predict(run, "nameless.csv", "--top=12")["row"].tolist() == (best + 2).tolist()
+
+
+def test_the_positive_class_is_the_one_that_is_rare_in_use(cli):
+    table = make_loans(3000)
+    pd.concat([table.query("status == 'bad'"), table.query("status == 'good'")[:150]]).to_csv("loans.csv", index=False)
+    flags = ["--model.class_priors={bad: 0.01}", "--model.required_recall={bad: 0.8}", "--report=true"]
+    run = cli.fit(*CLASSIFIER, *flags)
+    rows = pd.read_csv(run.folder / "held_out.csv").query("split == 'test'")
+    bad = rows["truth"] == "bad"
+    weight = np.where(bad, 0.01 / bad.sum(), 0.99 / (~bad).sum())
+    expected = average_precision_score(bad, rows["probability_bad"], sample_weight=weight)
+    assert bad.mean() > 0.5 and run.results["test/average_precision"] == pytest.approx(expected, rel=1e-4)
+    assert "before --model.class_priors" in (run.folder / "report.html").read_text(encoding="utf-8")
 
 
 def test_class_priors_undo_a_downsampled_training_file(cli):

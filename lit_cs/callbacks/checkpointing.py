@@ -11,9 +11,9 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from lit_cs import distributed
-from lit_cs.errors import listed, require
+from lit_cs.errors import listed, require, warn
 from lit_cs.files import write_whole
-from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.model.checkpoints import own_entry, read_checkpoint
 from lit_cs.tasks import WeightedTask
 
 
@@ -77,6 +77,8 @@ class BestAndLast(Checkpoint):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_if_out_of_patience(trainer)
+        if trainer.should_stop:
+            warn(f"this run stopped early, and trains no further: raise --checkpoints.patience above {self.misses}")
 
     def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
         trainer.should_stop |= self.patience is not None and self.misses >= self.patience
@@ -117,3 +119,10 @@ class BestAndLast(Checkpoint):
         if checkpoint := distributed.gathered(read_checkpoint(self.best_path) if visible else None)[0]:
             pl_module.on_load_checkpoint(checkpoint)
         return checkpoint["epoch"] if checkpoint else None
+
+    def renew_best(self, trainer: Trainer, task: WeightedTask) -> None:
+        """A resumed run may decide by new options and yet find no new best. Its file must be what was scored."""
+        checkpoint = read_checkpoint(self.best_path)
+        if task.run_config and (entry := own_entry(checkpoint))["config"]["model"] != task.run_config["model"]:
+            entry |= {"config": task.run_config, "model": task.model.state()}
+            trainer.strategy.checkpoint_io.save_checkpoint(checkpoint, self.best_path)

@@ -1,4 +1,4 @@
-"""Completing a command line before LightningCLI parses it."""
+"""Completing a command's options: the flags before LightningCLI parses them, and the config after."""
 
 import argparse
 import inspect

@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -102,16 +103,20 @@ def _digest(configs: list[Path], flags: list[str]) -> str:
     except yaml.YAMLError as error:
         raise UserError(f"one of {listed(configs)} is not valid YAML: {error}") from error
     digest = hashlib.sha256(repr([settings, flags]).encode())
-    for word in _words([settings, [flag.rpartition("=")[2] for flag in flags]]):
-        if os.path.isfile(path := os.path.expanduser(word)):
-            with open(path, "rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
+    for option, word in pairwise(["", *_words([settings, [flag.split("=", 1) for flag in flags]])]):
+        path = Path(os.path.expanduser(word))
+        # Only a table's folder is entered. Others hold runs, downloads, or too many images to read.
+        for one in sorted(path.rglob("*")) if option.endswith("path") and os.path.isdir(path) else [path]:
+            if os.path.isfile(one):
+                with open(one, "rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+                digest.update(b"" if one == path else os.fsencode(one))  # a subfolder's name may give a column
     return digest.hexdigest()[:8]
 
 
 def _words(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        return [word for inner in (value.values() if isinstance(value, dict) else value) for word in _words(inner)]
+    if isinstance(value, dict | list | tuple):
+        return [word for inner in (value.items() if isinstance(value, dict) else value) for word in _words(inner)]
     return [value] if isinstance(value, str) else []
 
 

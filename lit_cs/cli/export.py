@@ -1,5 +1,6 @@
 """export: a model that runs without lit_cs, and a JSON file that says how to feed and read it."""
 
+import argparse
 import importlib.util
 import json
 import logging
@@ -37,9 +38,15 @@ def run(args: list[str]) -> None:
     parser.add_argument(
         "--model.costs",
         type=dict[Any, dict[Any, float | str]] | None,
+        default=argparse.SUPPRESS,
         help="Costs to decide by, in place of the saved ones.",
     )
-    parser.add_argument("--model.class_priors", type=dict[Any, float] | None, help="The classes' real shares.")
+    parser.add_argument(
+        "--model.class_priors",
+        type=dict[Any, float] | None,
+        default=argparse.SUPPRESS,
+        help="The classes' real shares.",
+    )
     add_checkpoint_options(parser)
     options = parser.parse_args(args[1:])
     output = Path(options.output).expanduser()
@@ -48,7 +55,7 @@ def run(args: list[str]) -> None:
         output.suffix == ".pt2" or importlib.util.find_spec("onnxscript"),
         "ONNX export needs the extra: pip install '.[onnx]'",
     )
-    overrides = {name: value for name, value in options.model.items() if value}
+    overrides = dict(options.get("model", {}).items())
     task = WeightedTask.load_from_checkpoint(
         options.ckpt_path, allow_modules=options.allow_modules, **overrides
     ).float()

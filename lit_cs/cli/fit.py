@@ -142,6 +142,10 @@ class Fit(Command):
                 logged |= last
         if not trainer.is_global_zero:
             return
+        if self.keeper and epoch is not None:
+            self.keeper.renew_best(trainer, task)
+        for name in ("report.html", "importance.csv"):  # those of a resumed run, in case they are now skipped
+            (self.folder / name).unlink(missing_ok=True)
         write_held_out(task, data, self.folder)
         findings = Findings(task, data, self.folder)
         for name in ("prototypes", "peers", "importance", "review", "report"):

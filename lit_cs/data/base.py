@@ -1,5 +1,6 @@
 """The DataModule that all others extend: load the splits, then fit weights and standardizer on the training rows."""
 
+import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -97,7 +98,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.needs = needs
 
     def _forget_rows(self) -> None:
-        for name in ("splits", "fold", "_weights", "train_weight", "description", "_held_out", "_fingerprint"):
+        for name, _ in inspect.getmembers(type(self), lambda member: isinstance(member, cached_property)):
             vars(self).pop(name, None)
         self._feed = Feed()
 

@@ -49,7 +49,9 @@ def trained(
         data.serve(task.needs)
         data.splits = replace(data.splits, class_names=class_names)
         task.build(data.description)
-        trainer = Trainer(**{**made.trainer, "callbacks": [made.checkpoints], "default_root_dir": folder})
+        own = made.trainer.callbacks or []
+        callbacks = [*(own if isinstance(own, list) else [own]), made.checkpoints]
+        trainer = Trainer(**{**made.trainer, "callbacks": callbacks, "default_root_dir": folder})
         trainer.fit(task, data)
         made.checkpoints.restore_best(trainer, task)
     # In float64, a row's prediction does not depend on the rows beside it.

@@ -20,13 +20,20 @@ _MOST_FIGURES = 100
 
 
 def class_figures(
-    rows: Scored, log_probabilities: Tensor, answers: Tensor, data: DataDescription, costs: Tensor, *, priced: bool
+    rows: Scored,
+    log_probabilities: Tensor,
+    answers: Tensor,
+    names: list[str],
+    costs: Tensor,
+    *,
+    positive: int,
+    priced: bool,
 ) -> dict[str, float]:
     """The standard figures of (rows, classes) log probabilities and of the answers that go with them.
 
     `costs` holds what each answer costs in each row. They are `priced` if the user gave them.
     """
-    size, names = data.num_outputs, data.class_names
+    size = len(names)
     of_answers = {
         "error": decisions.ErrorRate(num_classes=size),
         "balanced_accuracy": decisions.BalancedAccuracy(num_classes=size),
@@ -38,8 +45,8 @@ def class_figures(
     of_costs = {"expected_cost": ExpectedCost(num_classes=size)}
     of_costs |= {"savings": Savings(num_classes=size)} if priced else {}
     of_ranks = {
-        "auroc": probabilities.AUROC(positive=data.rarest),
-        "average_precision": probabilities.AveragePrecision(positive=data.rarest),
+        "auroc": probabilities.AUROC(positive=positive),
+        "average_precision": probabilities.AveragePrecision(positive=positive),
     }
     return (
         measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, rows.y, rows.weight)
@@ -95,8 +102,9 @@ class OwnMetrics:
         self.option, self.metrics = option, dict(given.items())
         self._warned: set[str] = set()
 
-    def __call__(self, preds: Tensor, y: Tensor, weight: Tensor, data: DataDescription) -> dict[str, float]:
-        labels = data.class_names or data.target_names
+    def __call__(
+        self, preds: Tensor, y: Tensor, weight: Tensor, labels: list[str], positive: int = 1
+    ) -> dict[str, float]:
         figures: dict[str, float] = {}
         for name, given in self.metrics.items():
             metric = copy.deepcopy(given).cpu()
@@ -106,7 +114,7 @@ class OwnMetrics:
                 self._say(f"the metric {name!r} takes no weight, so it ignores the weight column")
             # torchmetrics' binary metrics take class 1's probability alone.
             binary = any(kind.__name__.startswith("Binary") for kind in type(metric).__mro__)
-            if binary and data.class_names and data.rarest != 1:
+            if binary and positive != 1:
                 self._say(
                     f"the metric {name!r} takes {labels[1]!r} for the positive class, not the rarer {labels[0]!r}"
                 )

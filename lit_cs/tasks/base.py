@@ -47,7 +47,9 @@ class WeightedTask(LightningModule, ABC):
         self.logged_names: set[str] = set()
         """What a subclass or a callback has logged."""
         self.trained = self.needs_calibration = False
-        self._scored, self._binding = ScoredRows(), ExitStack()
+        self._scored = ScoredRows()
+        self._binding = ExitStack()
+        """Holds a batch's weights and folds on the model's layers, from the batch's start to its end."""
 
     @abstractmethod
     def build_network(self, data: DataDescription) -> nn.Module: ...
@@ -57,7 +59,10 @@ class WeightedTask(LightningModule, ABC):
 
     @abstractmethod
     def calibrate(self) -> None:
-        """Fit what inference needs from the training rows. It runs before the first use after parameters change."""
+        """Fit what inference needs from the training rows, such as batch norm's statistics, after parameters change.
+
+        The probabilities' Calibrator is another matter, which `learn_from` fits.
+        """
 
     @abstractmethod
     def learn_from(self, rows: Scored, weighted: Scored) -> None:

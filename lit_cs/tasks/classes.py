@@ -1,6 +1,7 @@
 """What all tasks with classes share: probabilities, decisions and their figures."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch.nn.functional import cross_entropy
@@ -127,17 +128,18 @@ class ClassTask(WeightedTask):
         return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
 
     def evaluate(self, rows: Scored, model: TrainedModel) -> Evaluation:
-        data, costs, priced = model.description, model.costs.incurred(rows.y, rows.amounts), model.costs.given
+        costs, priced = model.costs.incurred(rows.y, rows.amounts), model.costs.given
+        standard = partial(class_figures, rows, names=model.names, costs=costs, positive=model.rarest, priced=priced)
         probabilities, answers = model.predictions(rows.scores, rows.amounts).values()
-        figures = class_figures(rows, model.log_probabilities(rows.scores), answers, data, costs, priced=priced)
+        figures = standard(model.log_probabilities(rows.scores), answers)
         single, baseline = (rows.weight @ costs).argmin() if priced else model.priors.argmax(), {}
         if self.trainer.state.fn != "fit":
             always = model.priors.clamp(min=1e-12).log().expand_as(probabilities), single.expand_as(answers)
-            baseline = class_figures(rows, *always, data, costs, priced=priced)
+            baseline = standard(*always)
         name = f"always {model.names[single]!r}" if priced else "always majority"
         return Evaluation(rows, figures, baseline, name).overridden(
-            self.own_metrics(answers, rows.y, rows.weight, data)
-            | self.probability_metrics(probabilities, rows.y, rows.weight, data)
+            self.own_metrics(answers, rows.y, rows.weight, model.names, model.rarest)
+            | self.probability_metrics(probabilities, rows.y, rows.weight, model.names, model.rarest)
         )
 
     def on_train_end(self) -> None:

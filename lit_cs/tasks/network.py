@@ -19,6 +19,7 @@ from lit_cs.stats import derived_seed
 from lit_cs.tasks import optimization, starting
 from lit_cs.tasks.averaging import MovingAverage
 from lit_cs.tasks.base import WeightedTask
+from lit_cs.tasks.epoch_log import EpochLog
 
 
 class NetworkTask(WeightedTask):
@@ -64,7 +65,7 @@ class NetworkTask(WeightedTask):
         self.trains_on_loss = False
         require(0 <= averaging < 1, f"averaging must be at least 0 and under 1, got {averaging}")
         self._average, self._settings = MovingAverage(averaging), optimization.Settings()
-        self._epoch = optimization.EpochLog(0, 0.0)
+        self._epoch = EpochLog(0, 0.0)
         self._frozen: list[nn.Module] = []
 
     def build_network(self, data: DataDescription) -> nn.Module:
@@ -157,12 +158,12 @@ class NetworkTask(WeightedTask):
         if not self.trained:
             starting.start(self.model, self.data)
         self._settings.apply_changes(self.trainer)
-        self._epoch = optimization.EpochLog(self.current_epoch, self.trainer.optimizers[0].param_groups[0]["lr"])
+        self._epoch = EpochLog(self.current_epoch, self.trainer.optimizers[0].param_groups[0]["lr"])
 
     def on_train_epoch_start(self) -> None:
         # Dropout then depends on the epoch alone, so a resumed run repeats an unbroken one.
         torch.manual_seed(derived_seed(self.model.description.seed, "dropout", self.current_epoch, self.global_rank))
-        self._epoch = optimization.EpochLog(self.current_epoch, self.trainer.optimizers[0].param_groups[0]["lr"])
+        self._epoch = EpochLog(self.current_epoch, self.trainer.optimizers[0].param_groups[0]["lr"])
         self._frozen = [layer for layer in weighted_layers(self.model) if not layer.training]
 
     def on_train_epoch_end(self) -> None:

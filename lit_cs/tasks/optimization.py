@@ -1,61 +1,17 @@
-"""Around the optimizer: an epoch's figures, and settings that change on resuming."""
+"""Making the optimizer and its scheduler, and changing their settings on resuming."""
 
-from collections.abc import Mapping
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import StochasticWeightAveraging, WeightAveraging
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from lit_cs import distributed
-from lit_cs.batch import Batch
-from lit_cs.errors import require, warn
+from lit_cs.errors import require
 from lit_cs.nn.conversion import weighted_layers
-
-_FEW_EFFECTIVE_ROWS = 8
-
-
-class EpochLog:
-    """Keeps each step's tensors until the epoch ends, so that no step waits for the device."""
-
-    def __init__(self, number: int, learning_rate: float) -> None:
-        self.number, self.learning_rate = number, float(learning_rate)
-        self.steps: list[tuple[Tensor, Tensor]] = []
-
-    def add(self, outputs: Any, batch: Batch) -> None:
-        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        if loss is not None:  # a step may skip its batch
-            self.steps.append((loss.detach().reshape(()), batch.weight))
-
-    def figures(self, trainer: Trainer, *, weighted_statistics: bool) -> dict[str, float]:
-        if not self.steps:
-            return {}
-        losses, weights = zip(*self.steps, strict=True)
-        weight = nn.utils.rnn.pad_sequence(list(weights), batch_first=True).float()
-        loss, total, squares = distributed.summed(
-            torch.stack([torch.stack(losses).float(), weight.sum(1), weight.square().sum(1)])
-        )
-        require(
-            loss.isfinite().all(), f"the training loss is not finite in epoch {self.number}: lower the learning rate"
-        )
-        sizes = (total.square() / squares).nan_to_num(0.0)
-        # Averaged over the weight and not the batches, most of which may hold no heavy row.
-        typical, rows = float(total.sum() / (squares / total).nansum()), weight.shape[1] * distributed.world_size()
-        if weighted_statistics and typical < min(_FEW_EFFECTIVE_ROWS, rows / 4):
-            warn(
-                "a few rows carry most of each batch's weight, so weighted batch norm can leak their labels in "
-                "training, and the probabilities may be far too low. Give --data.sampler Proportional --data.folds 5"
-            )
-        return {
-            "loss": float(loss.mean()) * trainer.accumulate_grad_batches / distributed.world_size(),
-            "effective_sample_size": float(sizes.mean()),
-            "learning_rate": self.learning_rate,
-        }
 
 
 def optimizer_for(task: nn.Module, make: Any, learning_rate: float | None) -> Optimizer:

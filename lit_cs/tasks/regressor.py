@@ -80,5 +80,5 @@ class Regressor(NetworkTask):
             {"loss": self._loss(answers, rows)} | target_figures(rows, answers, data)
             for answers in (predicted, predicted.new_tensor(data.target_median).expand_as(predicted))
         )
-        own = self.own_metrics(predicted.squeeze(1), rows.y.double().squeeze(1), rows.weight, data)
+        own = self.own_metrics(predicted.squeeze(1), rows.y.double().squeeze(1), rows.weight, model.names)
         return Evaluation(rows, figures, baseline, "always median").overridden(own)

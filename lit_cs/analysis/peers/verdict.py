@@ -26,9 +26,10 @@ def compared(ours: Entry, peers: dict[str, Entry]) -> tuple[pd.DataFrame, list[s
         table.append({"model": name, figure: theirs[0], "our lead": lead[0], "95% from": low, "to": high})
         ahead, behind = ("this model", name) if lead[0] >= 0 else (name, "this model")
         outcome = f"{ahead} beats {behind}" if low > 0 or high < 0 else f"this model and {name} tie within chance"
+        gap, least, most = map(formatted, (lead[0], low, high) if lead[0] >= 0 else (-lead[0], -high, -low))
         verdicts.append(
-            f"In {figure}, {outcome}: ours is {formatted(draws[0, 0])} against {formatted(theirs[0])}, a lead of "
-            f"{formatted(lead[0])} (95% interval {formatted(low)} to {formatted(high)})."
+            f"In {figure}, {outcome}: ours is {formatted(draws[0, 0])} against {formatted(theirs[0])}, "
+            f"{'better' if lead[0] >= 0 else 'worse'} by {gap} (95% interval {least} to {most})."
         )
     return pd.DataFrame(table), verdicts
 

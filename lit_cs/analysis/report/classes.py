@@ -45,6 +45,8 @@ def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> di
         for number, name in enumerate(model.names)
     ]
     notes = [model.rule.describe() if model.rule else ""]
+    if isinstance(model.rule, Threshold) and model.priors.tolist() != model.description.class_priors:
+        notes[0] += " That is the probability before --model.class_priors corrects it, not the one in the files."
     if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
         notes.append(
             f"Under {_FEW_ROWS} scored rows have the class {listed(few)}. So few prove little: read the intervals."
@@ -84,7 +86,7 @@ def class_plots(model: TrainedModel, evaluation: Evaluation) -> Iterator[Plot]:
     rows = evaluation.rows
     y, weight = rows.y.numpy(), rows.weight.numpy()
     present = np.flatnonzero(np.bincount(y, weight))
-    rarest_first = sorted(present.tolist(), key=lambda number: (model.description.class_priors[number], -number))
+    rarest_first = sorted(present.tolist(), key=lambda number: (float(model.priors[number]), -number))
     shown = rarest_first[: 1 if len(model.names) == 2 else _CLASSES_IN_CURVES]
     probabilities = model.log_probabilities(rows.scores).exp().numpy()
     yield _confusion(model, rows)
