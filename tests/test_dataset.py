@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 import torch
@@ -97,3 +99,9 @@ def test_random_transforms_in_workers_differ_from_epoch_to_epoch():
 def test_a_dataset_that_would_be_misread_is_refused(options, message):
     with pytest.raises(UserError, match=message):
         DatasetModule(**options).setup("fit")
+
+
+def test_workers_end_with_the_fit_though_the_trainer_lives_on():
+    before, kept = set(multiprocessing.active_children()), trainer(max_epochs=2)
+    kept.fit(Classifier(), DatasetModule(train=Noisy(Y), num_workers=1, standardize=False))
+    assert kept.global_step and set(multiprocessing.active_children()) <= before

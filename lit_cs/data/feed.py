@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
 
 from pytorch_lightning import Trainer
 from torch import Tensor
@@ -14,16 +13,19 @@ from lit_cs.data.rows import Rows
 
 class Feed:
     def __init__(self) -> None:
-        self._for_call: dict[Hashable, Any] = {}
+        self._workers: dict[str, Workers] = {}
+        self._batches: dict[Hashable, Batch] = {}
         self._features: dict[Hashable, Rows] = {}
 
     def end_call(self) -> None:
         """Workers stop. Features stay, since scoring after a fit needs them again."""
-        self._for_call = {}
+        for workers in self._workers.values():
+            workers.stop()
+        self._workers, self._batches = {}, {}
 
     def workers(self, split: str, count: int, trainer: Trainer | None) -> Workers:
         on_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"
-        return self._for_call.setdefault(split, Workers(count, pin_memory=on_gpu))
+        return self._workers.setdefault(split, Workers(count, pin_memory=on_gpu))
 
     def features(self, rows: Rows, compute: Callable[[Tensor], Tensor], model: Hashable, num_workers: int) -> Rows:
         """`rows` with their features for inputs, computed once for each `model`."""
@@ -36,6 +38,6 @@ class Feed:
         read = partial(read_batch, rows, *(own_share(*chosen) if shared else chosen), num_workers)
         if not keep or isinstance(rows.x, Tensor):
             return read()
-        if (key := (id(chosen), shared)) not in self._for_call:
-            self._for_call[key] = read()
-        return self._for_call[key]
+        if (key := (id(chosen), shared)) not in self._batches:
+            self._batches[key] = read()
+        return self._batches[key]

@@ -1,5 +1,6 @@
 """Batches by tensor indexing, the same on one device as on many."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -144,13 +145,18 @@ class Workers:
     def __init__(self, count: int, *, pin_memory: bool = False) -> None:
         self.count, self.pin_memory = count, pin_memory
         self._steps: list[Any] = []
-        self._loader: DataLoader[Any] | None = None
+        self._running: list[DataLoader[Any]] = []
+        # Held from outside any cycle: the garbage collector would close a DataLoader's pipes twice.
+        weakref.finalize(self, self._running.clear)
+
+    def stop(self) -> None:
+        self._running.clear()
 
     def read(self, reader: Any, steps: Sequence[Any]) -> Iterator[Any]:
         """`reader[step]` for each step. The processes keep the first reader that they were given."""
         self._steps[:] = steps
-        if self.count and self._loader is None:
-            self._loader = DataLoader(
+        if self.count and not self._running:
+            loader: DataLoader[Any] = DataLoader(
                 _Guarded(reader),
                 batch_size=None,
                 sampler=self._steps,
@@ -159,7 +165,8 @@ class Workers:
                 pin_memory=self.pin_memory,
                 generator=torch.Generator().manual_seed(0),  # so that it leaves the global random state alone
             )
-        for result in map(reader.__getitem__, steps) if self._loader is None else self._loader:
+            self._running.append(loader)
+        for result in self._running[0] if self._running else map(reader.__getitem__, steps):
             if isinstance(result, UserError):
                 raise result
             yield result
