@@ -97,7 +97,8 @@ class _Normalize(torch.autograd.Function):
         inverse_std = ((unbiased_var if unbiased else var) + eps).rsqrt_()
         scale = gamma * inverse_std
         shift = beta if mean is local_mean else torch.addcmul(beta, local_mean - mean, scale)
-        output = centred.mul_(_spread(scale, x)).add_(_spread(shift, x)).to(x.dtype)
+        # Unless an output made in place is detached, torch 2.11 compiles its gradient to zero.
+        output = centred.mul_(_spread(scale, x)).add_(_spread(shift, x)).to(x.dtype).detach()
         slope_factor = inverse_std * correction if unbiased else inverse_std
         ctx.save_for_backward(x, gamma, mean, inverse_std, slope_factor, (p / positions).to(gamma.dtype))
         has_weight = total > 0

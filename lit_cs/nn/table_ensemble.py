@@ -90,11 +90,11 @@ class TableEnsemble(nn.Module):
         scale, (direct, of_curves) = (_SCALE_GAIN * self.log_scale).exp(), first.tensor_split([len(x)], 2)
         hidden = ((direct * scale).flatten(0, 1) @ x).unflatten(0, (self.members, -1))
         if self.curves:
-            curves = (self.mix @ self._waves(x)).unflatten(1, (self.members, self.curves)).transpose(0, 1).flatten(1, 2)
+            curves = (self.mix @ self._waves(x)).unflatten(1, (self.members, self.curves)).transpose(0, 1)
             curve_scale = scale[..., -self.curved :, None].expand(-1, -1, -1, self.curves).flatten(2)
-            hidden = hidden.baddbmm(of_curves * curve_scale, curves, alpha=_EMBEDDING_GAIN)
+            hidden = hidden.baddbmm(of_curves * curve_scale, _joined(curves), alpha=_EMBEDDING_GAIN)
         for between, weight in zip(self.between, others, strict=True):
-            hidden = weight @ between(hidden.flatten(0, 1).T).T.unflatten(0, (self.members, -1))
+            hidden = weight @ between(_joined(hidden).T).T.unflatten(0, (self.members, -1))
         return hidden.permute(2, 0, 1) + self.bias
 
     def _waves(self, x: Tensor) -> Tensor:
@@ -134,6 +134,12 @@ class TableEnsemble(nn.Module):
             floor, evidence = 1 / (1 + (_ROWS_PER_INPUT * len(x) / rows.clamp(min=1)) ** 1.5), _evidence(line, len(x))
             scale = floor + (1 - floor) * (evidence + 1e-30) / (evidence.max() + 1e-30)
             self.log_scale[members] = (scale.log() / _SCALE_GAIN).to(self.log_scale)
+
+
+def _joined(values: Tensor) -> Tensor:
+    """`values.flatten(-3, -2)`, with which torch 2.11 cannot export a model for any number of rows."""
+    *others, outer, inner, rows = values.shape
+    return values.flatten().view(*others, outer * inner, rows)
 
 
 def _link(terms: Tensor, share: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
