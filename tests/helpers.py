@@ -1,7 +1,9 @@
 """Data for tests, and ways to run the real CLI."""
 
 import json
+import multiprocessing
 import os
+import signal
 import socket
 import struct
 import subprocess
@@ -35,6 +37,7 @@ each_task = pytest.mark.parametrize(
     "recipe", [CLASSIFIER, REGRESSOR, PROTOTYPES], ids=["classifier", "regressor", "mbb"]
 )
 LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
+ON_LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": LOOPBACK}
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
 
 
@@ -107,8 +110,7 @@ class Cli:
 
 def start(*command, **environment):
     """A real process, with distributed traffic kept on loopback."""
-    environment |= {"MASTER_ADDR": "127.0.0.1", "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
-    environment["GLOO_SOCKET_IFNAME"] = LOOPBACK
+    environment |= ON_LOOPBACK | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
     return subprocess.Popen([str(word) for word in command], env=os.environ | environment, **options)
 
@@ -120,6 +122,42 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, output
     return output
+
+
+def run_in(folder, command, environment, file_size_limit):
+    os.chdir(folder)
+    os.environ.clear()  # the server's is that of the test that started it
+    os.environ |= environment
+    os.dup2(os.open(f"stderr{environment.get('LOCAL_RANK', '')}.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    if file_size_limit:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+    main(command)
+
+
+def forked(command, file_size_limit=None, **environment):
+    """The CLI in a real process. A fork server imports torch once for all of them."""
+    context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+    context.set_forkserver_preload(["lit_cs.cli.fit"])
+    environment = os.environ | ON_LOOPBACK | environment
+    process = context.Process(target=run_in, args=(Path.cwd(), command, environment, file_size_limit))
+    process.start()
+    return process
+
+
+def on_devices(count, *command):
+    """Run a command in one process for each device, started from outside as by a cluster."""
+    command, port = [*command, f"--trainer.devices={count}"], str(free_port())
+    ranks = [forked(command, LOCAL_RANK=str(rank), MASTER_PORT=port) for rank in range(count)]
+    try:
+        for rank, process in enumerate(ranks):
+            process.join(240)
+            assert process.exitcode == 0, Path(f"stderr{rank}.txt").read_text()
+    finally:
+        for process in ranks:
+            process.kill()
 
 
 @contextmanager

@@ -1,4 +1,3 @@
-import multiprocessing
 import os
 import random
 import signal
@@ -9,11 +8,10 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.csv
 import pytest
-from helpers import CLASSIFIER, FROZEN, PROTOTYPES, QUIET, REGRESSOR, only_run
+from helpers import CLASSIFIER, FROZEN, PROTOTYPES, QUIET, REGRESSOR, forked, only_run
 from pytorch_lightning import Callback
 from torch.testing import assert_close
 
-from lit_cs.cli import main
 from lit_cs.model.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -118,26 +116,13 @@ def test_a_finished_run_can_be_extended_and_best_starts_a_new_folder(cli):
     )
 
 
-def run_in(folder, command, file_size_limit):
-    import resource
-
-    os.chdir(folder)
-    os.dup2(os.open("stderr.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
-    if file_size_limit:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
-    main(command)
-
-
 @pytest.fixture
 def launch():
-    """Starts `fit` in a real process. A fork server imports torch once for all of them."""
-    context, started = multiprocessing.get_context("forkserver"), []
-    context.set_forkserver_preload(["lit_cs.cli.fit"])
+    """Starts `fit` in a real process."""
+    started = []
 
     def start_fit(*flags, file_size_limit=None, command=("fit", "--report=false")):
-        started.append(context.Process(target=run_in, args=(Path.cwd(), [*command, *QUIET, *flags], file_size_limit)))
-        started[-1].start()
+        started.append(forked([*command, *QUIET, *flags], file_size_limit=file_size_limit))
         return started[-1]
 
     yield start_fit

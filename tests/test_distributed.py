@@ -17,6 +17,7 @@ from helpers import (
     finish,
     free_port,
     make_loans,
+    on_devices,
     only_run,
     start,
 )
@@ -49,23 +50,22 @@ def test_layers_loss_and_samplers_are_global():
     assert all("5 checks passed" in finish(process) for process in ranks)
 
 
-@pytest.mark.parametrize(
-    "recipe",
-    [
-        [*CLASSIFIER, NO_NOISE, "--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"],
-        [*REGRESSOR, NO_NOISE, *HOLDOUT],
-        [*PROTOTYPES, "--model.loss=weighted"],
-    ],
-    ids=["classifier", "regressor", "mbb"],
-)
-def test_two_devices_at_batch_64_give_one_device_s_model_at_128(recipe, cli):
+def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run(cli):
+    recipe = [*CLASSIFIER, NO_NOISE, "--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"]
     output = finish(start(*TRAIN, "fit", *recipe, *EXACT, *TWO, "--trainer.devices=2"))
     two = only_run("two")
     assert_same(
         two, cli.fit(*recipe, *EXACT, "--data.batch_size=128", "--trainer.strategy=auto", "--trainer.logger=false")
     )
-    assert output.count("Run folder") == 1
-    assert len(list(two.folder.glob("wandb/offline-run-*"))) == any("wandb" in flag for flag in recipe)
+    assert output.count("Run folder") == len(list(two.folder.glob("wandb/offline-run-*"))) == 1
+
+
+@pytest.mark.parametrize(
+    "recipe", [[*REGRESSOR, NO_NOISE, *HOLDOUT], [*PROTOTYPES, "--model.loss=weighted"]], ids=["regressor", "mbb"]
+)
+def test_two_devices_at_batch_64_give_one_device_s_model_at_128(recipe, cli):
+    on_devices(2, "fit", *recipe, *EXACT, *TWO)
+    assert_same(only_run("two"), cli.fit(*recipe, *EXACT, "--data.batch_size=128"))
 
 
 def test_two_torchrun_nodes_give_one_device_s_model(cli):
@@ -81,27 +81,13 @@ def test_two_torchrun_nodes_give_one_device_s_model(cli):
 def test_two_devices_predict_each_row_once_in_order_though_one_gets_no_row_of_the_last_step(cli):
     run = cli.fit(*CLASSIFIER)
     make_loans(8193).to_csv("new.csv", index=False)
-    finish(
-        start(
-            *TRAIN,
-            "predict",
-            f"--ckpt_path={run.best}",
-            "--input=new.csv",
-            "--output=two.csv",
-            *QUIET,
-            "--trainer.devices=2",
-        )
-    )
+    on_devices(2, "predict", f"--ckpt_path={run.best}", "--input=new.csv", "--output=two.csv", *QUIET)
     pd.testing.assert_frame_equal(pd.read_csv("two.csv", dtype={"id": str}), cli.predict(run, "new.csv"), atol=1e-5)
 
 
 def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_weights(cli):
     recipe = [*CLASSIFIER, NO_NOISE, *EXACT, *HOLDOUT, "--data.val_fraction=0.148", "--trainer.max_epochs=1"]
-    finish(
-        start(
-            *TRAIN, "fit", *recipe, *TWO, "--data.batch_size=43", "--trainer.devices=3", "--trainer.sync_batchnorm=true"
-        )
-    )
+    on_devices(3, "fit", *recipe, *TWO, "--data.batch_size=43", "--trainer.sync_batchnorm=true")
     three, one = only_run("two"), cli.fit(*recipe, "--data.batch_size=129")
     assert one.results["data/training_rows"] % 129 == 2
     assert_close(three.state(), one.state(), rtol=0, atol=1e-6)
@@ -110,7 +96,7 @@ def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_we
 def test_two_devices_give_one_device_s_model_on_a_sampled_table_and_on_a_frozen_backbone(cli, images):
     for recipe in ([*CLASSIFIER, NO_NOISE, "--data.max_rows=200"], [*FROZEN, NO_NOISE, "--trainer.max_epochs=2"]):
         shutil.rmtree("two", ignore_errors=True)
-        finish(start(*TRAIN, "fit", *recipe, *EXACT, *TWO, "--trainer.devices=2"))
+        on_devices(2, "fit", *recipe, *EXACT, *TWO)
         assert_close(
             only_run("two").state(), cli.fit(*recipe, *EXACT, "--data.batch_size=128").state(), rtol=0, atol=1e-6
         )
