@@ -1,3 +1,4 @@
+import contextlib
 import os
 import random
 import signal
@@ -171,6 +172,27 @@ def test_a_stopped_fit_says_how_to_resume_and_writes_no_results(stop, launch):
     said = Path("stderr.txt").read_text()
     assert process.exitcode == 128 + stop and f"fit --ckpt_path {run.last}" in said and "Traceback" not in said
     assert read_checkpoint(run.last)["epoch"] >= 0 and not (run.folder / "results.json").exists()
+
+
+class Deaf(Callback):
+    """Swallows the first SIGTERM, and gets another while it clears up."""
+
+    def on_train_start(self, *args):
+        with contextlib.suppress(BaseException):
+            signal.raise_signal(signal.SIGTERM)
+        try:
+            for _ in range(1000):
+                time.sleep(0.01)
+            Path("went on").touch()
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+            Path("cleared up").touch()
+
+
+def test_a_swallowed_sigterm_still_stops_a_run_and_a_second_lets_it_clear_up(launch):
+    process = launch(*DIGITS, "--trainer.callbacks=[test_crashes.Deaf]")
+    process.join(120)
+    assert process.exitcode == 128 + signal.SIGTERM and Path("cleared up").exists() and not Path("went on").exists()
 
 
 def drafts(processes):

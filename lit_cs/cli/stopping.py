@@ -1,14 +1,15 @@
 """Ctrl-C and SIGTERM: stop at once, leave no half-written file, and exit with the status that shells expect."""
 
+import _thread
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_SECONDS_TO_CLEAR_UP = 20
+_SECONDS_TO_CLEAR_UP, _SECONDS_TO_REPEAT = 20, 0.1
 
 
 class Terminated(BaseException):
@@ -16,12 +17,24 @@ class Terminated(BaseException):
 
 
 def _stop(number: int, frame: Any) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clearing up short
-    # Clearing up may wait for a process that is gone.
-    deadline = threading.Timer(_SECONDS_TO_CLEAR_UP, os._exit, [128 + number])
-    deadline.daemon = True
-    deadline.start()
+    if _signal_behind(sys.exception()):
+        return  # a second one must not cut the clearing up short
+    _later(_SECONDS_TO_CLEAR_UP, os._exit, 128 + number)  # clearing up may wait for a process that is gone
+    _later(_SECONDS_TO_REPEAT, _thread.interrupt_main, number)  # compiled libraries swallow an exception now and then
     raise Terminated
+
+
+def _later(seconds: float, action: Callable[[Any], object], argument: int) -> None:
+    timer = threading.Timer(seconds, action, [argument])
+    timer.daemon = True
+    timer.start()
+
+
+def _signal_behind(error: BaseException | None) -> BaseException | None:
+    """Lightning answers Ctrl-C with an exit status of 1, and libraries may wrap what a signal raised."""
+    while error and not isinstance(error, KeyboardInterrupt | Terminated):
+        error = error.__context__
+    return error
 
 
 @contextmanager
@@ -33,11 +46,7 @@ def stoppable() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        # Lightning answers Ctrl-C with an exit status of 1, and libraries may wrap what a signal raised.
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, KeyboardInterrupt | Terminated):
-            cause = cause.__context__
-        if cause is None:
+        if (cause := _signal_behind(error)) is None:
             raise
         number = signal.SIGTERM if isinstance(cause, Terminated) else signal.SIGINT
         how = "SIGTERM" if number == signal.SIGTERM else "Ctrl-C"
