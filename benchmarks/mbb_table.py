@@ -20,6 +20,7 @@ from sklearn.svm import SVC
 from torch import Tensor
 
 import lit_cs
+from lit_cs.batch import Needs
 from lit_cs.data import Splits, WeightedDataModule
 
 MODELS = {
@@ -58,7 +59,9 @@ def splits_of(config: dict[str, Any], seed: int) -> Splits:
     parser = ArgumentParser()
     parser.add_subclass_arguments(WeightedDataModule, "data")
     config["data"]["init_args"]["seed"] = seed
-    return parser.instantiate(parser.parse_object({"data": config["data"]})).data.splits
+    data = parser.instantiate(parser.parse_object({"data": config["data"]})).data
+    data.serve(Needs(whole_set=True))  # as MBB asks, which holds no rows out
+    return data.splits
 
 
 def figures(model: str, predict: Callable[[Tensor], Any], splits: Splits, seconds: float) -> dict[str, Any]:
