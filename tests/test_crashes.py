@@ -195,6 +195,22 @@ def test_a_swallowed_sigterm_still_stops_a_run_and_a_second_lets_it_clear_up(lau
     assert process.exitcode == 128 + signal.SIGTERM and Path("cleared up").exists() and not Path("went on").exists()
 
 
+class Stuck(Callback):
+    """Gets a SIGTERM while it clears up after Ctrl-C."""
+
+    def on_train_start(self, *args):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        finally:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def test_sigterm_ends_the_clearing_up_after_ctrl_c(launch):
+    process = launch(*DIGITS, "--trainer.callbacks=[test_crashes.Stuck]")
+    process.join(120)
+    assert process.exitcode == 128 + signal.SIGTERM
+
+
 def drafts(processes):
     """Wait until each of these runs of `predict` has begun to write."""
     while len(found := list(Path().glob(".out.csv*"))) < len(processes):

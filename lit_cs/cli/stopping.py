@@ -17,7 +17,7 @@ class Terminated(BaseException):
 
 
 def _stop(number: int, frame: Any) -> None:
-    if _signal_behind(sys.exception()):
+    if isinstance(_signal_behind(sys.exception()), Terminated):
         return  # a second one must not cut the clearing up short
     _later(_SECONDS_TO_CLEAR_UP, os._exit, 128 + number)  # clearing up may wait for a process that is gone
     _later(_SECONDS_TO_REPEAT, _thread.interrupt_main, number)  # compiled libraries swallow an exception now and then
