@@ -128,7 +128,9 @@ def run_in(folder, command, environment, file_size_limit):
     os.chdir(folder)
     os.environ.clear()  # the server's is that of the test that started it
     os.environ |= environment
-    os.dup2(os.open(f"stderr{environment.get('LOCAL_RANK', '')}.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        path = f"{name}{environment.get('LOCAL_RANK', '')}.txt"
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), number)
     if file_size_limit:
         import resource
 
@@ -148,7 +150,7 @@ def forked(command, file_size_limit=None, **environment):
 
 
 def on_devices(count, *command):
-    """Run a command in one process for each device, started from outside as by a cluster."""
+    """Run a command in one process for each device, started from outside as by a cluster, and return its output."""
     command, port = [*command, f"--trainer.devices={count}"], str(free_port())
     ranks = [forked(command, LOCAL_RANK=str(rank), MASTER_PORT=port) for rank in range(count)]
     try:
@@ -158,6 +160,7 @@ def on_devices(count, *command):
     finally:
         for process in ranks:
             process.kill()
+    return "".join(Path(f"stdout{rank}.txt").read_text() for rank in range(count))
 
 
 @contextmanager

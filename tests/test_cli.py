@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import CLASSIFIER, LOANS, QUIET, ROOT, each_task, make_mnist, on_devices, only_run
+from helpers import CLASSIFIER, LOANS, ROOT, TRAIN, each_task, finish, make_mnist, only_run, start
 
 from lit_cs.cli import main
 
@@ -38,7 +38,7 @@ def flags_for(config):
 def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(config, cli, loans, images):
     flags = [*flags_for(config), "--trainer.max_epochs=1"]
     if Path(config).stem == "ddp":  # it starts a process group, which must not stay in this process
-        on_devices(1, "fit", *flags, *QUIET)
+        finish(start(*TRAIN, "fit", *flags, "--trainer.accelerator=cpu"))
         run = only_run("runs")
     else:
         run = cli.fit(*flags, "--report=true")

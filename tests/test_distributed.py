@@ -64,8 +64,9 @@ def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run(cli
     "recipe", [[*REGRESSOR, NO_NOISE, *HOLDOUT], [*PROTOTYPES, "--model.loss=weighted"]], ids=["regressor", "mbb"]
 )
 def test_two_devices_at_batch_64_give_one_device_s_model_at_128(recipe, cli):
-    on_devices(2, "fit", *recipe, *EXACT, *TWO)
-    assert_same(only_run("two"), cli.fit(*recipe, *EXACT, "--data.batch_size=128"))
+    output, two = on_devices(2, "fit", *recipe, *EXACT, *TWO), only_run("two")
+    assert_same(two, cli.fit(*recipe, *EXACT, "--data.batch_size=128"))
+    assert output.count("Run folder") == 1 and not list(two.folder.glob("wandb/offline-run-*"))
 
 
 def test_two_torchrun_nodes_give_one_device_s_model(cli):

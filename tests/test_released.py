@@ -25,11 +25,14 @@ SURFACE, CONFIG_RESULTS = (
 same_random_numbers = platform.machine() in ("x86_64", "AMD64")
 
 
-def assert_holds(results, released, tolerance=1e-4):
+def assert_holds(results, released, loss_tolerance=1e-4):
     if "test/savings" in results:  # with costs, format 1's baseline was wrongly the majority class
         released = {key: value for key, value in released.items() if not key.startswith("baseline/")}
     if same_random_numbers:
-        assert {key: results.get(key) for key in released} == pytest.approx(released, rel=tolerance, abs=1e-5)
+        assert {key: results.get(key) for key in released} == {
+            key: pytest.approx(value, rel=loss_tolerance if key in ("val/loss", "test/loss") else 1e-4, abs=1e-5)
+            for key, value in released.items()
+        }
     assert set(results) >= set(released)
 
 
