@@ -3,6 +3,8 @@
 import json
 import multiprocessing
 import os
+import re
+import shlex
 import signal
 import socket
 import struct
@@ -106,6 +108,21 @@ class Cli:
         assert "Traceback" not in self.err
         assert self.err.splitlines()[-1].startswith("error: "), self.err
         return self.err.splitlines()[-1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_commands(cli, block, *fit_flags):
+    run = None
+    for line in block.splitlines():
+        command, *flags = shlex.split(line.removeprefix("python train.py ").replace("RUN", str(run and run.folder)))
+        if command == "fit":
+            run = cli.fit(*flags, *fit_flags)
+        else:
+            cli(command, *flags)
+    return run
 
 
 def start(*command, **environment):

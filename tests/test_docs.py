@@ -1,30 +1,14 @@
 """The manual's code and commands run as they are printed."""
 
 import re
-import shlex
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import ROOT, make_loans
+from helpers import ROOT, blocks, make_loans, run_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-
-
-def run_commands(cli, block, *fit_flags):
-    run = None
-    for line in block.splitlines():
-        command, *flags = shlex.split(line.removeprefix("python train.py ").replace("RUN", str(run and run.folder)))
-        if command == "fit":
-            run = cli.fit(*flags, *fit_flags)
-        else:
-            cli(command, *flags)
-    return run
 
 
 @pytest.mark.parametrize(
@@ -72,6 +56,7 @@ def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
     Path("own.py").write_text(blocks(page, "python")[0])
     Path("own.yaml").write_text(blocks(page, "yaml")[0])
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.delitem(sys.modules, "own", raising=False)
     run = run_commands(cli, blocks(page, "bash")[-1])
     assert run.results["test/balanced_accuracy"] > 0.9 and "test/recall/malignant" in cli.out
 

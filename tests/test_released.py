@@ -3,24 +3,27 @@
 import importlib
 import inspect
 import json
+import pickle
 import platform
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, make_mnist
+from helpers import ROOT, blocks, make_mnist, run_commands
 
 import lit_cs
 from lit_cs.cli import main
 from lit_cs.model.checkpoints import FORMAT_VERSION
 
 FORMAT_1 = ROOT / "tests/released/format-1"
+FORMAT_2 = ROOT / "tests/released/format-2"
 RUNS = sorted(path.parent for path in (ROOT / "tests/released").glob("format-*/*/checkpoints"))
-SURFACE, CONFIG_RESULTS = (
-    json.loads((FORMAT_1 / name).read_text()) for name in ("surface.json", "config_results.json")
-)
+CONFIG_RESULTS = json.loads((FORMAT_1 / "config_results.json").read_text())
+SURFACES = [json.loads(path.read_text()) for path in sorted((ROOT / "tests/released").glob("format-*/surface.json"))]
+NAMES = sorted({name for surface in SURFACES for name in surface})
 # Other processors draw other dropout masks from the same seed.
 same_random_numbers = platform.machine() in ("x86_64", "AMD64")
 
@@ -47,24 +50,26 @@ def options_of(target):
     }
 
 
-@pytest.mark.parametrize("path", [path for path in SURFACE if "." in path])
+@pytest.mark.parametrize("path", [name for name in NAMES if "." in name])
 def test_a_public_name_keeps_its_options_defaults_and_members(path):
     module, name = importlib.import_module(path.rpartition(".")[0]), path.rpartition(".")[2]
-    target, released = getattr(module, name), SURFACE[path]
+    target = getattr(module, name)
     assert name in module.__all__
-    options = options_of(target)
-    for option in ("val_fraction", "image_size"):  # None means the released value, without folds or a timm backbone
-        if options.get(option) == "None":
-            options[option] = released["options"][option]
-    assert {option: options.get(option) for option in released["options"]} == released["options"]
-    assert [member for member in released["members"] if not hasattr(target, member)] == []
+    for released in (surface[path] for surface in SURFACES if path in surface):
+        options = options_of(target)
+        for option in ("val_fraction", "image_size"):  # None means the released value, without folds or a timm backbone
+            if options.get(option) == "None":
+                options[option] = released["options"][option]
+        assert {option: options.get(option) for option in released["options"]} == released["options"]
+        assert [member for member in released["members"] if not hasattr(target, member)] == []
 
 
-@pytest.mark.parametrize("command", [path for path in SURFACE if "." not in path])
+@pytest.mark.parametrize("command", [name for name in NAMES if "." not in name])
 def test_a_command_keeps_its_flags(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
-    assert set(capsys.readouterr().out.replace(",", " ").replace("[", " ").split()) >= set(SURFACE[command]["flags"])
+    released = {flag for surface in SURFACES if command in surface for flag in surface[command]["flags"]}
+    assert set(capsys.readouterr().out.replace(",", " ").replace("[", " ").split()) >= released
 
 
 @pytest.mark.parametrize("name", CONFIG_RESULTS)
@@ -113,3 +118,37 @@ def test_a_checkpoint_written_from_python_opens_and_its_task_reads_as_it_did():
     assert task(x).equal(task.model.network(task.model.standardizer(x)))
     pd.testing.assert_frame_equal(task.readout.table(task(x).detach()), loaded.predict(x))
     assert list(task.readout.predictions(task(x))) == ["prediction"]
+
+
+def test_a_checkpoint_of_an_own_task_and_rule_opens():
+    loaded = lit_cs.load(FORMAT_2 / "python.ckpt", allow_modules=["own_parts"])
+    expected = pd.read_csv(FORMAT_2 / "python.csv", dtype={"id": str})
+    pd.testing.assert_frame_equal(loaded.predict(FORMAT_1 / "loans.csv"), expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickled_estimators_predict_as_they_did_and_pickle_again():
+    x = pd.read_csv(FORMAT_1 / "loans.csv")[["income", "age", "region"]]
+    estimators = pickle.loads((FORMAT_2 / "estimators.pickle").read_bytes())
+    for one in (estimators, pickle.loads(pickle.dumps(estimators))):
+        found = {name: estimator.predict(x) for name, estimator in one.items()}
+        found |= {f"{name}_bad": one[name].predict_proba(x)[:, 0] for name in ("classifier", "threshold", "mbb")}
+        pd.testing.assert_frame_equal(pd.DataFrame(found), pd.read_csv(FORMAT_2 / "estimators.csv"), atol=1e-5)
+
+
+def test_the_released_manual_s_scripts_run(loans):
+    exec("\n".join(blocks(FORMAT_2 / "docs/from-pytorch.md", "python")), {"__name__": "script"})
+    scripts = blocks(FORMAT_2 / "docs/tables.md", "python")
+    scripts.append(blocks(FORMAT_2 / "docs/images-and-networks.md", "python")[-1])
+    for script in scripts:
+        assert "assert " in script
+        exec(script, {})
+
+
+def test_the_released_manual_s_own_parts_plug_in(cli, monkeypatch):
+    page = FORMAT_2 / "docs/images-and-networks.md"
+    Path("own.py").write_text(blocks(page, "python")[0])
+    Path("own.yaml").write_text(blocks(page, "yaml")[0])
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.delitem(sys.modules, "own", raising=False)
+    assert run_commands(cli, blocks(page, "bash")[-1]).results["test/balanced_accuracy"] > 0.9
