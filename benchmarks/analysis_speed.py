@@ -25,7 +25,7 @@ def fit(flags: list[str]) -> None:
         pass
 
 
-def reasons_against_scoring(model: "lit_cs.inference.Predictor", table: pd.DataFrame) -> None:
+def reasons_against_scoring(model: "lit_cs.inference.predictor.Predictor", table: pd.DataFrame) -> None:
     race("3 reasons against none", lambda: model.predict(table, reasons=3), lambda: model.predict(table), rounds=3)
 
 

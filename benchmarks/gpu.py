@@ -22,11 +22,14 @@ def main() -> None:
     root = parser.parse_args().mnist
     if not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
-    tests = output_of("-m", "pytest", "-q", "tests/test_cuda.py").splitlines()[-1]
+    tests = output_of("-m", "pytest", "-q", "tests/platforms/test_cuda.py").splitlines()[-1]
     speeds = output_of("benchmarks/layer_speed.py", "--device=cuda")
     speeds += output_of("benchmarks/fit_speed.py", "--accelerator=cuda", *([root] if root else []))
     print(f"| {torch.cuda.device_count()} x {torch.cuda.get_device_name()}, torch {torch.__version__} | |\n|---|---|")
-    for work, outcome in [("`tests/test_cuda.py`", tests), *re.findall(r"^(\S.*): (.*)$", speeds, re.MULTILINE)]:
+    for work, outcome in [
+        ("`tests/platforms/test_cuda.py`", tests),
+        *re.findall(r"^(\S.*): (.*)$", speeds, re.MULTILINE),
+    ]:
         print(f"| {work} | {outcome} |")
 
 

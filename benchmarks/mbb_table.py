@@ -20,8 +20,8 @@ from sklearn.svm import SVC
 from torch import Tensor
 
 import lit_cs
-from lit_cs.batch import Needs
 from lit_cs.data import Splits, WeightedDataModule
+from lit_cs.data.needs import Needs
 
 MODELS = {
     "k-means start": ["--model.estimator.steps=0"],

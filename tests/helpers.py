@@ -127,7 +127,9 @@ def run_commands(cli, block, *fit_flags):
 
 def start(*command, **environment):
     """A real process, with distributed traffic kept on loopback."""
-    environment |= ON_LOOPBACK | {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])}
+    environment |= ON_LOOPBACK | {
+        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests"), str(ROOT / "tests/cli")])
+    }
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
     return subprocess.Popen([str(word) for word in command], env=os.environ | environment, **options)
 

@@ -100,12 +100,9 @@ class NoWaiting(Callback):
 
     in_step, steps = False, 0
 
-    def on_train_batch_start(self, trainer, task, batch, batch_idx):
-        NoWaiting.in_step = bool(batch_idx)
-        NoWaiting.steps += NoWaiting.in_step
-
     def on_train_batch_end(self, trainer, *args):
-        NoWaiting.in_step &= not trainer.is_last_batch
+        NoWaiting.in_step = not trainer.is_last_batch
+        NoWaiting.steps += NoWaiting.in_step
 
     def on_exception(self, *args):
         NoWaiting.in_step = False

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lit_cs.batch import DataDescription
 from lit_cs.data import Chunk
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.profile import bin_counts, column_values
+from lit_cs.description import DataDescription
 from lit_cs.errors import listed, warn
 
 _FAR = 0.2

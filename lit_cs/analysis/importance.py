@@ -1,5 +1,7 @@
 """How much the model leans on each column, and whether one of them gives the answer away."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,13 +9,14 @@ from sklearn.metrics import balanced_accuracy_score, r2_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch import Tensor
 
+from lit_cs._util.files import write_table
 from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.held_out import source_rows
 from lit_cs.data import Rows
-from lit_cs.data.folds import balanced_sample
+from lit_cs.data.held_out import balanced_sample
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.errors import warn
-from lit_cs.files import write_table
-from lit_cs.held_out import source_rows
+from lit_cs.targets import Classes, Numbers
 
 _ROWS_SCORED_IN_ALL = 30_000
 _LEAK, _ROWS_FOR_LEAKS, _COLUMNS_FOR_LEAKS, _LEAST_ROWS = 0.95, 2000, 200, 8
@@ -21,14 +24,16 @@ _LEAK, _ROWS_FOR_LEAKS, _COLUMNS_FOR_LEAKS, _LEAST_ROWS = 0.95, 2000, 200, 8
 
 def analyse(findings: Findings) -> None:
     task, encoding = findings.task, findings.data.description.encoding
-    if not (task.evaluations and encoding):
+    if not (task.evaluations and encoding and isinstance(task.model.target, Classes | Numbers)):
         return
     spans = {column.name: inputs for column, inputs in TableEncoding.from_dict(encoding).spans()}
     table = pd.DataFrame({"column": list(spans), "importance": _importances(findings, list(spans.values()))})
     findings.tables["importance"] = table = table.sort_values("importance", ascending=False, kind="stable")
     write_table(table, findings.folder / "importance.csv")
     train = findings.data.splits.train
-    sample = train.take(balanced_sample(train.y, train.column_weight(), _ROWS_FOR_LEAKS, 0)[0].numpy())
+    sample = train.take(
+        balanced_sample(findings.data.target, train.y, train.column_weight(), _ROWS_FOR_LEAKS, 0)[0].numpy()
+    )
     for name in table["column"][:_COLUMNS_FOR_LEAKS]:
         if (reached := _alone(sample, spans[name])) >= _LEAK:
             figure = "a balanced accuracy" if train.y.dim() == 1 else "an R\N{SUPERSCRIPT TWO}"
@@ -45,11 +50,12 @@ def _importances(findings: Findings, spans: list[slice]) -> list[float]:
     task = findings.task.eval()
     split, evaluation = max(task.evaluations.items(), key=lambda item: len(item[1].rows.y))
     model, rows, generator = task.model, evaluation.rows, torch.Generator().manual_seed(0)
+    target: Any = model.target
     limit = int(np.clip(_ROWS_SCORED_IN_ALL // len(spans), 128, 4096))
-    chosen, factor = balanced_sample(rows.y, rows.weight, limit, 0)
+    chosen, factor = balanced_sample(type(model.target), rows.y, rows.weight, limit, 0)
     index, y, weight = rows.index[chosen], rows.y[chosen], rows.weight[chosen] * factor
     x, donors = source_rows(findings.data, split).x[index], weight.multinomial(len(y) * 4, True, generator=generator)
-    if model.rule:
+    if isinstance(target, Classes):
         weight = (weight / y.bincount(weight)[y]).nan_to_num(0.0)
         donors = weight.multinomial(len(donors), True, generator=generator)
     # A small set is shuffled several times over.
@@ -63,10 +69,8 @@ def _importances(findings: Findings, spans: list[slice]) -> list[float]:
     )
 
     def loss(inputs: Tensor) -> float:
-        with model.members.held_out(index if split == "val" else None):
-            scores = task(inputs.to(task.device, task.input_dtype)).cpu().double()
-        found = model.calibrator(scores)
-        if model.rule:
+        found = target.calibrator(_scores(findings, inputs, index if split == "val" else None))
+        if isinstance(target, Classes):
             balanced = found - torch.tensor(model.description.class_priors).clamp(min=1e-12).log()
             losses = torch.nn.functional.cross_entropy(balanced, y, reduction="none").clamp(max=20)
         else:
@@ -75,6 +79,25 @@ def _importances(findings: Findings, spans: list[slice]) -> list[float]:
 
     intact = loss(x)
     return [loss(torch.cat([x[:, : span.start], donated[:, span], x[:, span.stop :]], 1)) - intact for span in spans]
+
+
+def _scores(findings: Findings, x: Tensor, index: Tensor | None) -> Tensor:
+    """Out of fold, where `index` numbers training rows."""
+    task = findings.task
+    cross_fit = findings.data.cross_fit
+
+    def scores_of(rows: Tensor) -> Tensor:
+        return task.model.target.scores(task(task.model.moved(x[rows]))).cpu().double()
+
+    if index is None or cross_fit is None:
+        return scores_of(torch.arange(len(x)))
+    one_fold = "val" in findings.data.needs.one_fold_batches
+    parts = cross_fit.one_fold_batches(index, len(x)) if one_fold else [torch.arange(len(x))]
+    found = []
+    for rows in parts:
+        with cross_fit.scoring(task.model.members, index[rows], one_fold=one_fold):
+            found.append(scores_of(rows))
+    return torch.cat(found)[torch.cat(parts).argsort()]
 
 
 def _alone(rows: Rows, span: slice) -> float:

@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs._util.files import write_table
 from lit_cs.analysis.findings import Findings
 from lit_cs.data import Rows
 from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.files import write_table
 from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes
 

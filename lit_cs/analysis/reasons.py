@@ -5,12 +5,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs.analysis.findings import classes_of
 from lit_cs.data import Chunk
 from lit_cs.data.table.cells import spelled
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.errors import require
 from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import Prototypes
+from lit_cs.targets import Classes
 
 _STEPS = 12
 _ROWS_AT_ONCE = 1024
@@ -31,7 +33,7 @@ class Reasons:
     def __call__(self, chunk: Chunk, table: pd.DataFrame) -> pd.DataFrame:
         assert chunk.cells is not None
         answers = torch.zeros(len(table), dtype=torch.long)
-        if self.model.rule:
+        if isinstance(self.model.target, Classes):
             answers = torch.tensor(pd.Index(self.model.names).get_indexer(table["prediction"]))
         parts = zip(chunk.x.split(_ROWS_AT_ONCE), answers.split(_ROWS_AT_ONCE), strict=True)
         cells, reasons = chunk.cells[self.names].to_numpy(object), {}
@@ -75,14 +77,14 @@ class Reasons:
         path, answers = (end - start).clamp(-_FARTHEST, _FARTHEST), answers.to(end.device).clone()[:, None]
         with torch.no_grad():
             # For numbers, what is pushed is the prediction's distance from the typical row's.
-            direction = None if model.rule else self._scores(end) - self._scores(start)
+            direction = None if isinstance(model.target, Classes) else self._scores(end) - self._scores(start)
         total = torch.zeros_like(path)
         for step in range(_STEPS):
             with torch.enable_grad():
                 point = (start + (step + 0.5) / _STEPS * path).requires_grad_()
                 scores = self._scores(point)
                 if direction is None:
-                    log_p = model.log_probabilities(scores)
+                    log_p = classes_of(model).log_probabilities(scores)
                     merit = log_p.gather(1, answers)[:, 0] - log_p.scatter(1, answers, -1e30).logsumexp(1)
                 else:
                     merit = (scores * torch.nn.functional.normalize(direction)).sum(1)
@@ -90,4 +92,4 @@ class Reasons:
         return (total * path / _STEPS).cpu()
 
     def _scores(self, standardized: Tensor) -> Tensor:
-        return self.model.members.merged(self.model.network(standardized))
+        return self.model.target.scores(self.model.scores_of(standardized))

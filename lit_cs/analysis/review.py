@@ -5,11 +5,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.findings import Findings, classes_of
+from lit_cs.analysis.held_out import held_out_table
 from lit_cs.data import Chunk
 from lit_cs.errors import require
-from lit_cs.held_out import held_out_table
 from lit_cs.model import TrainedModel
+from lit_cs.targets import Classes, Numbers
 
 _POINTS = 200
 _MISTAKES = 15
@@ -20,22 +21,25 @@ def savings(model: TrainedModel, probabilities: Tensor, amounts: Tensor | None) 
 
     Not to act is to answer the commonest class. Without costs, the saving is the chance of finding the rarest.
     """
-    if not model.costs.given:
-        return probabilities[:, model.rarest], torch.full((len(probabilities),), model.rarest)
-    expected, usual = model.costs.expected(probabilities, amounts), _commonest(model)
+    if not model.target.costs.given:
+        return probabilities[:, classes_of(model).rarest], torch.full((len(probabilities),), classes_of(model).rarest)
+    expected, usual = model.target.costs.expected(probabilities, amounts), _commonest(model)
     least, answers = expected.index_fill(1, torch.tensor(usual), torch.inf).min(1)
     return expected[:, usual] - least, answers
 
 
 def _commonest(model: TrainedModel) -> int:
-    return int(model.priors.argmax())
+    return int(classes_of(model).priors.argmax())
 
 
 class Top:
     """Keeps the best rows so far, so that memory does not grow with the file."""
 
     def __init__(self, model: TrainedModel, count: int) -> None:
-        require(model.rule, "--top ranks rows by their classes' probabilities, and this model predicts a number")
+        require(
+            isinstance(model.target, Classes),
+            "--top ranks rows by their classes' probabilities, and this model has no classes",
+        )
         require(count > 0, f"--top must be positive, got {count}")
         self.model, self.count = model, count
         self.kept: list[tuple[Chunk, pd.DataFrame]] = []
@@ -55,18 +59,18 @@ class Top:
 
 
 def analyse(findings: Findings) -> None:
-    if not findings.split:
+    if not (findings.split and isinstance(findings.task.model.target, Classes | Numbers)):
         return
     model, rows = findings.task.model, findings.task.evaluations[findings.split].rows
     predictions = model.predictions(rows.scores, rows.amounts)
-    if model.rule:
-        incurred = model.costs.incurred(rows.y, rows.amounts)
+    if isinstance(model.target, Classes):
+        incurred = model.target.costs.incurred(rows.y, rows.amounts)
         saving, answers = savings(model, predictions["probabilities"], rows.amounts)
         columns = {"rows reviewed": torch.ones_like(saving), "cases found": rows.y != _commonest(model)}
-        if model.costs.given:
+        if model.target.costs.given:
             columns["money saved"] = incurred[:, _commonest(model)] - incurred.gather(1, answers[:, None])[:, 0]
         else:
-            columns["cases found"] = rows.y == model.rarest
+            columns["cases found"] = rows.y == classes_of(model).rarest
         order = saving.argsort(descending=True, stable=True)
         curve = pd.DataFrame(
             {name: np.append(0, (rows.weight * one)[order].cumsum(0)) for name, one in columns.items()}
@@ -83,6 +87,6 @@ def analyse(findings: Findings) -> None:
     order = torch.from_numpy(np.lexsort((-sureness.numpy(), -harm.numpy())))
     worst = order[(wrong & (rows.weight > 0))[order]][:_MISTAKES]
     table = held_out_table(model, findings.data, findings.split, rows.take(worst))
-    table[f"{'cost' if model.rule else 'error'} of the mistake"] = harm[worst].numpy()
+    table[f"{'cost' if model.target.rule else 'error'} of the mistake"] = harm[worst].numpy()
     many = [name for name in table if name.startswith("probability_")] if len(model.names) > 6 else []
     findings.tables["mistakes"], findings.mistakes = table.drop(columns=many), rows.index[worst].tolist()

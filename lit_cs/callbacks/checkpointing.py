@@ -3,18 +3,20 @@
 import io
 import math
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins import TorchCheckpointIO
 
-from lit_cs import distributed
+from lit_cs._util import distributed
+from lit_cs._util.files import write_whole
 from lit_cs.errors import listed, require, warn
-from lit_cs.files import write_whole
-from lit_cs.model.checkpoints import own_entry, read_checkpoint
-from lit_cs.tasks import WeightedTask
+from lit_cs.model.checkpoints import KEY, own_entry, read_checkpoint
+
+if TYPE_CHECKING:
+    from lit_cs.tasks import WeightedTask
 
 
 class WholeCheckpointIO(TorchCheckpointIO):
@@ -55,13 +57,13 @@ class BestAndLast(Checkpoint):
             every_n_epochs > 0 and (patience is None or patience > 0),
             "checkpoints.every_n_epochs and .patience must be positive",
         )
-        self.monitor, self.sign, self.patience, self.every_n_epochs = (
-            monitor,
-            1 if mode == "min" else -1,
-            patience,
-            every_n_epochs,
-        )
-        self.min_gain, self.best_score, self.misses = min_gain, math.inf, 0
+        self.monitor = monitor
+        self.sign = 1 if mode == "min" else -1
+        self.patience = patience
+        self.every_n_epochs = every_n_epochs
+        self.min_gain = min_gain
+        self.best_score = math.inf
+        self.misses = 0
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = Path(trainer.default_root_dir, "checkpoints")
@@ -93,7 +95,7 @@ class BestAndLast(Checkpoint):
         )
         score = self.sign * float(figures[self.monitor])
         # Patience starts with the weights, or a run with deferred reweighting could stop before them.
-        self.misses += trainer.current_epoch >= cast(WeightedTask, pl_module).model.description.weights_from_epoch
+        self.misses += trainer.current_epoch >= cast("WeightedTask", pl_module).model.description.weights_from_epoch
         if score < self.best_score:
             self.misses = 0 if score < self.best_score - self.min_gain else self.misses
             self.best_score = score
@@ -120,9 +122,11 @@ class BestAndLast(Checkpoint):
             pl_module.on_load_checkpoint(checkpoint)
         return checkpoint["epoch"] if checkpoint else None
 
-    def renew_best(self, trainer: Trainer, task: WeightedTask) -> None:
+    def renew_best(self, trainer: Trainer, task: "WeightedTask") -> None:
         """A resumed run may decide by new options and yet find no new best. Its file must be what was scored."""
         checkpoint = read_checkpoint(self.best_path)
         if task.run_config and (entry := own_entry(checkpoint))["config"]["model"] != task.run_config["model"]:
-            entry |= {"config": task.run_config, "model": task.model.state()}
+            renewed: dict[str, Any] = {}
+            task.on_save_checkpoint(renewed)
+            checkpoint[KEY] = entry | {key: renewed[KEY][key] for key in ("config", "blueprint", "model")}
             trainer.strategy.checkpoint_io.save_checkpoint(checkpoint, self.best_path)

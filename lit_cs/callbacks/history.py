@@ -8,8 +8,8 @@ from typing import Any
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 
+from lit_cs._util.files import write_whole
 from lit_cs.errors import warn
-from lit_cs.files import write_whole
 
 
 class History(Checkpoint):

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from lit_cs._util.files import replacing
+from lit_cs._util.spreadsheet import write_csv
 from lit_cs.batch import Batch, Scored
 from lit_cs.data.inputs import Chunk
 from lit_cs.data.loader import own_share
 from lit_cs.errors import require, warn
-from lit_cs.files import replacing
-from lit_cs.inference import Output
-from lit_cs.spreadsheet import write_csv
+from lit_cs.inference.predictor import Output
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 

@@ -12,6 +12,7 @@ from lit_cs.analysis.findings import Findings
 from lit_cs.batch import Scored
 from lit_cs.errors import warn
 from lit_cs.model import TrainedModel
+from lit_cs.targets import Classes
 
 
 def wandb_mode() -> str:
@@ -62,7 +63,7 @@ class WandbTracking(Callback):
 
         run, task, data = self.logger.experiment, findings.task, findings.data.description
         run.summary.update(results)
-        if data.class_names:
+        if isinstance(task.model.target, Classes):
             classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)
             run.log(
                 {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}

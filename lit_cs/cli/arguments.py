@@ -13,10 +13,10 @@ from typing import Any
 import yaml
 from jsonargparse import Namespace
 
+from lit_cs._util.files import RECIPES
 from lit_cs.cli.recipes import find_configs
 from lit_cs.errors import UserError, require
-from lit_cs.files import RECIPES
-from lit_cs.model.checkpoints import own_entry, read_checkpoint
+from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
 from lit_cs.model.imports import importing_only_allowed
 from lit_cs.nn import Backbone, FrozenBackbone
 from lit_cs.nn.backbone import config_of
@@ -52,7 +52,7 @@ def completed(command: str, args: list[str]) -> Iterator[list[str]]:
         default = [] if asks_help or "--config" in flags else ["--config", str(RECIPES / "digits.yaml")]
         yield [*default, *flags]
         return
-    config = own_entry(read_checkpoint(given.ckpt_path))["config"]
+    config = task_config(own_entry(read_checkpoint(given.ckpt_path)))
     config = config if command == "fit" else _for_scoring(config)
     with TemporaryDirectory() as folder, importing_only_allowed(config, given.allow_modules):
         saved = Path(folder, "checkpoint.yaml")

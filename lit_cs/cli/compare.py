@@ -16,11 +16,11 @@ from typing import Any
 
 import yaml
 
+from lit_cs._util.files import RECIPES
 from lit_cs.cli import main
 from lit_cs.cli.comparison import write_comparison
 from lit_cs.cli.recipes import find_configs
 from lit_cs.errors import UserError, listed, require
-from lit_cs.files import RECIPES
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from lit_cs._util.files import write_table, write_whole
+from lit_cs._util.plotting import drawing, rendered
 from lit_cs.errors import listed, require
-from lit_cs.files import write_table, write_whole
-from lit_cs.plotting import drawing, rendered
 
 _DEFAULT_METRICS = ("test/balanced_accuracy", "test/balanced_mae")
 _SHOWN_BESIDE = ("test/recall/", "test/mae")

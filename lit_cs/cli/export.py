@@ -12,10 +12,10 @@ import torch
 from jsonargparse import ArgumentParser
 from torch import Tensor, nn
 
-from lit_cs.batch import DataDescription
+from lit_cs._util.files import replacing, write_whole
 from lit_cs.cli.arguments import add_checkpoint_options
+from lit_cs.description import DataDescription
 from lit_cs.errors import require
-from lit_cs.files import replacing, write_whole
 from lit_cs.tasks import WeightedTask
 
 
@@ -71,7 +71,8 @@ def run(args: list[str]) -> None:
 def export(task: WeightedTask, output: Path, manual: Path) -> None:
     data = task.description
     assert data is not None
-    module, cost_columns = _Exported(task).eval(), list(task.model.costs.columns)
+    require(data.inputs != "parts", "export takes a model of one input tensor, and this one takes a dict or tuple")
+    module, cost_columns = _Exported(task).eval(), list(task.model.target.costs.columns)
     inputs = {"x": torch.zeros(2, *data.input_shape)} | (
         {"costs": torch.zeros(2, len(cost_columns))} if cost_columns else {}
     )

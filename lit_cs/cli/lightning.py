@@ -1,4 +1,4 @@
-"""LightningCLI, through its public hooks: it parses the options, and makes the task, the data and the Trainer."""
+"""What the commands that run a Trainer share."""
 
 import gc
 import logging
@@ -6,33 +6,23 @@ import os
 import re
 import signal
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
+from jsonargparse import Namespace
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
-from lit_cs.callbacks.checkpointing import WholeCheckpointIO
 from lit_cs.cli import arguments
-from lit_cs.cli.parser import Parser
-from lit_cs.cli.run_folder import HPC_CHECKPOINTS
 from lit_cs.cli.stopping import Terminated
-from lit_cs.errors import UserError, require
-from lit_cs.tasks import WeightedTask
+from lit_cs.errors import require
+from lit_cs.running import Options, Run
 
 log = logging.getLogger(__name__)
 
-_TRAINER_DEFAULTS = {
-    "default_root_dir": "runs",
-    "devices": 1,  # more devices mean a larger batch, so they are never taken unasked
-    "logger": False,
-    "num_sanity_val_steps": 0,
-    "enable_model_summary": False,
-}
 _HARMLESS_WARNINGS = (
     "LightningCLI's args parameter",
     "The number of training batches",
@@ -49,38 +39,19 @@ class _StopOthers(Callback):
             trainer.strategy.launcher.kill(signal.SIGTERM)
 
 
-class _Trainer(Trainer):
-    def save_checkpoint(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
-        # Before a SLURM requeue, Lightning would save in the middle of a step. last.ckpt is what resumes exactly.
-        if not Path(filepath).match(HPC_CHECKPOINTS):
-            super().save_checkpoint(filepath, *args, **kwargs)
-
-
-class Command(LightningCLI):
-    model: WeightedTask
+class Command(Options):
+    """A command's options, on top of its checkpoint's."""
 
     def __init__(self, args: list[str]) -> None:
         self.command = args[0]
-        super().__init__(
-            WeightedTask,
-            subclass_mode_model=True,
-            save_config_callback=None,
-            trainer_class=_Trainer,
-            trainer_defaults=_TRAINER_DEFAULTS,
-            seed_everything_default=0,
-            parser_class=Parser,
-            parser_kwargs={"prog": f"lit-cs {self.command}", "description": type(self).__doc__},
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-            args=args[1:],
-            run=False,
-        )
+        super().__init__(args[1:], prog=f"lit-cs {self.command}", fits=self.command == "fit")
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument(
             "--ckpt_path", type=str | None, help="A checkpoint. Its config applies unless flags override it."
         )
         arguments.add_checkpoint_options(parser)
+        super().add_arguments_to_parser(parser)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         with arguments.completed(self.command, args) as completed:
@@ -88,28 +59,26 @@ class Command(LightningCLI):
         arguments.name_functions(self.config.model.init_args)
         require(self.config.get("data") or self.command == "predict", "no data is configured: give --config, or --data")
 
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        try:
-            trainer = super().instantiate_trainer(enable_checkpointing=self.command == "fit", **kwargs)
-        except (ValueError, TypeError) as error:
-            raise UserError(f"--trainer: {error}") from error
+    def make_run(self, callbacks: Callable[[Namespace], Sequence[Callback]] | None = None) -> Run:
+        run = Run(self.parser, self.config, callbacks)
+        trainer = run.trainer
         trainer.callbacks.insert(0, _StopOthers())  # type: ignore[attr-defined]
         # Lightning would first answer SIGTERM with a broadcast, which hangs where the others are in another collective.
         trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
-        trainer.strategy.checkpoint_io = WholeCheckpointIO()
         forks = re.search("spawn|fork|notebook", str(self.config.trainer.strategy))
         require(
             isinstance(trainer.strategy, SingleDeviceStrategy) or (type(trainer.strategy) is DDPStrategy and not forks),
             "for several devices, use --trainer.strategy ddp",
         )
-        started, wanted = int(os.environ.get("WORLD_SIZE", trainer.world_size)), trainer.num_devices * trainer.num_nodes
+        started = int(os.environ.get("WORLD_SIZE", trainer.world_size))
+        wanted = trainer.num_devices * trainer.num_nodes
         require(
             started == wanted,
             f"{started} processes were started, but --trainer.devices times --trainer.num_nodes is {wanted}. "
             "Under SLURM, --ntasks-per-node must be the number of devices",
         )
         log.info("Running on %(processes)s x %(accelerator)s, at precision %(precision)s", devices_of(trainer))
-        return trainer
+        return run
 
 
 def devices_of(trainer: Trainer) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import argparse
 import shutil
 from pathlib import Path
 
+from lit_cs._util.files import RECIPES
 from lit_cs.errors import listed, require
-from lit_cs.files import RECIPES
 
 
 def find_configs(name: str) -> list[Path]:

@@ -4,7 +4,7 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
-HPC_CHECKPOINTS = "hpc_ckpt_*.ckpt"
+from lit_cs.running.run import HPC_CHECKPOINTS
 
 
 def folder_to_resume(ckpt_path: str | Path | None) -> Path | None:

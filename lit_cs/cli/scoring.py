@@ -7,11 +7,11 @@ from pathlib import Path
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lit_cs.callbacks.prediction_writer import PredictionWriter
-from lit_cs.callbacks.results import print_figures
 from lit_cs.cli.lightning import Command, quiet_and_fast
+from lit_cs.cli.results import print_figures
 from lit_cs.data import TableDataModule
 from lit_cs.errors import require
-from lit_cs.inference import Output, Predictor
+from lit_cs.inference.predictor import Output, Predictor
 from lit_cs.model.checkpoints import read_checkpoint
 
 log = logging.getLogger(__name__)
@@ -19,17 +19,20 @@ log = logging.getLogger(__name__)
 
 def run(args: list[str]) -> None:
     with quiet_and_fast():
-        (Predict if args[0] == "predict" else Score)(args).run()
+        (Predict if args[0] == "predict" else Score)(args).execute()
 
 
 class Score(Command):
     """Score a checkpoint."""
 
-    def run(self) -> None:
-        split, loop = ("val", self.trainer.validate) if self.command == "validate" else ("test", self.trainer.test)
-        logged = loop(self.model, datamodule=self.datamodule, ckpt_path=self.config.ckpt_path, verbose=False)
-        require(split in self.model.evaluations, "this run has no validation rows; use `test`")
-        print_figures(self.model, split, logged[0])
+    def execute(self) -> None:
+        run = self.make_run()
+        split = "val" if self.command == "validate" else "test"
+        logged = getattr(run.trainer, self.command)(
+            run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False
+        )
+        require(split in run.task.evaluations, "this run has no validation rows; use `test`")
+        print_figures(run.task, split, logged[0])
 
 
 class Predict(Command):
@@ -42,14 +45,18 @@ class Predict(Command):
         parser.add_argument("--top", type=int | None, help="Write only this many rows, where acting saves most.")
         parser.add_argument("--reasons", type=int, default=0, help="Name this many columns behind each prediction.")
 
-    def run(self) -> None:
-        source, target, data = self.config.input, Path(self.config.output).expanduser(), self.datamodule
+    def execute(self) -> None:
+        run = self.make_run()
+        source = self.config.input
+        target = Path(self.config.output).expanduser()
         require(target.resolve() != Path(source).expanduser().resolve(), f"--output would overwrite the input {source}")
-        self.model.on_load_checkpoint(read_checkpoint(self.config.ckpt_path))
-        reading = asdict(data.dialect) | {"id_column": data.id_column} if isinstance(data, TableDataModule) else {}
-        tables = Output(self.model.model, self.config.top, self.config.reasons)
-        chunks = Predictor(self.model).chunks(source, cells=bool(self.config.reasons), **reading)
+        run.task.on_load_checkpoint(read_checkpoint(self.config.ckpt_path))
+        reading = {}
+        if isinstance(run.data, TableDataModule):
+            reading = asdict(run.data.dialect) | {"id_column": run.data.id_column}
+        tables = Output(run.task.model, self.config.top, self.config.reasons)
+        chunks = Predictor(run.task.model).chunks(source, cells=bool(self.config.reasons), **reading)
         with PredictionWriter(chunks, tables, target) as writer:
-            self.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
-            self.trainer.predict(self.model, writer, return_predictions=False)
+            run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
+            run.trainer.predict(run.task, writer, return_predictions=False)
         log.info("Wrote %s predictions to %s", f"{writer.rows:,}", target)

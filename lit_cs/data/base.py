@@ -1,32 +1,32 @@
-"""The DataModule that all others extend: load the splits, then fit weights and standardizer on the training rows."""
+"""The DataModule that all others extend. It loads the splits, and serves them as batches of weighted rows."""
 
-import inspect
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from functools import cached_property
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
 
-from lit_cs.batch import Batch, DataDescription, Needs, Scored
+from lit_cs._released.data import ReleasedData
+from lit_cs._util.stats import derived_seed
+from lit_cs.batch import Batch, Scored
+from lit_cs.cross_fit import CrossFit
 from lit_cs.data.feed import Feed
-from lit_cs.data.folds import HeldOut, assign_folds
-from lit_cs.data.loader import BatchLoader, WholeSet, Workers, scoring_loader
+from lit_cs.data.loader import BatchLoader, WholeSet, scoring_loader
+from lit_cs.data.needs import Needs
+from lit_cs.data.prepared import Prepared
+from lit_cs.data.reading import Reader, Workers
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
-from lit_cs.data.standardizing import fit_standardizer
-from lit_cs.data.summaries import check_same_rows, check_same_weights, label_summary
-from lit_cs.data.weights import RowWeights
+from lit_cs.description import DataDescription
 from lit_cs.errors import require
-from lit_cs.nn import Standardizer
-from lit_cs.stats import derived_seed
+from lit_cs.targets import Target
 from lit_cs.weighting import Weighting
 
 
-class WeightedDataModule(LightningDataModule, ABC):
+class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
     """Serves batches in which every row has a weight. A subclass writes `load_splits`.
 
     Args:
@@ -38,10 +38,11 @@ class WeightedDataModule(LightningDataModule, ABC):
         standardize: Without it, inputs reach the network as they are.
         weighted_standardization: Standardize inputs by weighted statistics (WZS), not by the plain z-score.
         min_std: A floor for the standardizer's scale.
-        standardize_per_channel: For images: one mean and scale for each channel, not for each pixel.
+        standardize_per_channel: One mean and scale for each channel, not for each position. Channels come first.
+        channel_axis: The same, with the channels on this axis of a row: -1 for (time, channels).
         ranks: For rows of numbers: give the network each number's weighted rank too.
         sampler: The order of training rows. By default Shuffled.
-        augmentation: Transforms for each training row, such as those of torchvision.transforms.v2.
+        augmentation: Transforms for training rows, such as those of torchvision.transforms.v2, MixUp and CutMix too.
         num_workers: Processes that read and augment batches. In-memory rows without augmentation need none.
         seed: Draws the split and the order. By default that of `seed_everything`, or 0.
     """
@@ -58,6 +59,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         weighted_standardization: bool = True,
         min_std: float = 0.0,
         standardize_per_channel: bool = False,
+        channel_axis: int | None = None,
         ranks: bool = False,
         sampler: Sampler | None = None,
         augmentation: list[nn.Module] | None = None,
@@ -69,169 +71,198 @@ class WeightedDataModule(LightningDataModule, ABC):
         require(min(num_workers, weights_from_epoch) >= 0, "num_workers and weights_from_epoch must not be negative")
         require(0 < temper <= 1, f"temper must be above 0 and at most 1, got {temper}")
         require(folds == 0 or 2 <= folds <= 100, f"folds must be from 2 to 100, or 0 for none; got {folds}")
-        self.batch_size, self.num_workers, self.folds, self.needs = batch_size, num_workers, folds, Needs()
-        self.weighting, self.temper, self.weights_from_epoch = weighting, temper, weights_from_epoch
-        self.standardize, self.weighted_standardization, self.ranks = standardize, weighted_standardization, ranks
-        self.min_std, self.standardize_per_channel = min_std, standardize_per_channel
-        self.sampler, self.augmentation = sampler or Shuffled(), augmentation or []
+        self.batch_size = batch_size
+        self.weighting = weighting
+        self.temper = temper
+        self.weights_from_epoch = weights_from_epoch
+        self.folds = folds
+        self.standardize = standardize
+        self.weighted_standardization = weighted_standardization
+        self.min_std = min_std
+        self.standardize_per_channel = standardize_per_channel
+        self.channel_axis = channel_axis
+        self.ranks = ranks
+        self.sampler = sampler or Shuffled()
+        self.augmentation = augmentation or []
+        self.num_workers = num_workers
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) if seed is None else seed
+        self.needs = Needs()
+        self._prepared: Prepared | None = None
         self._feed = Feed()
+
+    # Loading.
 
     @abstractmethod
     def load_splits(self) -> Splits:
         """Read the data and split it. Draw anything random from `self.rng()`."""
 
     def rng(self) -> np.random.Generator:
-        return np.random.default_rng(derived_seed(self.seed, "split"))
+        return np.random.default_rng(derived_seed(self.split_seed, "split"))
+
+    @property
+    def split_seed(self) -> int:
+        """Under `init_from` it is the earlier run's, so that the same rows keep their split and their folds."""
+        if not self.needs.basis:
+            return self.seed
+        earlier = self.needs.basis.description
+        return earlier.seed if earlier.split_seed is None else earlier.split_seed
+
+    def serve(self, needs: Needs) -> None:
+        """Hear what a model needs. Rows that were loaded for another model, and do not suit this one, load again."""
+        self.needs = needs
+        if self._prepared and not self._suits(self._prepared, needs):
+            self._prepared = None
+            self._feed = Feed()
+        elif self._prepared and needs.ranks != self._prepared.needs.ranks:
+            self._prepared = Prepared(self, self.splits)
+
+    def _suits(self, loaded: Prepared, needs: Needs) -> bool:
+        return (
+            needs.target in (None, loaded.target, loaded.needs.target)
+            and set(needs.cost_columns) <= set(loaded.needs.cost_columns)
+            and needs.origin == loaded.needs.origin
+        )
+
+    @property
+    def prepared(self) -> Prepared:
+        """The splits, and the weights, folds and standardizer that were fitted on their training rows."""
+        if self._prepared is None:
+            self.splits = self.load_splits()
+        assert self._prepared is not None
+        return self._prepared
+
+    @property
+    def splits(self) -> Splits:
+        return self.prepared.splits
+
+    @splits.setter
+    def splits(self, splits: Splits) -> None:
+        self._prepared = Prepared(self, splits)
 
     def setup(self, stage: str | None = None) -> None:
-        # Under a Trainer, rows load on demand: the task has yet to say what it needs, which may not be training rows.
+        # Under a Trainer, rows load on demand: the model has yet to say what it needs, which may not be training rows.
         if stage in ("fit", None) and self.trainer is None:
             _ = self.description
 
     def teardown(self, stage: str) -> None:
         self._feed.end_call()
 
-    def serve(self, needs: Needs) -> None:
-        if not set(needs.cost_columns) <= set(self.needs.cost_columns):  # rows that are loaded lack them
-            self._forget_rows()
-        self.needs = needs
-
-    def _forget_rows(self) -> None:
-        for name, _ in inspect.getmembers(type(self), lambda member: isinstance(member, cached_property)):
-            vars(self).pop(name, None)
-        self._feed = Feed()
-
-    @cached_property
-    def splits(self) -> Splits:
-        return self.load_splits()
+    # What was learned from the training rows.
 
     @property
-    def _may_fold(self) -> bool:
-        return bool(self.folds)
+    def description(self) -> DataDescription:
+        return self.prepared.description
 
-    def _val_fraction(self, given: float | None, usual: float) -> float:
-        return given if given is not None else 0.0 if self._may_fold else usual
+    @property
+    def target(self) -> type[Target]:
+        return self.prepared.target
 
-    @cached_property
-    def fold(self) -> Tensor | None:
-        """Each training row's fold, under cross-fitting."""
-        if not self._may_fold or self.splits.val:
-            return None
-        fold = self.folded(self.folds)
-        return fold if fold.max() >= 0 else None
+    @property
+    def train_weight(self) -> Tensor:
+        """The training rows' weights: the weighting's times the weight column, at mean 1."""
+        return self.prepared.weights.train
 
-    def folded(self, folds: int) -> Tensor:
-        return assign_folds(self.splits.train, folds, derived_seed(self.seed, "folds"))
+    @property
+    def cross_fit(self) -> CrossFit | None:
+        return self.prepared.cross_fit
 
     @property
     def validates(self) -> bool:
-        return bool(self.splits.val) or self.fold is not None
-
-    @cached_property
-    def _weights(self) -> RowWeights:
-        return RowWeights(self.splits, self.weighting, self.temper, self.weights_from_epoch)
-
-    @cached_property
-    def train_weight(self) -> Tensor:
-        """The training rows' weights: the weighting's times the weight column, at mean 1."""
-        return self._weights.train
+        return bool(self.splits.val or self.cross_fit)
 
     @property
-    def validation_weight(self) -> Tensor:
-        return self._held_out.weight
+    def may_fold(self) -> bool:
+        return bool(self.folds)
 
-    @cached_property
-    def description(self) -> DataDescription:
-        x, weight = self.splits.train.x, self.train_weight
-        standardizer = fit_standardizer(
-            Standardizer(min_std=self.min_std, per_channel=self.standardize_per_channel) if self.standardize else None,
-            x,
-            weight if self.weighted_standardization else self.splits.train.multiplicity().float(),
-            ranks=self.ranks if self.needs.ranks is None else self.needs.ranks,
-            num_workers=self.num_workers,
-        )
-        return DataDescription(
-            input_shape=list(x[torch.tensor([0])].shape[1:]),
-            standardizer=dict(standardizer.state_dict()),
-            seed=self.seed,
-            fingerprint=self._fingerprint,
-            encoding=self.splits.encoding,
-            profile=self.splits.profile,
-            white=self.splits.white,
-            figures=self._weights.figures(),
-            folds=0 if self.fold is None else self.folds,
-            temper=self.temper,
-            weights_from_epoch=self.weights_from_epoch,
-            wants_calibration=bool(self.folds or self.weights_from_epoch),
-            **label_summary(self.splits, self._weights),
-        )
+    def folded(self, folds: int) -> Tensor:
+        """Each training row's place among any number of folds."""
+        return self.splits.train.cross_fit(self.target, folds, derived_seed(self.split_seed, "folds")).fold
+
+    def _val_fraction(self, given: float | None, usual: float) -> float:
+        if given is not None:
+            return given
+        return 0.0 if self.may_fold else usual
 
     def sample(self, limit: int | None = None, epoch: int | None = None, *, shared_out: bool = False) -> Batch:
-        """Training rows that stand for all: by default, as many as batch norm's statistics are set from."""
+        """Training rows that are weighted to stand for all, or this process's part of those.
+
+        By default they are as many as batch norm's statistics are set from. Inputs that do not form one tensor are
+        read when `x` is indexed.
+        """
         rows = self._as_served(self.splits.train)
         shape = rows.x.shape[1:] if isinstance(rows.x, Tensor) else self.description.input_shape
-        chosen = self._weights.sample(limit or self.sampler.rows_for_statistics(shape), epoch, self.seed)
+        chosen = self.prepared.weights.sample(limit or self.sampler.rows_for_statistics(shape), epoch, self.seed)
         return self._feed.batch(rows, chosen, self.num_workers, shared=shared_out, keep=not limit)
 
     def calibration_batch(self) -> tuple[Tensor, Tensor]:
         """Inputs and weights for `lit_cs.nn.recalibrate`, in a loop of your own."""
-        return self.sample(shared_out=True)[::2]
+        rows = self.sample(shared_out=True)
+        return rows.x, rows.weight
+
+    # Batches.
 
     def train_dataloader(self) -> Iterable[Batch]:
-        check_same_rows(self._trained_on(), self._fingerprint)
-        check_same_weights(self._trained_on(), self.description)
+        self.prepared.check_same_rows(self._trained_on())
+        self.prepared.check_same_weights(self._trained_on())
         if self.needs.whole_set:
             require(
                 not (self.augmentation or self.weights_from_epoch),
                 "this task trains on the whole set, and takes no augmentation or weights_from_epoch",
             )
-            return WholeSet(self.sample(len(self.splits.train)))
+            everything = self.sample(len(self.splits.train))
+            return WholeSet(everything._replace(x=everything.x[torch.arange(len(everything.y))]))
+        rows = self._as_served(self.splits.train)
         return BatchLoader(
-            self._as_served(self.splits.train),
-            self._weights.in_epoch,
-            batch_size=self.batch_size,
+            Reader(rows, self.needs.standardizer, self.augmentation, self.target, self.splits.names),
+            self.prepared.weights.in_epoch,
             order=self.sampler,
+            strata=torch.as_tensor(self.target.strata(rows.y)) if self.sampler.takes_strata else rows.y,
+            batch_size=self.batch_size,
+            cross_fit=self._one_fold_in("train"),
             seed=self.seed,
-            augmentation=self.augmentation,
             workers=self._workers("train"),
         ).under(self.trainer)
 
     def val_dataloader(self) -> Iterable[Batch]:
-        check_same_rows(self._trained_on(), self._fingerprint)
+        self.prepared.check_same_rows(self._trained_on())
         if not self.validates:
             return []
-        chosen = self._held_out.chosen(every_row=self._scores_every_row)
-        return scoring_loader(self._as_served(self._held_out.rows), *chosen, self.batch_size, self._workers("val"))
-
-    @cached_property
-    def _held_out(self) -> HeldOut:
-        return HeldOut(self.splits, self.fold, self._weights.validation(), self.seed)
-
-    @property
-    def _scores_every_row(self) -> bool:
-        return self.needs.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
-
-    def held_out(self, rows: Scored, split: str) -> Scored:
-        if split == "test":
-            return self._tested.annotated(rows, self.needs.cost_columns)
-        rows = self._held_out.by_column(rows, every_row=self._scores_every_row)
-        return self._held_out.rows.annotated(rows, self.needs.cost_columns)
+        held_out = self.prepared.held_out
+        index, weight = held_out.chosen(every_row=self._scores_every_row)
+        reader = Reader(self._as_served(held_out.rows), self.needs.standardizer)
+        return scoring_loader(reader, index, weight, self.batch_size, self._workers("val"), self._one_fold_in("val"))
 
     def test_dataloader(self) -> Iterable[Batch]:
         rows = self.test_rows(self._trained_on())
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
-        self._tested, workers = rows, self._workers("test")
-        return scoring_loader(rows, torch.arange(len(rows)), rows.column_weight(), self.batch_size, workers)
+        self._tested = rows
+        reader = Reader(rows, self.needs.standardizer)
+        index = torch.arange(len(rows))
+        return scoring_loader(reader, index, rows.column_weight(), self.batch_size, self._workers("test"))
 
     def predict_dataloader(self) -> Iterable[Batch]:
         return self.test_dataloader()
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
         """The test split, for a model that was trained on the data that `trained` describes."""
-        check_same_rows(trained, self._fingerprint)
+        self.prepared.check_same_rows(trained)
         return self.splits.test
+
+    def held_out(self, rows: Scored, split: str) -> Scored:
+        """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
+        if split == "test":
+            return self._tested.annotated(rows, self.needs.cost_columns)
+        held_out = self.prepared.held_out
+        rows = held_out.by_column(rows, every_row=self._scores_every_row)
+        return held_out.rows.annotated(rows, self.needs.cost_columns)
+
+    @property
+    def _scores_every_row(self) -> bool:
+        return self.needs.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
+
+    def _one_fold_in(self, split: str) -> CrossFit | None:
+        return self.cross_fit if split in self.needs.one_fold_batches else None
 
     def _trained_on(self) -> DataDescription:
         return self.needs.trained_on or self.description
@@ -246,7 +277,3 @@ class WeightedDataModule(LightningDataModule, ABC):
         require(not self.augmentation, "a frozen backbone sees each image once, so it takes no --data.augmentation")
         model = self._trained_on().fingerprint, id(self.trainer and self.trainer.lightning_module)
         return self._feed.features(rows, self.needs.features, model, self.num_workers)
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return self.splits.fingerprint(self.fold)

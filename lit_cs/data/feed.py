@@ -7,7 +7,8 @@ from pytorch_lightning import Trainer
 from torch import Tensor
 
 from lit_cs.batch import Batch
-from lit_cs.data.loader import Workers, own_share, read_batch, with_features
+from lit_cs.data.loader import own_share
+from lit_cs.data.reading import Workers, read_batch, with_features
 from lit_cs.data.rows import Rows
 
 
@@ -21,7 +22,8 @@ class Feed:
         """Workers stop. Features stay, since scoring after a fit needs them again."""
         for workers in self._workers.values():
             workers.stop()
-        self._workers, self._batches = {}, {}
+        self._workers = {}
+        self._batches = {}
 
     def workers(self, split: str, count: int, trainer: Trainer | None) -> Workers:
         on_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"

@@ -1,8 +1,9 @@
 """From a new table, image folder or array to a trained model's inputs, a bounded number of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,24 +14,26 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from lit_cs.batch import DataDescription
-from lit_cs.data.dataset import as_input
-from lit_cs.data.images import ImageFiles, checked_levels, find_images
+from lit_cs._util.nested import map_parts, parts_of, row_count
+from lit_cs.data.images.files import ImageFiles, checked_levels, find_images
+from lit_cs.data.items import Collate, as_input, collated, stacked
 from lit_cs.data.table import labels
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.reading import Source
-from lit_cs.errors import require, warn
+from lit_cs.description import DataDescription
+from lit_cs.errors import listed, require, warn
 from lit_cs.model import TrainedModel
 
 _TABLE_ROWS_PER_CHUNK = 8192
 _IMAGES_PER_CHUNK = 256
+_ITEMS_PER_CHUNK = 64
 _VALUES_PER_CHUNK = 2**22
 
 
 class Chunk(NamedTuple):
     """Some unstandardized input rows, and the named ids that go in front of their predictions."""
 
-    x: Tensor
+    x: Any
     ids: pd.Series | None = None
     amounts: Tensor | None = None
     """The rows' values of the model's `costs.columns`."""
@@ -44,9 +47,11 @@ class Chunk(NamedTuple):
         """The rows that `order` numbers, of all the chunks together."""
 
         def taken(parts: Sequence[Any]) -> Any:
-            if parts[0] is None:
-                return None
-            return torch.cat(list(parts))[order] if isinstance(parts[0], Tensor) else pd.concat(parts).iloc[order]
+            if isinstance(parts[0], pd.Series | pd.DataFrame):
+                return pd.concat(parts).iloc[order]
+            # Inputs that a collate_fn padded cannot be joined. Only a table's are needed again, for its reasons.
+            joins = isinstance(parts[0], Tensor) and len({part.shape[1:] for part in parts}) == 1
+            return torch.cat(list(parts))[order] if joins else None
 
         return Chunk(*map(taken, zip(*chunks, strict=True)))
 
@@ -60,19 +65,23 @@ class Inputs(ABC):
 
 
 def inputs_of(
-    source: Source | Tensor | np.ndarray | Dataset | Inputs,
-    trained: DataDescription,
-    *,
-    cells: bool = False,
-    **reading: Any,
+    source: Any, trained: DataDescription, *, cells: bool = False, collate_fn: Collate | None = None, **reading: Any
 ) -> Inputs:
     require(not cells or isinstance(source, str | PathLike | pd.DataFrame), "reasons need the rows as a table")
     if isinstance(source, Inputs):
         return source
+    if isinstance(source, Dataset) or (collate_fn and isinstance(source, list)):
+        require(collate_fn or not trained.collated, "this model was trained with a collate_fn: pass it as collate_fn=")
+        return _Items(source, collate_fn)
+    if trained.inputs == "parts":
+        kind = "dict" if isinstance(trained.part_shapes, dict) else "tuple"
+        require(
+            isinstance(source, Mapping if kind == "dict" else tuple),
+            f"this model takes a {kind} of tensors, each with a first axis of rows; or a Dataset of items",
+        )
+        return _Parts(as_input(source) if kind == "dict" else map_parts(torch.as_tensor, source))
     if isinstance(source, Tensor | np.ndarray):
         return _Array(torch.as_tensor(source))
-    if isinstance(source, Dataset):
-        return _Items(source)
     if trained.encoding:
         return _Table(source, cells, reading)
     of_images = len(trained.input_shape) == 3
@@ -92,22 +101,51 @@ class _Array(Inputs):
     x: Tensor
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        require(
-            list(self.x.shape[1:]) == model.description.input_shape,
-            f"expected rows of shape {tuple(model.description.input_shape)}, got {tuple(self.x.shape[1:])}",
-        )
+        check_shape(self.x, model.description)
         return map(Chunk, self.x.split(_chunk_rows(model, _TABLE_ROWS_PER_CHUNK)))
+
+
+def check_shape(x: Any, trained: DataDescription) -> None:
+    if trained.inputs == "parts":
+        expected = trained.part_shapes
+        require(not isinstance(x, Tensor), "this model takes a dict or tuple of tensors, and x is one tensor")
+        absent = [key for key in expected if key not in x] if isinstance(expected, dict) else []
+        require(not absent, f"x lacks {listed(absent)}, which the model was trained with")
+        return
+    require(isinstance(x, Tensor), f"this model takes one tensor as x, not a {type(x).__name__}")
+    may_vary = trained.collated and trained.standardizer["scale"].numel() == 1
+    require(
+        may_vary or list(x.shape[1:]) == trained.input_shape,
+        f"expected rows of shape {tuple(trained.input_shape)}, got {tuple(x.shape[1:])}",
+    )
+
+
+@dataclass
+class _Parts(Inputs):
+    x: Any
+
+    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
+        check_shape(self.x, model.description)
+        lengths = {len(part) if part.dim() else 0 for part in parts_of(self.x)}
+        require(len(lengths) == 1, "every tensor of x needs a first axis of rows, of the same length")
+        for rows in torch.arange(row_count(self.x)).split(_ITEMS_PER_CHUNK):
+            yield Chunk(map_parts(itemgetter(rows), self.x))
 
 
 @dataclass
 class _Items(Inputs):
     dataset: Any
+    collate_fn: Collate | None
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        for rows in torch.arange(len(self.dataset)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
-            items = map(self.dataset.__getitem__, rows.tolist())
-            x = torch.stack([as_input(item[0] if isinstance(item, tuple) else item) for item in items])
-            yield from _Array(x).chunks(model)
+        for rows in torch.arange(len(self.dataset)).split(_chunk_rows(model, _ITEMS_PER_CHUNK)):
+            items = [self.dataset[row] for row in rows.tolist()]
+            if self.collate_fn:
+                x = collated(self.collate_fn, items)[0]
+            else:
+                x = stacked([as_input(item[0] if isinstance(item, tuple) else item) for item in items])
+            check_shape(x, model.description)
+            yield Chunk(x)
 
 
 @dataclass
@@ -141,6 +179,6 @@ class _Table(Inputs):
             ids = labels.ids(table, id_column) if id_column in table.frame else None
             if ids is None and id_column and not number:
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
-            amounts = list(labels.amounts(table, model.costs.columns).values())
+            amounts = list(labels.amounts(table, model.target.costs.columns).values())
             cells = table.frame[names] if self.with_cells else None
             yield Chunk(x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series())

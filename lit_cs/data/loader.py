@@ -1,28 +1,25 @@
-"""Batches by tensor indexing, the same on one device as on many."""
+"""Which rows each step gets: the same on one device as on many."""
 
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
 
 import torch
 from pytorch_lightning import Trainer
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch import Tensor
 
-from lit_cs import distributed
+from lit_cs._util import distributed
+from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch
-from lit_cs.data.rows import LazyInputs, Rows
+from lit_cs.cross_fit import CrossFit
+from lit_cs.data.reading import Reader, Step, Workers
 from lit_cs.data.samplers import Sampler
-from lit_cs.errors import UserError, require
-from lit_cs.stats import derived_seed
 
 _FLAT_ROWS_PER_SCORING_STEP = 1024
 
 
 def own_share(index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """This process's part of a step's rows. Every process must take the step, so one with no row gets padding."""
-    rank, processes = distributed.rank(), distributed.world_size()
+    rank = distributed.rank()
+    processes = distributed.world_size()
     if processes == 1:
         return index, weight
     if rank >= len(index):
@@ -30,42 +27,44 @@ def own_share(index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return index[rank::processes], weight[rank::processes].contiguous()
 
 
-class _Step(NamedTuple):
-    rows: Tensor
-    weight: Tensor
-    seed: int
-
-
 class BatchLoader:
-    """Cuts one order of rows into steps of `batch_size` rows per process.
+    """Cuts one order of rows into steps of `batch_size` rows per process. With a `cross_fit`, each is of one fold.
 
     It is no DataLoader, so Lightning does not add a DistributedSampler, which would count some rows twice.
     An epoch's order and augmentation follow from the seed and the epoch's number, which makes resuming exact.
     """
 
+    batch_sampler = None  # Lightning looks here once it has found a `sampler`
+
     def __init__(
         self,
-        rows: Rows,
+        reader: Reader,
         weight_in: Callable[[int], Tensor],
         *,
-        batch_size: int,
         order: Sampler,
+        strata: Tensor,
+        batch_size: int,
+        cross_fit: CrossFit | None = None,
         seed: int = 0,
-        augmentation: Sequence[nn.Module] = (),
-        workers: "Workers",
+        workers: Workers,
     ) -> None:
-        self.rows, self.weight_in, self.batch_size, self.order = rows, weight_in, batch_size, order
-        self.seed, self.augmentation, self.workers = seed, augmentation, workers
+        self.reader = reader
+        self.weight_in = weight_in
+        self.order = order
+        self.strata = strata
+        self.batch_size = batch_size
+        self.cross_fit = cross_fit
+        self.seed = seed
+        self.workers = workers
         self.epoch = 0
 
     def under(self, trainer: Trainer | None) -> "BatchLoader":
         """Lightning asks for a loader's length once, unless it is told to fetch the loader again for each epoch."""
-        if trainer is not None and len({self.order.draws(len(self.rows), 1, epoch) for epoch in (0, 1000)}) > 1:
+        grows = self.order.draws(len(self.strata), 1, 0) != self.order.draws(len(self.strata), 1, 1000)
+        if trainer is not None and (grows or self.cross_fit):
             trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
             self.epoch = trainer.current_epoch
         return self
-
-    batch_sampler = None  # Lightning looks here once it has found a `sampler`
 
     @property
     def sampler(self) -> "BatchLoader":
@@ -75,26 +74,40 @@ class BatchLoader:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def _step_sizes(self) -> list[int]:
-        size = self.batch_size * distributed.world_size()
-        full, rest = divmod(self.order.draws(len(self.rows), size, self.epoch), size)
-        if rest == 1 and full:  # batch norm cannot train on a single row
-            return [size] * (full - 1) + [size + 1]
-        return [size] * full + [rest] * (rest > 0)
-
     def __len__(self) -> int:
-        return len(self._step_sizes())
+        return len(self._steps() if self.cross_fit else self._step_sizes())
 
     def __iter__(self) -> Iterator[Batch]:
-        generator = torch.Generator().manual_seed(derived_seed(self.seed, "order", self.epoch))
-        size, sizes = self.batch_size * distributed.world_size(), self._step_sizes()
-        index, weight = self.order.draw(self.rows.y, self.weight_in(self.epoch), size, self.epoch, generator)
         first_seed = derived_seed(self.seed, "augmentation", self.epoch, distributed.rank())
-        steps = [
-            _Step(*own_share(*step), first_seed + number)
-            for number, step in enumerate(zip(index.split(sizes), weight.split(sizes), strict=True))
-        ]
-        yield from self.workers.read(_Reader(self.rows, self.augmentation), steps)
+        steps = [Step(*self._own_share(*step), first_seed + number) for number, step in enumerate(self._steps())]
+        yield from self.workers.read(self.reader, steps)
+
+    @property
+    def _rows_per_step(self) -> int:
+        return self.batch_size * distributed.world_size()
+
+    def _step_sizes(self) -> list[int]:
+        size = self._rows_per_step
+        full, rest = divmod(self.order.draws(len(self.strata), size, self.epoch), size)
+        if rest == 1 and full:  # batch norm cannot train on a single row
+            return [size] * (full - 1) + [size + 1]
+        return [size] * full + ([rest] if rest else [])
+
+    def _steps(self) -> list[tuple[Tensor, Tensor]]:
+        """Each step's row numbers and weights, for all processes together."""
+        generator = torch.Generator().manual_seed(derived_seed(self.seed, "order", self.epoch))
+        size = self._rows_per_step
+        index, weight = self.order.draw(self.strata, self.weight_in(self.epoch), size, self.epoch, generator)
+        if self.cross_fit:
+            return [(index[part], weight[part]) for part in self.cross_fit.one_fold_batches(index, size)]
+        sizes = self._step_sizes()
+        return list(zip(index.split(sizes), weight.split(sizes), strict=True))
+
+    def _own_share(self, index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        # Padding is row 0, of any fold, and a training step of the user's may ignore that it has no weight.
+        if self.cross_fit and not isinstance(self.order, _InOrder) and distributed.rank() >= len(index):
+            return index[:1], weight.new_zeros(1)
+        return own_share(index, weight)
 
 
 class _InOrder(Sampler):
@@ -108,104 +121,25 @@ class _InOrder(Sampler):
         return len(self.index)
 
 
-def scoring_loader(rows: Rows, index: Tensor, weight: Tensor, batch_size: int, workers: "Workers") -> BatchLoader:
-    """The rows that `index` numbers, in order."""
-    in_memory, spread = isinstance(rows.x, Tensor), weight.new_zeros(len(rows)).index_put_((index,), weight)
-    if isinstance(rows.x, Tensor) and rows.x.dim() == 2:
-        batch_size = max(batch_size, _FLAT_ROWS_PER_SCORING_STEP)
+def scoring_loader(
+    reader: Reader, index: Tensor, weight: Tensor, batch_size: int, workers: Workers, cross_fit: CrossFit | None = None
+) -> BatchLoader:
+    """The rows that `index` numbers, with these weights."""
+    rows = reader.rows
+    of_all_rows = weight.new_zeros(len(rows)).index_put_((index,), weight)
+    if isinstance(rows.x, Tensor):
+        workers = Workers(0)
+        if rows.x.dim() == 2:
+            batch_size = max(batch_size, _FLAT_ROWS_PER_SCORING_STEP)
     return BatchLoader(
-        rows,
-        lambda _: spread,
-        batch_size=batch_size,
+        reader,
+        lambda _: of_all_rows,
         order=_InOrder(index),
-        workers=Workers(0) if in_memory else workers,
+        strata=rows.y,
+        batch_size=batch_size,
+        cross_fit=cross_fit,
+        workers=workers,
     )
-
-
-def read_batch(rows: Rows, index: Tensor, weight: Tensor, num_workers: int) -> Batch:
-    x = rows.x[index] if isinstance(rows.x, Tensor) else torch.cat(list(read_rows(rows.x, index, num_workers)))
-    return Batch(x, rows.y[index], weight.float(), index)
-
-
-def read_rows(x: LazyInputs, rows: Tensor, num_workers: int) -> Iterator[Tensor]:
-    return Workers(num_workers).read(x, rows.split(32))
-
-
-def with_features(rows: Rows, features: Callable[[Tensor], Tensor], num_workers: int) -> Rows:
-    """Processes share out whole blocks of rows, so that rounding is the same however many there are."""
-    blocks, processes = torch.arange(len(rows)).split(32), distributed.world_size()
-    own = [features(x) for x in Workers(num_workers).read(rows.x, blocks[distributed.rank() :: processes])]
-    parts = distributed.gathered(own)
-    return replace(rows, x=torch.cat([parts[number % processes][number // processes] for number in range(len(blocks))]))
-
-
-class Workers:
-    """Processes that read one split. They stay between epochs, since each takes seconds to start under spawn."""
-
-    def __init__(self, count: int, *, pin_memory: bool = False) -> None:
-        self.count, self.pin_memory = count, pin_memory
-        self._steps: list[Any] = []
-        self._running: list[DataLoader[Any]] = []
-        # Held from outside any cycle: the garbage collector would close a DataLoader's pipes twice.
-        weakref.finalize(self, self._running.clear)
-
-    def stop(self) -> None:
-        self._running.clear()
-
-    def read(self, reader: Any, steps: Sequence[Any]) -> Iterator[Any]:
-        """`reader[step]` for each step. The processes keep the first reader that they were given."""
-        self._steps[:] = steps
-        if self.count and not self._running:
-            loader: DataLoader[Any] = DataLoader(
-                _Guarded(reader),
-                batch_size=None,
-                sampler=self._steps,
-                num_workers=self.count,
-                persistent_workers=True,
-                pin_memory=self.pin_memory,
-                generator=torch.Generator().manual_seed(0),  # so that it leaves the global random state alone
-            )
-            self._running.append(loader)
-        for result in self._running[0] if self._running else map(reader.__getitem__, steps):
-            if isinstance(result, UserError):
-                raise result
-            yield result
-
-
-class _Guarded(Dataset[Any]):
-    """Returns a UserError in place of raising it, as a worker would bury its message in a traceback."""
-
-    def __init__(self, reader: Any) -> None:
-        self.reader = reader
-
-    def __getitem__(self, step: Any) -> Any:
-        try:
-            return self.reader[step]
-        except UserError as error:
-            return error
-
-
-class _Reader:
-    def __init__(self, rows: Rows, augmentation: Sequence[nn.Module]) -> None:
-        self.rows, self.augmentation = rows, augmentation
-
-    def __getitem__(self, step: _Step) -> Batch:
-        index = step.rows.clamp(min=0)
-        if isinstance(self.rows.x, Tensor) and not self.augmentation:
-            x = self.rows.x.index_select(0, index)
-        else:
-            with torch.random.fork_rng(devices=[]):  # a Dataset's own transforms may be random too
-                torch.default_generator.manual_seed(step.seed)
-                x = self.rows.x[index]
-                x = torch.stack([self._augmented(row) for row in x]) if self.augmentation else x
-        return Batch(x, self.rows.y.index_select(0, index), step.weight, step.rows)
-
-    def _augmented(self, row: Tensor) -> Tensor:
-        shape = row.shape
-        for transform in self.augmentation:
-            row = transform(row)
-        require(row.shape == shape, f"augmentation must keep a row's shape {tuple(shape)}, but gave {tuple(row.shape)}")
-        return row
 
 
 class WholeSet:

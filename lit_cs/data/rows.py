@@ -11,38 +11,67 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs.batch import DataDescription, Scored
+from lit_cs._util.nested import parts_of
+from lit_cs._util.stats import check_weights
+from lit_cs.batch import Scored
+from lit_cs.cross_fit import CrossFit
+from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
-from lit_cs.stats import check_weights
+from lit_cs.targets import Classes, Numbers, Target
 
 
 class LazyInputs(ABC):
     """Inputs that are read when a batch needs them."""
 
+    stacks = True
+    """Whether any rows form one tensor, so that they can be read in parts and joined."""
+    collated = False
+    given_dtype: torch.dtype | None = None
+    """Of one tensor, before it became float32."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def __getitem__(self, rows: Tensor) -> Tensor: ...
+    def __getitem__(self, rows: Tensor) -> Any: ...
 
     @abstractmethod
     def identity(self) -> bytes:
         """Bytes that change when the inputs do."""
 
+    def digest(self, row: int) -> bytes:
+        """Bytes by which another run can know one row again."""
+        with torch.random.fork_rng(devices=[]):  # random transforms then do the same to every row
+            torch.default_generator.manual_seed(0)
+            parts = parts_of(self[torch.tensor([row])])
+            return hashlib.sha256(b"".join(part.detach().double().numpy().tobytes() for part in parts)).digest()
 
-@dataclass(frozen=True)
+    def values_per_row(self) -> int:
+        return sum(part.numel() for part in parts_of(self[torch.tensor([0])]))
+
+    def take(self, rows: Tensor) -> "LazyInputs":
+        return _SomeOf(self, rows)
+
+
 class _SomeOf(LazyInputs):
-    inputs: LazyInputs
-    rows: Tensor
+    def __init__(self, inputs: LazyInputs, rows: Tensor) -> None:
+        self.inputs = inputs
+        self.rows = rows
+        self.stacks = inputs.stacks
+        self.collated = inputs.collated
+        self.given_dtype = inputs.given_dtype
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, rows: Tensor) -> Tensor:
+    def __getitem__(self, rows: Tensor) -> Any:
         return self.inputs[self.rows[rows]]
 
     def identity(self) -> bytes:
         return self.inputs.identity() + self.rows.numpy().tobytes()
+
+    def digest(self, row: int) -> bytes:
+        return self.inputs.digest(int(self.rows[row]))
 
 
 @dataclass(frozen=True)
@@ -72,7 +101,7 @@ class Rows:
 
     def take(self, rows: np.ndarray) -> "Rows":
         index = torch.from_numpy(rows)
-        x = self.x[index] if isinstance(self.x, Tensor) else _SomeOf(self.x, index)
+        x = self.x[index] if isinstance(self.x, Tensor) else self.x.take(index)
         weight, group, stands_for = (
             None if values is None else values[index] for values in (self.weight, self.group, self.stands_for)
         )
@@ -85,6 +114,12 @@ class Rows:
             amounts={name: values[index] for name, values in self.amounts.items()},
             keys=self.keys_of(rows),
         )
+
+    def cross_fit(self, target: type[Target], folds: int, seed: int) -> CrossFit:
+        groups = np.arange(len(self)) if self.group is None else np.unique(self.group, return_inverse=True)[1]
+        counts = self.column_weight().numpy() > 0
+        strata = target.strata(self.y)
+        return CrossFit.draw(folds, seed, strata=strata, counts=counts, groups=groups, keep_strata=not target.numeric)
 
     def annotated(self, scored: Scored, cost_columns: Sequence[str]) -> Scored:
         """Some of these rows' scores, with their groups and amounts."""
@@ -117,6 +152,8 @@ class Splits:
     test: Rows | None = None
     class_names: Sequence[str] = ()
     target_names: Sequence[str] = ()
+    target: type[Target] | None = None
+    """The kind of y. By default it is the model's, or Classes or Numbers."""
     unlabeled: Tensor | None = None
     """Inputs from where the model will be used, for `DensityRatio`."""
     encoding: dict[str, Any] | None = None
@@ -126,14 +163,13 @@ class Splits:
     def __post_init__(self) -> None:
         require(len(self.train), "no training rows are left: lower the validation and test fractions")
         require(bool(self.class_names) != bool(self.target_names), "Splits needs either class_names or target_names")
-        y = self.train.y
-        if self.class_names:
-            numbered = y.dim() == 1 and y.dtype == torch.long and y.min() >= 0 and y.max() < len(self.class_names)
-            require(numbered, "y must hold int64 positions in class_names")
-        else:
-            require(y.shape[1:] == (len(self.target_names),), f"y must have shape (N, {len(self.target_names)})")
+        (self.target or (Classes if self.class_names else Numbers)).check(self.train.y, self.names)
         for name, rows in (("training", self.train), ("validation", self.val), ("test", self.test)):
             require(not rows or rows.column_weight().any(), f"all {name} rows have the weight 0")
+
+    @property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.class_names or self.target_names]
 
     def fingerprint(self, fold: Tensor | None = None) -> str:
         """A digest of everything that training sees."""

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lit_cs.data.splitting import target_strata
+from lit_cs._util.strata import quantile_strata
 from lit_cs.errors import require
 from lit_cs.nn.recalibration import row_limit
 
 
 class Sampler(ABC):
     """Orders the rows of all devices together. The loader cuts that order into batches and shares them out."""
+
+    takes_strata = False
+    """Whether the loader gives it the Target's strata in place of y."""
 
     @abstractmethod
     def epoch(self, y: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, Tensor | None]:
@@ -80,12 +83,14 @@ class Stratified(Sampler):
             for the repeats, so the loss keeps its meaning and classes are balanced once, by the weighting alone.
     """
 
+    takes_strata = True
+
     def __init__(self, *, min_per_batch: int = 0) -> None:
         require(min_per_batch >= 0, f"min_per_batch must not be negative, got {min_per_batch}")
         self.min_per_batch = min_per_batch
 
     def epoch(self, y: Tensor, batch_size: int, generator: torch.Generator) -> tuple[Tensor, Tensor | None]:
-        strata = y if y.dim() == 1 else torch.from_numpy(target_strata(y[:, 0].numpy()))
+        strata = y if y.dim() == 1 else torch.from_numpy(quantile_strata(y[:, 0].numpy()))
         shuffled = torch.randperm(len(y), generator=generator)
         sizes = strata.bincount()
         members = [rows for rows in shuffled[strata[shuffled].argsort(stable=True)].split(sizes.tolist()) if len(rows)]

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lit_cs._util.strata import group_strata
 from lit_cs.errors import require
-
-_TARGET_STRATA = 10
 
 
 class Parts(NamedTuple):
@@ -58,14 +57,6 @@ def grouped(
     return _parts(part[groups])
 
 
-def group_strata(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each group, the place of its rarest stratum in the order of rarity."""
-    rarity = np.bincount(strata).argsort(kind="stable").argsort()
-    rarest = np.full(groups.max() + 1, rarity.max())
-    np.minimum.at(rarest, groups, rarity[strata])
-    return rarest
-
-
 def time_ordered(
     times: np.ndarray, val_fraction: float, test_fraction: float, stands_for: np.ndarray | None = None
 ) -> Parts:
@@ -76,12 +67,6 @@ def time_ordered(
     earlier = (rows.cumsum() - rows)[moment]
     ends = np.round(rows.sum() * np.array([1 - val_fraction - test_fraction, 1 - test_fraction]))
     return _parts(np.searchsorted(ends, earlier, side="right"))
-
-
-def target_strata(y: np.ndarray) -> np.ndarray:
-    """Up to ten equal-count bins of a numeric target, so that every part gets some of its tails."""
-    bins = int(np.clip(len(y) // 10, 1, _TARGET_STRATA))
-    return np.digitize(y, np.quantile(y, np.linspace(0, 1, bins + 1)[1:-1]))
 
 
 def _parts(part: np.ndarray) -> Parts:

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from lit_cs.data.loader import read_rows
+from lit_cs._util.stats import heavy_row_sample
+from lit_cs.data.reading import read_rows
 from lit_cs.data.rows import LazyInputs
 from lit_cs.errors import require, warn
 from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY, RankedStandardizer, standardizer_from
-from lit_cs.stats import heavy_row_sample
 
 _ROWS_FOR_RANKS = 16_384
 

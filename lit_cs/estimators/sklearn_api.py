@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -12,7 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lit_cs.errors import listed, require
 from lit_cs.estimators.training import trained
-from lit_cs.inference import Predictor
+from lit_cs.inference.predictor import Predictor
+from lit_cs.model.blueprint import load_model
+from lit_cs.model.checkpoints import KEY
+from lit_cs.model.imports import modules_named_in
 
 
 class _FromRecipe(BaseEstimator):
@@ -24,6 +28,22 @@ class _FromRecipe(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model as a checkpoint's plain data, so that the pickle names no class that a later release may move."""
+        state = dict(super().__getstate__())
+        blueprint = state.get("_entry", {}).get("blueprint")
+        if blueprint and blueprint["made_by"] == "blueprint" and not blueprint["unsaved"]:
+            state["model_"] = {f"model.{key}": value for key, value in self.model_.state_dict().items()}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if isinstance(state.get("model_"), dict):
+            checkpoint = {"state_dict": state["model_"], KEY: state["_entry"]}
+            allowed = modules_named_in(state["_entry"]["blueprint"])  # a pickle can import anything as it is
+            with torch.random.fork_rng(devices=[]):
+                state = state | {"model_": load_model(checkpoint, {}, allowed)}
+        super().__setstate__(state)
 
     def _frame(self, x: Any, *, reset: bool) -> pd.DataFrame:
         keeps_types = isinstance(x, pd.DataFrame)
@@ -45,7 +65,7 @@ class _FromRecipe(BaseEstimator):
         state = self.random_state
         seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
         table["path"] = x.assign(**added)
-        self.model_ = trained(self.recipe, self.options or {}, costs, table, class_names, seed)
+        self.model_, self._entry = trained(self.recipe, self.options or {}, costs, table, class_names, seed)
 
     def _predictions(self, x: Any) -> pd.DataFrame:
         check_is_fitted(self, "model_")

@@ -12,50 +12,52 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
-from jsonargparse import ArgumentError, Namespace
-from pytorch_lightning import Trainer
-from pytorch_lightning.cli import LightningArgumentParser
 
-from lit_cs.callbacks.checkpointing import BestAndLast
-from lit_cs.data import TableDataModule
+from lit_cs._util.files import RECIPES
 from lit_cs.errors import DataWarning, UserError, listed, require
-from lit_cs.files import RECIPES
 from lit_cs.model import TrainedModel
-from lit_cs.tasks import WeightedTask
+from lit_cs.model.checkpoints import KEY
+from lit_cs.running import Options, Run
 
-_TRAINER_DEFAULTS = {
-    "accelerator": "cpu",
-    "devices": 1,
-    "logger": False,
-    "enable_progress_bar": False,
-    "enable_model_summary": False,
-    "num_sanity_val_steps": 0,
-}
+_OWN_FLAGS = [
+    "--trainer.accelerator=cpu",
+    "--trainer.enable_progress_bar=false",
+    "--seed_everything=false",  # the caller's random state is not ours to change
+    "--data.path=(the DataFrame)",
+    "--data.target=(y)",
+]
 
 
 def trained(
     recipe: str, options: dict[str, Any], costs: Any, table: dict[str, Any], class_names: list[str], seed: int
-) -> TrainedModel:
-    """`options` are flags of `fit`, and `table` the DataModule's own. Its target holds positions in `class_names`."""
-    taken = [key for key in options if key.removeprefix("data.") in (*table, "test_fraction", "seed")]
+) -> tuple[TrainedModel, dict[str, Any]]:
+    """The model, and its checkpoint entry.
+
+    `options` are flags of `fit`, and `table` the DataModule's own. Its target holds positions in `class_names`.
+    """
+    own = (*table, "test_fraction", "seed", "seed_everything")
+    taken = [key for key in options if key.removeprefix("data.") in own]
     require(not taken, f"options: the estimator sets {listed(taken)} itself")
     flags = [f"--{key}={_as_typed(value)}" for key, value in options.items()]
     with _quiet(), torch.random.fork_rng(devices=[]), TemporaryDirectory() as folder:
-        parser, config = _parsed(recipe, tuple(flags))
+        parsed, model_config = _parsed(recipe, tuple(flags))
+        config = parsed.config.clone()
+        config.trainer.default_root_dir = folder
+        for name, value in (table | {"test_fraction": 0.0, "seed": seed}).items():
+            config.data.init_args[name] = value
         torch.manual_seed(seed)
-        made = parser.instantiate(config)
-        task = type(made.model)(**made.model.given_options | {"costs": costs}) if costs else made.model
-        data = TableDataModule(**{**made.data.init_args, **table, "test_fraction": 0.0, "seed": seed})
-        data.serve(task.needs)
-        data.splits = replace(data.splits, class_names=class_names)
-        task.build(data.description)
-        own = made.trainer.callbacks or []
-        callbacks = [*(own if isinstance(own, list) else [own]), made.checkpoints]
-        trainer = Trainer(**{**made.trainer, "callbacks": callbacks, "default_root_dir": folder})
-        trainer.fit(task, data)
-        made.checkpoints.restore_best(trainer, task)
+        run = Run(parsed.parser, config)
+        run.task.recipe.configs = dict(model_config)
+        if costs:
+            run.task.cost_sensitive.decisions.costs = costs
+        run.data.serve(run.task.needs)
+        run.data.splits = replace(run.data.splits, class_names=class_names)
+        run.fit()
+        checkpoint: dict[str, Any] = {}
+        run.task.on_save_checkpoint(checkpoint)
+    entry = {key: checkpoint[KEY][key] for key in ("format_version", "blueprint", "description", "model")}
     # In float64, a row's prediction does not depend on the rows beside it.
-    return task.model.cpu().double().eval()
+    return run.task.model.cpu().double().eval(), entry
 
 
 def _as_typed(value: Any) -> str:
@@ -72,18 +74,13 @@ def _as_typed(value: Any) -> str:
 
 
 @lru_cache(maxsize=32)
-def _parsed(recipe: str, flags: tuple[str, ...]) -> tuple[LightningArgumentParser, Namespace]:
-    parser = LightningArgumentParser(exit_on_error=False)
-    parser.add_argument("--config", action="config")
-    parser.add_lightning_class_args(Trainer, "trainer")
-    parser.set_defaults({f"trainer.{name}": value for name, value in _TRAINER_DEFAULTS.items()})
-    parser.add_subclass_arguments(WeightedTask, "model", fail_untyped=False)
-    parser.add_subclass_arguments(TableDataModule, "data", skip={"path", "target"}, instantiate=False)
-    parser.add_class_arguments(BestAndLast, "checkpoints")
+def _parsed(recipe: str, flags: tuple[str, ...]) -> tuple[Options, dict[str, Any]]:
+    """The options, and those of the task as plain values."""
     try:
-        return parser, parser.parse_args(["--config", str(RECIPES / f"{recipe}.yaml"), *flags])
-    except ArgumentError as error:
+        parsed = Options(["--config", str(RECIPES / f"{recipe}.yaml"), *_OWN_FLAGS, *flags], prog=recipe, fits=True)
+    except UserError as error:
         raise UserError(f"options: {error}") from error
+    return parsed, parsed.as_plain_values(parsed.config)["model"]["init_args"]
 
 
 @contextmanager

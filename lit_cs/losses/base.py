@@ -4,12 +4,13 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from lit_cs.batch import DataDescription
+from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
 
 
@@ -18,9 +19,17 @@ class Loss(nn.Module, ABC):
 
     balances = False
     """Whether the loss makes all classes count alike, whatever the weights."""
+    takes_shares = False
+    """Whether `y` may hold (rows, classes) shares, as after mixup. If not, it is called once for each class."""
 
     def setup(self, data: DataDescription) -> None:
         """Take what is needed from the training rows' description, such as `class_counts`."""
+
+    def as_trained(self, data: DataDescription) -> DataDescription:
+        """The description, with the class weights that training under this loss really has."""
+        if not self.balances:
+            return data
+        return replace(data, class_weights=[1 / prior if prior else 0.0 for prior in data.class_priors], temper=1.0)
 
     @abstractmethod
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
@@ -49,6 +58,14 @@ class _Given(Loss):
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.function(scores, y)
+
+
+def is_row_by_row(loss: Loss) -> bool:
+    """Whether a row's loss is known to depend on that row alone. One of the user's may compare rows."""
+    if not isinstance(loss, _Given):
+        return type(loss).forward.__module__.startswith("lit_cs.losses.")
+    function = getattr(loss.function, "func", loss.function)
+    return getattr(function, "__module__", "").startswith("torch.nn.")
 
 
 def as_loss(loss: Callable[[Tensor, Tensor], Tensor]) -> Loss:

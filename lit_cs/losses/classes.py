@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lit_cs.batch import DataDescription
+from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
 from lit_cs.losses.base import Loss
 
@@ -20,6 +20,8 @@ class CrossEntropy(_ForClasses):
     Args:
         label_smoothing: The share of each label that is spread evenly over all classes.
     """
+
+    takes_shares = True
 
     def __init__(self, *, label_smoothing: float = 0.0) -> None:
         super().__init__()
@@ -82,6 +84,7 @@ class BalancedSoftmax(_ForClasses):
     """
 
     balances = True
+    takes_shares = True
     log_shares: Tensor
 
     def setup(self, data: DataDescription) -> None:

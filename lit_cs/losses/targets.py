@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from lit_cs.batch import DataDescription
+from lit_cs.description import DataDescription
 from lit_cs.errors import require
 from lit_cs.losses.base import Loss
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from lit_cs import distributed
+from lit_cs._util import distributed
 
 _ANCHORS_PER_BLOCK = 64
 _ROWS_PER_CHUNK = 16_384

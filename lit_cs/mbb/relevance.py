@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from lit_cs.stats import effective_sample_size
+from lit_cs._util.stats import effective_sample_size
 
 _STEPS, _BATCH, _RATE = (60, 200), 256, 0.1
 _SPARSITY, _TETHER, _NOISE = 2.0, 0.1, 0.2

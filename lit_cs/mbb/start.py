@@ -13,10 +13,10 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lit_cs.batch import DataDescription
+from lit_cs._util.stats import derived_seed, heavy_row_sample, weighted_mean
+from lit_cs.description import DataDescription
 from lit_cs.mbb.relevance import learned_start
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes, nearest_prototypes
-from lit_cs.stats import derived_seed, heavy_row_sample, weighted_mean
 
 _TEMPERATURE_ROWS = 20_000
 _LOG_TEMPERATURE_RANGE = (-5.0, 10.0)

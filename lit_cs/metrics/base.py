@@ -8,8 +8,8 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from lit_cs._util.stats import check_weights
 from lit_cs.errors import require
-from lit_cs.stats import check_weights
 
 
 def row_weights(preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:

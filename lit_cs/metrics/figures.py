@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from lit_cs.batch import DataDescription, Scored
+from lit_cs.batch import Scored
+from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, require, warn
 from lit_cs.metrics import decisions, probabilities, regression
 from lit_cs.metrics.costs import ExpectedCost, Savings
@@ -99,8 +100,22 @@ class OwnMetrics:
             hasattr(given, "items") and all(isinstance(metric, Metric) for metric in given.values()),
             f"{option} maps names to torchmetrics objects, such as {{'mcc': MulticlassMatthewsCorrCoef(2)}}",
         )
-        self.option, self.metrics = option, dict(given.items())
+        self.option = option
+        self.metrics = dict(given.items())
         self._warned: set[str] = set()
+
+    def of(self, target: Any, rows: Scored, output: str) -> dict[str, float]:
+        """Their values for one of a Target's `predictions`."""
+        if not self.metrics:
+            return {}
+        predictions = target.predictions(rows.scores, rows.amounts)
+        require(output in predictions, f"{self.option} get {output}, which {type(target).__name__} does not give")
+        preds = predictions[output]
+        y = rows.y.double() if rows.y.is_floating_point() else rows.y
+        if y.shape[1:] == (1,):
+            preds = preds.squeeze(-1)
+            y = y.squeeze(1)
+        return self(preds, y, rows.weight, target.names, getattr(target, "rarest", 1))
 
     def __call__(
         self, preds: Tensor, y: Tensor, weight: Tensor, labels: list[str], positive: int = 1

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from lit_cs.errors import UserError, require
+from lit_cs.model.migrations import migrated
 
 KEY = "lit_cs"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:
@@ -34,6 +35,14 @@ def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:
     return checkpoint
 
 
+def task_config(entry: dict[str, Any]) -> dict[str, Any]:
+    require(
+        "config" in entry,
+        "this checkpoint is of a LightningModule of your own. Open it in Python: lit_cs.load(path, module=MyModule())",
+    )
+    return entry["config"]
+
+
 def own_entry(checkpoint: Any, name: str = "this file") -> dict[str, Any]:
     """The checkpoint's lit_cs entry, in today's format."""
     entry: Any = checkpoint.get(KEY) if isinstance(checkpoint, Mapping) else None
@@ -45,15 +54,4 @@ def own_entry(checkpoint: Any, name: str = "this file") -> dict[str, Any]:
         f"{name} has format version {entry['format_version']}, and was written by a newer lit_cs than this one, "
         f"which reads up to {FORMAT_VERSION}: upgrade lit_cs",
     )
-    return _from_format_1(entry) if entry["format_version"] == 1 else entry
-
-
-def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 had no fitted calibrator, and kept the optimizer's settings in the config alone."""
-    optimizer = entry["config"]["model"]["init_args"].get("optimizer")
-    return entry | {
-        "format_version": 2,
-        "trained": True,
-        "model": {"rule": {"kind": "Threshold", "learned": entry["readout"]}},
-        "optimizer": {"kind": None, "groups": [optimizer.get("init_args", {})] if isinstance(optimizer, dict) else []},
-    }
+    return migrated(entry)

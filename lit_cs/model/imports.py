@@ -9,7 +9,7 @@ from typing import Any
 
 from lit_cs.errors import UserError
 
-_TRUSTED_MODULES = (
+TRUSTED_MODULES = (
     "lit_cs",
     "torch",
     "torchvision",
@@ -28,7 +28,7 @@ def importing_only_allowed(config: Any, allow_modules: Sequence[str]) -> Iterato
     The parser imports a class path before it checks its type, and takes a bare string for one in many places.
     So every dotted word is barred, which does no harm where it is only a file's or a column's name.
     """
-    guard = _ImportGuard((*_TRUSTED_MODULES, *allow_modules))
+    guard = _ImportGuard((*TRUSTED_MODULES, *allow_modules))
     for key, value in _strings(config):
         guard.named |= set(re.findall(r"([^\W\d]\w*)\.\w", value))
         if key == "class_path" and "." in value:
@@ -42,6 +42,10 @@ def importing_only_allowed(config: Any, allow_modules: Sequence[str]) -> Iterato
         raise
     finally:
         sys.meta_path.remove(guard)
+
+
+def modules_named_in(config: Any) -> list[str]:
+    return [value.rpartition(".")[0] for _, value in _strings(config) if "." in value]
 
 
 class _ImportGuard(MetaPathFinder):

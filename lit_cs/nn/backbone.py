@@ -115,6 +115,9 @@ class Backbone(nn.Module):
     def lr_factors(self) -> dict[Tensor, float]:
         return dict.fromkeys(self.parameters(), self.lr_factor) | dict.fromkeys(self._head, 1.0)
 
+    def head_parameters(self) -> list[nn.Parameter]:
+        return self._head
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for name in self._frozen_names:  # its batch norm keeps the statistics that its weights were trained with

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+
+from lit_cs.errors import UserError
 
 
 class Layout(tuple[int, ...]):
@@ -24,15 +26,27 @@ class Layout(tuple[int, ...]):
 
 
 class Copies(nn.ModuleList):
-    """One network for each fold. It returns (rows, members, outputs), with a fold's members side by side."""
+    """One network for each fold. Its scores have the members on axis 1, with a fold's members side by side."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        scores = [network(x) for network in self]
-        return torch.cat([each[:, None] if each.dim() == 2 else each for each in scores], 1)
+    def forward(self, x: Any) -> Tensor:
+        scores = [checked_scores(network(x)) for network in self]
+        if scores[0].dim() == 3:  # each is an ensemble itself
+            return torch.cat(scores, 1)
+        return torch.stack(scores, 1)
 
-    def load_pretrained(self) -> None:
-        for network in self:
-            getattr(network, "load_pretrained", lambda: None)()
+
+def checked_scores(outputs: Any) -> Tensor:
+    if not isinstance(outputs, Tensor):
+        raise UserError(
+            f"the network must return a tensor of scores, but returned a {type(outputs).__name__}. "
+            "Of a Hugging Face model's output, return its .logits"
+        )
+    return outputs
+
+
+def copies_of(network: nn.Module) -> list[nn.Module]:
+    """Each fold's own network, or the one network."""
+    return list(network) if isinstance(network, Copies) else [network]
 
 
 def for_folds(make: Callable[[], nn.Module], folds: int) -> nn.Module:

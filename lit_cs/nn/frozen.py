@@ -62,5 +62,8 @@ class FrozenBackbone(nn.Module):
         """The weighted z-score of the features."""
         self.standardizer.fit(self.features(x) if x.dim() == 4 else x, weight.view(len(x), -1).sum(1))
 
+    def head_parameters(self) -> list[nn.Parameter]:
+        return self.head.head_parameters()
+
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.standardizer(self.features(x) if x.dim() == 4 else x))

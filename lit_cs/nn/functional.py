@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lit_cs import distributed
+from lit_cs._util import distributed
+from lit_cs._util.stats import check_weights, variance_correction
 from lit_cs.errors import require
-from lit_cs.stats import check_weights, variance_correction
 
 
 def weighted_batch_norm(

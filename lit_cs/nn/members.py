@@ -1,95 +1,87 @@
-"""The one place that knows of an ensemble's members, and of the rows that each may learn from."""
+"""From the scores of an ensemble's members to one score for each row."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lit_cs.errors import UserError
-from lit_cs.nn.conversion import sample_weights
-
 
 class Members:
-    """Turns (rows, members, outputs) scores into the (rows, outputs) that callers expect.
+    """Turns (rows, members, outputs) scores into the (rows, outputs) that callers expect: by default, their mean.
 
-    New rows get the members' mean. Under cross-fitting, the members of fold k give its rows the weight 0 in training,
-    and they alone score those rows in validation.
+    Under cross-fitting, each of the `folds` has an equal run of the members, and `CrossFit` says which of them count.
     """
 
     def __init__(self, folds: int = 0) -> None:
         self.folds = folds
-        self._training = self._apart = False
-        self._fold: Tensor | None = None
-        self._chosen: Tensor | None = None
+        self._apart = False
+        self._drawing = False
+        self._counted: Tensor | None = None
+        self._only: Tensor | None = None
 
-    def know(self, fold: Tensor | None, device: torch.device) -> None:
-        """Take each training row's fold."""
-        if fold is not None and (self._fold is None or self._fold.device != device):
-            with torch.inference_mode(False):
-                self._fold = fold.to(device)
+    def apart(self) -> AbstractContextManager[None]:
+        """Inside the block, every member's scores come through."""
+        return self._while("_apart", True)
+
+    def drawing(self) -> AbstractContextManager[None]:
+        """Inside the block, each row gets a random member's scores. Any loss is then, on average, each member's own."""
+        return self._while("_drawing", True)
+
+    def counting(self, counted: Tensor) -> AbstractContextManager[None]:
+        """Inside the block, a (rows, folds) mask says whose members count for each row of the batch."""
+        return self._while("_counted", counted)
+
+    def only(self, folds: Tensor) -> AbstractContextManager[None]:
+        """Inside the block, the network returns the scores of these folds' members alone, however it is called."""
+        return self._while("_only", folds)
+
+    def watch(self, network: nn.Module) -> None:
+        """Make `only` hold for this network."""
+        network.register_forward_hook(self._drop_others)
 
     @property
     def chooses(self) -> bool:
-        """Whether only some members count for each row of the present batch."""
-        return self._chosen is not None
+        """Whether only some of the members count at present."""
+        return self._counted is not None or self._only is not None
 
-    def weights(self, weight: Tensor, rows: Tensor) -> Tensor:
-        """The weights of these training rows, or under cross-fitting (rows, folds) of them."""
-        return weight[:, None] * ~self._in_fold(rows) if self.folds else weight
-
-    def _in_fold(self, rows: Tensor) -> Tensor:
-        assert self._fold is not None
-        return self._fold[rows, None] == torch.arange(self.folds, device=self._fold.device)
-
-    def mean(self, values: Tensor) -> Tensor:
-        """Of (rows, members, ...), over the members that count for each row of the present batch."""
-        if self._chosen is None or len(values) != len(self._chosen):
-            return values.mean(1)
-        chosen = self._chosen_members(values).view(*values.shape[:2], *[1] * (values.dim() - 2))
-        return (values * chosen).sum(1) / chosen.sum(1).clamp(min=1)
-
-    def _chosen_members(self, values: Tensor) -> Tensor:
-        assert self._chosen is not None
-        return self._chosen.to(values.device)[:, :, None].expand(-1, -1, values.shape[1] // self.folds).flatten(1)
+    def taking_part(self, scores: Tensor) -> Tensor:
+        """(rows, members, ...) scores, without the members that `only` leaves out."""
+        if self._only is None:
+            return scores
+        return scores.unflatten(1, (self.folds, -1)).index_select(1, self._only.to(scores.device)).flatten(1, 2)
 
     def merged(self, scores: Tensor) -> Tensor:
-        if scores.dim() != 3 or self._apart:
+        if self._apart:
             return scores
-        if not self._training:
+        if not self._drawing:
             return self.mean(scores)
-        # One member at random for each row: any loss of these is then, in expectation, each member's own loss.
         draws = torch.rand(scores.shape[:2], device=scores.device)
-        if self._chosen is not None:
-            if len(scores) != len(self._chosen):
-                raise UserError("under cross-fitting, a training step must score its batch's rows together, in order")
-            draws = draws + self._chosen_members(scores)
-        return scores.take_along_dim(draws.argmax(1)[:, None, None], 1)[:, 0]
+        if self._counted is not None:
+            draws = draws + self._mask(scores)
+        return scores[torch.arange(len(scores), device=scores.device), draws.argmax(1)]
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Of (rows, members, ...), over the members that count for each row."""
+        if self._counted is None:
+            return values.mean(1)
+        mask = self._mask(values).view(*values.shape[:2], *[1] * (values.dim() - 2))
+        return (values * mask).sum(1) / mask.sum(1).clamp(min=1)
+
+    def _mask(self, values: Tensor) -> Tensor:
+        assert self._counted is not None
+        per_fold = values.shape[1] // self.folds
+        return self._counted.to(values.device)[:, :, None].expand(-1, -1, per_fold).flatten(1)
+
+    def _drop_others(self, network: nn.Module, inputs: Any, scores: Tensor) -> Tensor:
+        return self.taking_part(scores)
 
     @contextmanager
-    def apart(self) -> Iterator[None]:
-        """Inside the block, every member's scores come through."""
-        self._apart = True
+    def _while(self, name: str, value: Any) -> Iterator[None]:
+        before = getattr(self, name)
+        setattr(self, name, value)
         try:
             yield
         finally:
-            self._apart = False
-
-    @contextmanager
-    def training_on(self, network: nn.Module, weight: Tensor, rows: Tensor) -> Iterator[None]:
-        """Inside the block, `network` takes these training rows, with these weights."""
-        self._training, self._chosen = True, ~self._in_fold(rows) if self.folds else None
-        try:
-            with sample_weights(network, self.weights(weight, rows)):
-                yield
-        finally:
-            self._training, self._chosen = False, None
-
-    @contextmanager
-    def held_out(self, rows: Tensor | None) -> Iterator[None]:
-        """Inside the block, these training rows get their out-of-fold scores."""
-        self._chosen = self._in_fold(rows) if self.folds and rows is not None else None
-        try:
-            yield
-        finally:
-            self._chosen = None
+            setattr(self, name, before)

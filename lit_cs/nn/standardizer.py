@@ -6,8 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from lit_cs._util.stats import check_weights, variance_correction, weighted_moments
 from lit_cs.errors import require
-from lit_cs.stats import check_weights, variance_correction, weighted_moments
 
 
 class Standardizer(nn.Module):
@@ -18,6 +18,7 @@ class Standardizer(nn.Module):
     Args:
         min_std: A floor for the scale, which keeps nearly constant features from exploding on new rows.
         per_channel: One mean and scale for each channel of (N, C, ...) input, in place of one for each position.
+        channel_axis: Which axis of one row holds the channels: 0 for (channels, ...), or -1 for (time, channels).
 
     >>> x = torch.tensor([[0.0], [4.0]])
     >>> Standardizer().fit(x, torch.tensor([3.0, 1.0])).mean.item()
@@ -27,10 +28,12 @@ class Standardizer(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, *, min_std: float = 0.0, per_channel: bool = False) -> None:
+    def __init__(self, *, min_std: float = 0.0, per_channel: bool = False, channel_axis: int = 0) -> None:
         super().__init__()
         require(min_std >= 0, f"min_std must not be negative, got {min_std}")
-        self.min_std, self.per_channel = min_std, per_channel
+        self.min_std = min_std
+        self.per_channel = per_channel
+        self.channel_axis = channel_axis
         self.register_buffer("mean", torch.empty(0))
         self.register_buffer("scale", torch.empty(0))
 
@@ -61,10 +64,16 @@ class Standardizer(nn.Module):
         """Fit per channel on images that arrive in chunks, so that they never are in memory together."""
         row_moments = []
         for chunk in chunks:
-            row_moments.append(torch.stack(torch.var_mean(chunk.double().flatten(2), dim=2, correction=0), dim=1))
+            axes = chunk.dim() - 1
+            require(
+                -axes <= self.channel_axis < axes, f"channel_axis is {self.channel_axis}, and a row has {axes} axes"
+            )
+            by_channel = chunk.double().movedim(1 + self.channel_axis % axes, 1).flatten(2)
+            row_moments.append(torch.stack(torch.var_mean(by_channel, dim=2, correction=0), dim=1))
         (var_within, mean), (_, var_between), squared_share_sum = weighted_moments(torch.cat(row_moments), weight)
-        var = (var_within + var_between) * variance_correction(squared_share_sum / chunk[0, 0].numel())
-        shape = (-1, *[1] * (chunk.dim() - 2))
+        var = (var_within + var_between) * variance_correction(squared_share_sum / by_channel.shape[2])
+        shape = [1] * axes
+        shape[self.channel_axis] = -1
         return self._set(mean.view(shape), var.view(shape), chunk.dtype)
 
     def _set(self, mean: Tensor, var: Tensor, input_dtype: torch.dtype) -> Self:

@@ -97,6 +97,9 @@ class TableEnsemble(nn.Module):
             hidden = weight @ between(_joined(hidden).T).T.unflatten(0, (self.members, -1))
         return hidden.permute(2, 0, 1) + self.bias
 
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [self.weights[-1], self.bias]
+
     def _waves(self, x: Tensor) -> Tensor:
         return (self.waves[0] * x[-self.curved :, None]).add_(self.waves[1]).cos_()
 

@@ -73,6 +73,9 @@ class TableNet(nn.Module):
         outputs = self.layers(self.embedding(x)).unflatten(1, (self.members, -1)) + self.bias
         return outputs if self.training else outputs.mean(1)
 
+    def head_parameters(self) -> list[nn.Parameter]:
+        return [*self.layers[-1].parameters(), self.bias]
+
 
 class _PeriodicEmbedding(nn.Module):
     def __init__(self, inputs: int, frequencies: int, size: int, scale: float) -> None:

@@ -4,14 +4,14 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from pytorch_lightning import Trainer
-from pytorch_lightning.callbacks import StochasticWeightAveraging, WeightAveraging
+from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lit_cs.errors import require
-from lit_cs.nn.conversion import weighted_layers
+
+_NO_SETTINGS: dict[str, Any] = {"kind": None, "groups": []}
 
 
 def optimizer_for(task: nn.Module, make: Any, learning_rate: float | None) -> Optimizer:
@@ -38,14 +38,43 @@ def scheduled(optimizer: Optimizer, make_scheduler: Any, interval: str) -> Any:
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": interval, **plateau}}
 
 
-class Settings:
-    """Restoring an optimizer brings back its old settings. This puts those that the user has since changed in place."""
+class OptimizerUpkeep(Callback):
+    """What resuming exactly takes beside Lightning's own state.
+
+    Restoring an optimizer brings back its old settings, so this puts those that the user has since changed in place.
+    """
 
     def __init__(self) -> None:
-        self.given: dict[str, Any] = {"kind": None, "groups": []}
-        self.saved = self.given
+        self.given: dict[str, Any] = _NO_SETTINGS
+        self.saved = _NO_SETTINGS
+        """Those of the checkpoint that the run resumes from."""
 
-    def note_given(self, optimizer: Optimizer) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self.saved = _NO_SETTINGS
+        if getattr(pl_module, "optimizer_upkeep", None) is not self:  # the Trainer has gone on to another module
+            trainer.callbacks = [one for one in trainer.callbacks if one is not self]  # type: ignore[attr-defined]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        follows_loss = any(
+            isinstance(config.scheduler, ReduceLROnPlateau) and config.monitor == "val/loss"
+            for config in trainer.lr_scheduler_configs
+        )
+        require(
+            pl_module.data.validates or not follows_loss,
+            "ReduceLROnPlateau follows val/loss: raise --data.val_fraction",
+        )
+        self._note_given(trainer.optimizers[0])
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._apply_changes(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        # Lightning would step it after the epoch's checkpoint is written, and a resumed run would miss that step.
+        fitting = trainer.state.fn == "fit" and not trainer.sanity_checking
+        if fitting and isinstance(scheduler := pl_module.lr_schedulers(), ReduceLROnPlateau):
+            scheduler.step(pl_module.evaluations["val"].figures["loss"])
+
+    def _note_given(self, optimizer: Optimizer) -> None:
         kind = type(optimizer).__name__
         require(
             self.saved["kind"] in (None, kind),
@@ -55,7 +84,7 @@ class Settings:
         numbers = [{name: value for name, value in group.items() if _is_setting(name, value)} for group in groups]
         self.given = {"kind": kind, "groups": numbers}
 
-    def apply_changes(self, trainer: Trainer) -> None:
+    def _apply_changes(self, trainer: Trainer) -> None:
         groups = zip(self.given["groups"], self.saved["groups"], trainer.optimizers[0].param_groups, strict=False)
         for number, (given, saved, group) in enumerate(groups):
             for name, value in given.items():
@@ -81,18 +110,3 @@ def _scale_schedule(scheduler: Any, group: int, factor: float) -> None:
         scheduler.base_lrs[group] *= factor
     for inner in getattr(scheduler, "_schedulers", ()):  # of SequentialLR and ChainedScheduler
         _scale_schedule(inner, group, factor)
-
-
-def check(trainer: Trainer, model: nn.Module, *, validates: bool) -> None:
-    plateau = any(
-        isinstance(config.scheduler, ReduceLROnPlateau) and config.monitor == "val/loss"
-        for config in trainer.lr_scheduler_configs
-    )
-    require(validates or not plateau, "ReduceLROnPlateau follows val/loss: raise --data.val_fraction")
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    averaging = any(isinstance(callback, StochasticWeightAveraging | WeightAveraging) for callback in callbacks)
-    require(
-        not (averaging and weighted_layers(model)),
-        "weight averaging would leave weighted batch norm with another model's statistics: in place of the callback, "
-        "give --model.averaging 0.99",
-    )

@@ -5,16 +5,23 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
 
 import torch
+from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
-from lit_cs import distributed
-from lit_cs.batch import Batch, DataDescription, Needs
-from lit_cs.errors import listed, require, warn
+from lit_cs._util import distributed
+from lit_cs._util.stats import derived_seed, heavy_row_sample
+from lit_cs.batch import Batch
+from lit_cs.callbacks import CostSensitive
+from lit_cs.cross_fit import CrossFit
+from lit_cs.data.needs import Needs
+from lit_cs.description import DataDescription
+from lit_cs.errors import require, warn
 from lit_cs.mbb import Oriented, PosteriorEstimator
 from lit_cs.mbb.start import best_temperature, start_by_k_means, start_with_relevance
+from lit_cs.model.networks import prototypes_for
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes, nearest_prototypes
-from lit_cs.stats import derived_seed, heavy_row_sample
 from lit_cs.tasks.classes import ClassTask
+from lit_cs.tasks.own_code import may_mix_rows, overrides, transforms_batches
 
 _ROWS_FOR_RELEVANCE = 8192
 _FOLDS_FOR_RELEVANCE = 5  # unless the data is cross-fitted
@@ -27,6 +34,17 @@ class _Rows(NamedTuple):
     x: Tensor
     y: Tensor
     weight: Tensor
+
+
+class _AroundPrototypes(CostSensitive):
+    task: "PrototypeClassifier"
+
+    def refresh_from_training_rows(self) -> None:
+        self.task.finish_prototypes()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_end(trainer, pl_module)
+        self.task.warn_of_collapse()
 
 
 class PrototypeClassifier(ClassTask):
@@ -42,7 +60,7 @@ class PrototypeClassifier(ClassTask):
         relevance: Learn a scale for each column, and how many prototypes to use, up to the estimator's number.
     """
 
-    needs_whole_set = True
+    callback_class = _AroundPrototypes
 
     def __init__(
         self,
@@ -54,7 +72,9 @@ class PrototypeClassifier(ClassTask):
     ) -> None:
         super().__init__(**kwargs)
         require(loss in ("weighted", "simplified"), f"loss is weighted or simplified, not {loss!r}")
-        self.weighted_loss, self.estimator, self.relevance = loss == "weighted", estimator or Oriented(), relevance
+        self.weighted_loss = loss == "weighted"
+        self.estimator = estimator or Oriented()
+        self.relevance = relevance
         self.automatic_optimization = False
         self._rows: list[_Rows] = []
 
@@ -68,7 +88,8 @@ class PrototypeClassifier(ClassTask):
 
     @property
     def needs(self) -> Needs:
-        return replace(super().needs, ranks=self.relevance)
+        one_fold = ("val",) if may_mix_rows(self, PrototypeClassifier, "val") else ()
+        return replace(super().needs, whole_set=True, ranks=self.relevance, one_fold_batches=one_fold)
 
     @property
     def scores_are_log_odds(self) -> bool:
@@ -79,24 +100,30 @@ class PrototypeClassifier(ClassTask):
         self.fold_sets = nn.ModuleList(self.build_network(data) for _ in range(data.folds))
 
     def build_network(self, data: DataDescription) -> Prototypes:
-        absent = [name for name, prior in zip(data.class_names, data.class_priors, strict=True) if not prior]
-        require(not absent, f"prototypes need a training row of every class, and none counts for {listed(absent)}")
-        most, inputs = self.estimator.prototypes, math.prod(data.input_shape)
-        if self.relevance:
-            return RelevantPrototypes(data.num_outputs, most, data.standardizer, inputs)
-        return Prototypes(data.num_outputs, min(most, *data.class_counts), inputs)
+        return prototypes_for(data, self.estimator.prototypes, relevance=self.relevance)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.model.members.chooses:
             return self.model(x)
         x = self.model.standardizer(x)
-        return self.model.members.mean(torch.stack([one(x) for one in self.fold_sets], 1))
+        scores = torch.stack([one(x) for one in self.fold_sets], 1)
+        return self.model.members.mean(self.model.members.taking_part(scores))
+
+    def blueprint(self) -> dict[str, Any] | None:
+        if overrides(self, PrototypeClassifier, ["forward", "build", "build_model", "build_network"]):
+            return None
+        options = {"target": self.target_kind, "prototypes": self.estimator.prototypes, "relevance": self.relevance}
+        return options | vars(self.cost_sensitive.decisions)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), lr=1.0)  # the estimator scales each step
 
-    def on_fit_start(self) -> None:
-        super().on_fit_start()
+    def check_fit(self) -> None:
+        super().check_fit()
+        if self.model.description.folds and transforms_batches(self, PrototypeClassifier):
+            warn(
+                "prototypes get all folds in one batch: if your batch hook mixes rows, out-of-fold scores are too good"
+            )
         require(
             getattr(self.trainer.precision_plugin, "scaler", None) is None,
             "prototypes train in full precision: use --trainer.precision 32",
@@ -106,7 +133,8 @@ class PrototypeClassifier(ClassTask):
                 f"every class gets {fitting} prototypes, not {self.estimator.prototypes}: "
                 "the smallest has no more training rows"
             )
-        epochs, limit = max(1, math.ceil(self.estimator.steps / self.estimator.estimate_every)), self.trainer.max_epochs
+        epochs = max(1, math.ceil(self.estimator.steps / self.estimator.estimate_every))
+        limit = self.trainer.max_epochs
         self.trainer.fit_loop.max_epochs = epochs if limit in (None, -1) else min(epochs, limit or 0)
         self._rows = []
 
@@ -117,20 +145,23 @@ class PrototypeClassifier(ClassTask):
             self._estimate_and_descend(torch.Generator().manual_seed(seed))
 
     def _started_on(self, batch: Batch) -> list[_Rows]:
-        data, rows = self.model.description, (batch.weight > 0).nonzero()[:, 0]
+        data = self.model.description
+        rows = (batch.weight > 0).nonzero()[:, 0]
         weight = batch.weight[rows]
         if self.relevance:
             # A class of a few stray rows would otherwise choose the columns and the prototypes for all.
             weight = weight * (batch.y[rows].bincount() / _ROWS_TO_COUNT_IN_FULL).clamp(max=1).square()[batch.y[rows]]
             chosen, weight = heavy_row_sample(weight.cpu(), _ROWS_FOR_RELEVANCE, data.seed)
-            rows, weight = rows[chosen], (weight / weight.mean()).to(batch.weight)
-        x, y = self.model.standardizer(batch.x[rows]), batch.y[rows]
+            rows = rows[chosen]
+            weight = (weight / weight.mean()).to(batch.weight)
+        x = self.model.standardizer(batch.x[rows])
+        y = batch.y[rows]
         require(
             len(y.unique()) == data.num_outputs,
             "prototypes need rows of every class, and the weighting gives one class the weight 0",
         )
         folds = data.folds or _FOLDS_FOR_RELEVANCE
-        held = (self.data.folded(folds) == torch.arange(folds)[:, None]).to(y.device)[:, batch.index[rows]]
+        held = CrossFit(self.data.folded(folds), folds).held_out(batch.index[rows]).T
         if not self.prototypes.started:
             start = start_with_relevance if self.relevance else start_by_k_means
             start(self._sets, x, y, weight, held, data)
@@ -140,7 +171,8 @@ class PrototypeClassifier(ClassTask):
         return [_Rows(one.embed(x[own]), y[own], weight[own]) for one, own in zip(self._sets, learned, strict=True)]
 
     def _estimate_and_descend(self, generator: torch.Generator) -> None:
-        estimator, optimizer = self.estimator, cast(torch.optim.Optimizer, self.optimizers())
+        estimator = self.estimator
+        optimizer = cast(torch.optim.Optimizer, self.optimizers())
         first = self.current_epoch * estimator.estimate_every
         steps = range(first, min(first + estimator.estimate_every, estimator.steps))
         pairs = list(zip(self._sets, self._rows, strict=True)) if steps else []
@@ -158,7 +190,9 @@ class PrototypeClassifier(ClassTask):
             for one, _, objective in moving:
                 loss, gap = objective.loss(one.in_use, weighted=self.weighted_loss)
                 if step == first and one is self.prototypes:
-                    self.log_figures("train", {"loss": loss.item(), "boundaryness": 1 - gap.mean().item()})
+                    self.cost_sensitive.log_figures(
+                        "train", {"loss": loss.item(), "boundaryness": 1 - gap.mean().item()}
+                    )
                 one.centres.grad = objective.step(torch.autograd.grad(loss, one.centres)[0], step / estimator.steps)
             optimizer.step()
         for one, rows, _ in moving:
@@ -169,7 +203,7 @@ class PrototypeClassifier(ClassTask):
             # Step 2 is cheap, so every process runs it. This keeps rounding from driving them apart.
             distributed.copy_from_first(one.centres)
 
-    def calibrate(self) -> None:
+    def finish_prototypes(self) -> None:
         """Drop the prototypes that win no row; or, where no scales were learned, fit a temperature."""
         with torch.autocast(self.device.type, enabled=False):
             for one, rows in zip(self._sets, self._rows, strict=True):
@@ -178,8 +212,7 @@ class PrototypeClassifier(ClassTask):
                 else:
                     one.temperature.fill_(best_temperature(one.centres, *rows))
 
-    def on_train_end(self) -> None:
-        super().on_train_end()
+    def warn_of_collapse(self) -> None:
         answers = nearest_prototypes(self._rows[0].x, self.prototypes.in_use)[0].argmax(1).unique()
         if len(answers) == 1:
             warn(f"the model collapsed: it answers {self.model.names[int(answers)]!r} for every training row")

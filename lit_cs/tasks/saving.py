@@ -1,17 +1,19 @@
-"""A task into a checkpoint, and back. Every way of opening a checkpoint ends in `restore`."""
+"""A task into a checkpoint, and back. Every way of opening a checkpoint as a task ends in `restore`."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import torch
+from jsonargparse import ArgumentError, ArgumentParser
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.parsing import collect_init_args
 
-from lit_cs.batch import DataDescription
-from lit_cs.errors import listed, require
-from lit_cs.model import checkpoints
-from lit_cs.tasks.options import config_of, instantiate
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError, require
+from lit_cs.model.blueprint import load_state
+from lit_cs.model.checkpoints import KEY, own_entry, task_config
+from lit_cs.model.imports import importing_only_allowed
+from lit_cs.model.options import blueprint_config, config_of, import_path
 
 if TYPE_CHECKING:
     from lit_cs.tasks.base import WeightedTask
@@ -19,57 +21,84 @@ if TYPE_CHECKING:
 _NEEDED_TO_PREDICT = ("network", "calibrator", "rule")
 
 
-def given_options() -> dict[str, Any]:
-    """Within `__init__`, the arguments of the outermost constructor call, which alone make the same task again."""
-    return collect_init_args(sys._getframe(1), [], classes=(LightningModule,))[-1]
+class Recipe:
+    """How a task was made. It must be created within the task's `__init__`."""
+
+    def __init__(self) -> None:
+        self.given: dict[str, Any] = collect_init_args(sys._getframe(1), [], classes=(LightningModule,))[-1]
+        """The arguments of the outermost constructor call, which alone make the same task again."""
+        self.configs: dict[str, Any] = {}
+        """The plain values that some of those were made from, where a parser made them."""
+        self.lost: list[str] = []
+        """Options that training had, and that the checkpoint could not hold."""
 
 
-def write_entry(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
-    assert task.description is not None
-    model, unsaved = ({}, []) if task.run_config else config_of(type(task), task.given_options)
-    checkpoint["state_dict"] = task.state_dict()
+def save(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
+    recipe = task.recipe
+    init_args, unsaved = config_of({name: value for name, value in recipe.given.items() if name not in recipe.configs})
+    config = {"model": {"class_path": import_path(type(task)), "init_args": init_args | recipe.configs}}
+    checkpoint[KEY] = task.cost_sensitive.entry() | {
+        "config": task.run_config or config,
+        "unsaved_options": [] if task.run_config else unsaved,
+        "blueprint": blueprint_of(task),
+    }
+    checkpoint["state_dict"] = task.state_dict()  # with the statistics that `entry` has just renewed
     # Lightning would pickle classes and functions here, which weights_only=True refuses.
     checkpoint.pop(task.CHECKPOINT_HYPER_PARAMS_KEY, None)
-    checkpoint[checkpoints.KEY] = {
-        "format_version": checkpoints.FORMAT_VERSION,
-        "config": task.run_config or {"model": model},
-        "unsaved_options": unsaved,
-        "description": dict(vars(task.description)),
-        "model": task.model.state(),
-        "trained": task.trained,
-    }
+
+
+def blueprint_of(task: "WeightedTask") -> dict[str, Any]:
+    options = task.blueprint()
+    if options is None:
+        return {"options": {}, "unsaved": [], "made_by": "task"}
+    given = task.recipe.given
+    # A subclass may hand on other values than it was given.
+    unchanged = [name for name, value in options.items() if name in given and given[name] is value]
+    known = {name: task.recipe.configs[name] for name in unchanged if name in task.recipe.configs}
+    saved = blueprint_config(options, known, made_by="blueprint")
+    return saved if set(saved["unsaved"]) <= set(unchanged) else saved | {"made_by": "task"}
 
 
 def restore(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
     """Build the task's model for the checkpoint's data, and give it the checkpoint's state."""
-    entry, state = checkpoints.own_entry(checkpoint), checkpoint["state_dict"]
+    entry = own_entry(checkpoint)
+    task_config(entry)
     data = DataDescription(**entry["description"])
-    if task.description is None or task.description.fingerprint != data.fingerprint:
+    if task.description is None or task.description.training_key != data.training_key:
         task.build(data)
-    if state["model.standardizer.mean"].dtype == torch.float64:
-        task.double()
     # A loss may have state, and may differ from training's: predictions do not need it.
+    state = checkpoint["state_dict"]
     own = task.state_dict()
     for key in [key for key in own.keys() ^ state.keys() if key.startswith("loss.")]:
-        state.update({key: own[key]}) if key in own else state.pop(key)
-    unfit = sorted(
-        key for key in own | state if key not in own or key not in state or own[key].shape != state[key].shape
-    )
-    require(not unfit, f"the model's options do not fit the checkpoint, which differs in {listed(unfit[:3])}")
-    task.load_state_dict(state)
-    task.model.restore(entry["model"])
-    task.trained, task.needs_calibration = entry["trained"], False
+        if key in own:
+            state[key] = own[key]
+        else:
+            del state[key]
+    load_state(task, state)
+    task.cost_sensitive.restore(entry)
 
 
-def load_task(base: type, path: Any, options: Mapping[str, Any], allow_modules: Sequence[str]) -> Any:
-    checkpoint = checkpoints.read_checkpoint(path)
-    entry = checkpoints.own_entry(checkpoint)
+def load_task(base: type, checkpoint: dict[str, Any], options: Mapping[str, Any], allow_modules: Sequence[str]) -> Any:
+    """The subclass of `base` that the checkpoint's config describes, with some options changed."""
+    entry = own_entry(checkpoint)
+    saved = task_config(entry)["model"]
+    lost = [name for name in entry["unsaved_options"] if name not in options]
     for name in _NEEDED_TO_PREDICT:
         require(
-            name in options or name not in entry["unsaved_options"],
-            f"{path} was trained with a {name} that no config can describe: pass it as {name}=",
+            name not in lost, f"this model was trained with a {name} that no config can describe: pass it as {name}="
         )
-    task = instantiate(base, entry["config"]["model"], options, allow_modules)
+    kept = {name: value for name, value in saved["init_args"].items() if name not in options}
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_subclass_arguments(base, "model", fail_untyped=False)
+    try:
+        with importing_only_allowed(saved | {"init_args": kept}, allow_modules):
+            config = parser.parse_object({"model": saved | {"init_args": kept}})
+    except ArgumentError as error:
+        raise UserError(f"the checkpoint's model cannot be rebuilt: {error}") from error
+    task = parser.instantiate(config).model
+    if options:
+        task = type(task)(**{**task.recipe.given, **options})
+    task.recipe.configs = kept
+    task.recipe.lost = lost
     task.on_load_checkpoint(checkpoint)
-    task.lost_options = [name for name in entry["unsaved_options"] if name not in options]
-    return task
+    return task.eval()

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.stats import check_weights, scale_under_ceiling
 from lit_cs.errors import require
-from lit_cs.stats import check_weights, scale_under_ceiling
 
 
 class Weighting(ABC):

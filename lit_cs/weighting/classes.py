@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_cs.class_names import by_class_number
+from lit_cs._util.class_names import by_class_number
 from lit_cs.errors import require
 from lit_cs.weighting.base import Weighting
 

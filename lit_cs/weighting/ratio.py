@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, PolynomialFeatures, StandardScaler
 from torch import Tensor
 
+from lit_cs._util.stats import effective_sample_size
 from lit_cs.errors import require, warn
-from lit_cs.stats import effective_sample_size
 from lit_cs.weighting.base import Uniform, Weighting
 
 _SELECTION_ROWS = 10_000

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 from sklearn.exceptions import ConvergenceWarning
@@ -14,10 +14,9 @@ from lit_cs.analysis.peers import learners
 from lit_cs.analysis.peers.verdict import compared
 from lit_cs.batch import Scored
 from lit_cs.data import Rows, TableDataModule
-from lit_cs.data.folds import assign_folds, balanced_sample
-from lit_cs.model import TemperatureAndBias, TrainedModel
-from lit_cs.model.calibrators import TargetUnits
-from lit_cs.tasks import Regressor
+from lit_cs.data.held_out import balanced_sample
+from lit_cs.model import TrainedModel
+from lit_cs.targets import Classes, Numbers
 
 _FOLDS = 3
 _MOST_ROWS, _MOST_VALUES = 20_000, 2**23
@@ -25,7 +24,7 @@ _MOST_ROWS, _MOST_VALUES = 20_000, 2**23
 
 def analyse(findings: Findings) -> None:
     task, data = findings.task, findings.data
-    if not isinstance(data, TableDataModule):
+    if not (isinstance(data, TableDataModule) and type(task.model.target) in (Classes, Numbers)):
         return
     if "test" not in task.evaluations:
         findings.verdicts.append("No peers were compared: that takes test rows.")
@@ -34,9 +33,9 @@ def analyse(findings: Findings) -> None:
     for name, learner in (("logistic", learners.Linear(description)), ("boosting", learners.Boosting(description))):
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             model, scores = _fitted(learner, findings)
-        if model.rule and model.rule.learns and not model.rule.learned:
+        if (rule := model.target.rule) and rule.learns and not rule.learned:
             return  # no held-out row of the class that a threshold is for
-        evaluation = task.evaluate(task.evaluations["test"].rows._replace(scores=scores), model)
+        evaluation = task.cost_sensitive.evaluate(task.evaluations["test"].rows._replace(scores=scores), model)
         findings.figures |= {f"peer/{name}/{key}": value for key, value in evaluation.figures.items()}
         evaluations[learner.name] = model, evaluation.rows
     findings.tables["peers"], verdicts = compared((task.model, task.evaluations["test"].rows), evaluations)
@@ -47,17 +46,17 @@ def _fitted(learner: Any, findings: Findings) -> tuple[TrainedModel, Tensor]:
     """The peer's calibrator and rule in a model of their own, and its scores of the test rows."""
     task, data = findings.task, findings.data
     splits, limit = data.splits, max(1000, min(_MOST_ROWS, _MOST_VALUES // task.model.description.input_shape[0]))
-    chosen, factor = balanced_sample(splits.train.y, splits.train.column_weight(), limit, data.seed)
+    chosen, factor = balanced_sample(data.target, splits.train.y, splits.train.column_weight(), limit, data.seed)
     train, weight = splits.train.take(chosen.numpy()), data.train_weight[chosen].double() * factor
     held, held_weight, column = train, weight, splits.train.column_weight()[chosen].double() * factor
     if splits.val:  # which may be later in time than the training rows
-        chosen, factor = balanced_sample(splits.val.y, splits.val.column_weight(), limit, data.seed)
+        chosen, factor = balanced_sample(data.target, splits.val.y, splits.val.column_weight(), limit, data.seed)
         held, column = splits.val.take(chosen.numpy()), splits.val.column_weight()[chosen].double() * factor
-        held_weight = data.validation_weight[chosen].double() * factor
+        held_weight = data.prepared.held_out.weight[chosen].double() * factor
         held_weight = column * (held_weight / column).nan_to_num(0.0) ** data.temper
         parts = [(torch.ones(len(train), dtype=torch.bool), torch.ones(len(held), dtype=torch.bool))]
     else:
-        fold = assign_folds(train, _FOLDS, data.seed)
+        fold = train.cross_fit(data.target, _FOLDS, data.seed).fold
         parts = [(fold != number, fold == number) for number in range(_FOLDS)]
     inputs, held_inputs = learner.inputs(train.x), learner.inputs(held.x)
     members, scores = [], torch.full((len(held), task.model.description.num_outputs), torch.nan, dtype=torch.float64)
@@ -78,17 +77,12 @@ def _fitted(learner: Any, findings: Findings) -> tuple[TrainedModel, Tensor]:
 
 def _calibrated(findings: Findings, rows: Scored, weight: Tensor) -> TrainedModel:
     task = findings.task
-    model = copy.deepcopy(task.model, {id(task.model.network): torch.nn.Identity()})
-    model.calibrator = TemperatureAndBias() if model.rule else TargetUnits()
-    for stage in filter(None, (model.calibrator, model.rule)):
-        stage.setup(model.description)
-    if model.rule and len(weight):
-        model.calibrator.fit(rows)
-        model.rule.fit(model.calibrator(rows.scores), task.as_in_use(rows))
-    elif len(weight):
-        cast(TargetUnits, model.calibrator).fit_line(
-            rows._replace(weight=weight), cast(Regressor, task).held_out_losses
-        )
+    decisions = copy.deepcopy(vars(task.cost_sensitive.decisions) | {"calibrator": None})
+    kind = type(task.model.target)
+    model = TrainedModel(description=task.model.description, network=torch.nn.Identity(), target=kind, **decisions)
+    if len(weight):
+        model.target.fit_calibrator(rows, rows._replace(weight=weight), task.held_out_losses)
+        model.target.fit_rule(model.target.as_in_use(rows))
     return model
 
 

@@ -10,9 +10,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from torch import Tensor
 
-from lit_cs.batch import DataDescription
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.profile import column_values
+from lit_cs.description import DataDescription
 from lit_cs.nn.ranks import standardizer_from
 
 Part = tuple[Tensor, Tensor, Tensor]

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from lit_cs._util.formatting import formatted
 from lit_cs.batch import Scored
-from lit_cs.formatting import formatted
 from lit_cs.metrics.regression import BALANCED_BINS
 from lit_cs.model import TrainedModel
 
@@ -37,12 +37,12 @@ def compared(ours: Entry, peers: dict[str, Entry]) -> tuple[pd.DataFrame, list[s
 def _row_values(model: TrainedModel, rows: Scored) -> tuple[str, np.ndarray, np.ndarray]:
     """The deciding figure is the mean, over strata and targets, of the weighted means of these values."""
     answers, y = model.predictions(rows.scores, rows.amounts)["prediction"], rows.y.numpy()
-    if model.rule is None:
+    if model.target.rule is None:
         counting = y[rows.weight.numpy() > 0].astype(float)
         edges = np.linspace(counting.min(0), counting.max(0), BALANCED_BINS + 1)
         return "balanced MAE", np.abs(answers.numpy() - y), (y[:, None] >= edges[1:-1]).sum(1)
-    if model.costs.given:
-        costs = model.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None]).numpy()
+    if model.target.costs.given:
+        costs = model.target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None]).numpy()
         return "expected cost", costs, np.zeros((len(y), 1), int)
     return "balanced accuracy", (answers.numpy() == y)[:, None].astype(float), y[:, None]
 

@@ -9,14 +9,15 @@ import jinja2
 import pandas as pd
 import yaml
 
+from lit_cs._util.files import write_whole
+from lit_cs._util.formatting import formatted
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.report import answer, classes, common, targets
 from lit_cs.analysis.report.boundary import boundary_picture
 from lit_cs.analysis.report.common import Plot
 from lit_cs.analysis.report.thumbnails import thumbnails
-from lit_cs.files import write_whole
-from lit_cs.formatting import formatted
-from lit_cs.tasks import PrototypeClassifier
+from lit_cs.nn.prototypes import Prototypes
+from lit_cs.targets import Classes, Numbers
 
 _SPLIT_NAMES = {"test": "test", "val": "validation"}
 
@@ -25,7 +26,7 @@ def analyse(findings: Findings) -> None:
     task, data = findings.task, findings.data.description
     evaluation = task.evaluations.get(findings.split or "")
     context: dict[str, Any] = {"classes": [], "sizes": [], "notes": []}
-    if evaluation and data.class_names:
+    if evaluation and isinstance(task.model.target, Classes):
         context = classes.class_tables(task.model, data, evaluation.rows)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     page.filters |= {"formatted": formatted, "cell": _cell, "base64": lambda image: base64.b64encode(image).decode()}
@@ -51,13 +52,13 @@ def _cell(value: Any) -> str:
 
 def _plots(findings: Findings) -> Iterator[Plot]:
     task, data, folder = findings.task, findings.data, findings.folder
-    if isinstance(task, PrototypeClassifier) and data.description.input_shape == [2]:
-        write_whole(folder / "boundary.png", picture := boundary_picture(task, data))
+    if isinstance(task.model.network, Prototypes) and data.description.input_shape == [2]:
+        write_whole(folder / "boundary.png", picture := boundary_picture(task.model, data))
         caption = "Training rows, prototypes, and the boundary before and after training."
         yield Plot("Decision boundary", caption, picture, "png")
-    if findings.split and data.description.class_names:
+    if findings.split and isinstance(task.model.target, Classes):
         yield from classes.class_plots(task.model, task.evaluations[findings.split])
-    elif findings.split:
+    elif findings.split and isinstance(task.model.target, Numbers):
         yield from targets.target_plots(task.model, data, task.evaluations[findings.split].rows)
     if (folder / "metrics.csv").exists():
         yield from common.learning_curves(pd.read_csv(folder / "metrics.csv"))

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lit_cs.analysis.findings import Findings
+from lit_cs._util.plotting import drawing, short
+from lit_cs.analysis.findings import Findings, classes_of
 from lit_cs.analysis.report.common import Plot, legend, plot_of
-from lit_cs.plotting import drawing, short
+from lit_cs.targets import Classes
 
 _COLUMNS_SHOWN = 12
 _CAPTIONS = {
@@ -23,26 +24,27 @@ def sentences(findings: Findings) -> list[str]:
     if not findings.split:
         return []
     model, (rows, figures, baseline, baseline_name) = findings.task.model, findings.task.evaluations[findings.split]
-    found, rarest = [], model.names[model.rarest] if model.rule else ""
+    found, rarest = [], model.names[model.target.rarest] if isinstance(model.target, Classes) else ""
 
     def beside(key: str, words: str) -> None:
         if key in baseline:
             own, other = _amount(figures[key]), _amount(baseline[key])
             found.append(f"{words.format(own)}, against {other} for {baseline_name}.")
 
-    if model.costs.given:
+    if model.target.costs.given:
         beside("expected_cost", "The model's decisions cost {} a row")
         if "savings" in figures:
             change = "a saving" if figures["savings"] >= 0 else "a loss"
             found.append(f"That is {change} of {abs(figures['savings']):.1%} over the cheapest single answer.")
-    elif model.rule:
+    elif isinstance(model.target, Classes):
         beside("balanced_accuracy", "The model's balanced accuracy is {}")
     else:
         beside("mae", "The model is off by {} on average")
         beside("balanced_mae", "With rare values counting as much as common ones, it is off by {}")
     if f"recall/{rarest}" in figures:
+        count = int((rows.y == classes_of(model).rarest).sum())
         found.append(
-            f"It finds {figures[f'recall/{rarest}']:.0%} of the {int((rows.y == model.rarest).sum()):,} scored "
+            f"It finds {figures[f'recall/{rarest}']:.0%} of the {count:,} scored "
             f"{rarest!r} rows, and is right "
             f"{figures[f'precision/{rarest}']:.0%} of the times that it answers {rarest!r}."
         )

@@ -8,22 +8,22 @@ import torch
 from matplotlib.lines import Line2D
 from torch import Tensor
 
+from lit_cs._util.plotting import drawing, rendered
 from lit_cs.analysis.prototypes import positions_by_class
 from lit_cs.data import GaussianMixtureDataModule, WeightedDataModule
+from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import nearest_prototypes
-from lit_cs.plotting import drawing, rendered
-from lit_cs.tasks import PrototypeClassifier
 
 _GRID_SIDE = 240
 _ROWS_SHOWN = 2000
 
 
 @torch.no_grad()
-def boundary_picture(task: PrototypeClassifier, datamodule: WeightedDataModule) -> bytes:
+def boundary_picture(trained: TrainedModel, datamodule: WeightedDataModule) -> bytes:
     train = datamodule.splits.train
     shown = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))[:_ROWS_SHOWN]
     x, y = train.x[shown].double(), train.y[shown]
-    model, scale = copy.deepcopy(task.model).cpu().double(), datamodule.description.standardizer["scale"].double()
+    model, scale = copy.deepcopy(trained).cpu().double(), datamodule.description.standardizer["scale"].double()
     network: Any = model.network
     low, high = x.amin(0) - 0.3 * scale, x.amax(0) + 0.3 * scale
     ticks = [torch.linspace(float(low[axis]), float(high[axis]), _GRID_SIDE, dtype=torch.float64) for axis in range(2)]

@@ -7,14 +7,16 @@ import numpy as np
 from scipy.stats import beta
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
+from lit_cs._util.plotting import drawing, short
+from lit_cs.analysis.findings import classes_of
 from lit_cs.analysis.report.common import Plot, legend, plot_of
-from lit_cs.batch import DataDescription, Scored
+from lit_cs.batch import Scored
+from lit_cs.decisions.threshold import Threshold, log_odds
+from lit_cs.description import DataDescription
 from lit_cs.errors import listed
 from lit_cs.metrics.regression import binned_means
 from lit_cs.model import TrainedModel
-from lit_cs.model.threshold import Threshold, log_odds
-from lit_cs.plotting import drawing, short
-from lit_cs.tasks.scoring import Evaluation
+from lit_cs.targets import Evaluation
 
 _FEW_ROWS = 30
 _CLASSES_IN_CURVES = 6
@@ -44,8 +46,8 @@ def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> di
         }
         for number, name in enumerate(model.names)
     ]
-    notes = [model.rule.describe() if model.rule else ""]
-    if isinstance(model.rule, Threshold) and model.priors.tolist() != model.description.class_priors:
+    notes = [model.target.rule.describe() if model.target.rule else ""]
+    if isinstance(model.target.rule, Threshold) and classes_of(model).priors.tolist() != model.description.class_priors:
         notes[0] += " That is the probability before --model.class_priors corrects it, not the one in the files."
     if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
         notes.append(
@@ -86,14 +88,14 @@ def class_plots(model: TrainedModel, evaluation: Evaluation) -> Iterator[Plot]:
     rows = evaluation.rows
     y, weight = rows.y.numpy(), rows.weight.numpy()
     present = np.flatnonzero(np.bincount(y, weight))
-    rarest_first = sorted(present.tolist(), key=lambda number: (float(model.priors[number]), -number))
+    rarest_first = sorted(present.tolist(), key=lambda number: (float(classes_of(model).priors[number]), -number))
     shown = rarest_first[: 1 if len(model.names) == 2 else _CLASSES_IN_CURVES]
-    probabilities = model.log_probabilities(rows.scores).exp().numpy()
+    probabilities = classes_of(model).log_probabilities(rows.scores).exp().numpy()
     yield _confusion(model, rows)
     yield _precision_recall(model, rows, shown)
     yield _calibration(model.names, probabilities, y, weight, shown)
     yield _cost_against_threshold(
-        model, evaluation, model.rule.number if isinstance(model.rule, Threshold) else shown[0]
+        model, evaluation, rule.number if isinstance(rule := model.target.rule, Threshold) else shown[0]
     )
 
 
@@ -132,7 +134,7 @@ def _precision_recall(model: TrainedModel, rows: Scored, shown: list[int]) -> Pl
             truth = (rows.y == number).numpy()
             precision, recall, _ = precision_recall_curve(
                 truth,
-                log_odds(model.log_probabilities(rows.scores), number),
+                log_odds(classes_of(model).log_probabilities(rows.scores), number),
                 sample_weight=weight,
                 drop_intermediate=True,
             )
@@ -169,9 +171,9 @@ def _calibration(
 
 def _cost_against_threshold(model: TrainedModel, evaluation: Evaluation, number: int) -> Plot:
     rows = evaluation.rows
-    costs, share = model.costs.incurred(rows.y, rows.amounts).numpy(), (rows.weight / rows.weight.sum()).numpy()
-    chances = model.log_probabilities(rows.scores).exp()
-    expected, probabilities = model.costs.expected(chances, rows.amounts).numpy(), chances.numpy()
+    costs, share = model.target.costs.incurred(rows.y, rows.amounts).numpy(), (rows.weight / rows.weight.sum()).numpy()
+    chances = classes_of(model).log_probabilities(rows.scores).exp()
+    expected, probabilities = model.target.costs.expected(chances, rows.amounts).numpy(), chances.numpy()
     expected[:, number] = np.inf
     order = np.argsort(probabilities[:, number])
     # Raising the threshold past a row swaps its answer for the best other class.

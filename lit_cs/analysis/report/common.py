@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from lit_cs.plotting import drawing, rendered, short
+from lit_cs._util.plotting import drawing, rendered, short
 
 _CURVES = {
     "Learning curves": (["train/loss", "val/loss"], "The weighted loss in each epoch."),

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lit_cs._util.plotting import drawing, short
 from lit_cs.analysis.report.common import Plot, legend, plot_of
 from lit_cs.batch import Scored
 from lit_cs.data import WeightedDataModule
 from lit_cs.metrics.regression import binned_means
 from lit_cs.model import TrainedModel
-from lit_cs.plotting import drawing, short
 
 _TARGETS_SHOWN = 4
 _DENSITY_BINS = 30

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from lit_cs.analysis.findings import Findings
-from lit_cs.held_out import source_rows
+from lit_cs.analysis.held_out import source_rows
 
 _SIDE = 128
 

@@ -1,7 +1,7 @@
 """Learning from a feature column's training rows how to encode it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -175,17 +175,38 @@ def _fit_categories(
     (empty,), counts = np.split(np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1), [1])
     seen, effects, own = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], None, None
     if len(seen) > _MOST_CATEGORIES and evidence:
-        effects, seen = {}, seen[:_MOST_EFFECTS]
-        kept = np.full(len(counts), -1)
-        kept[seen] = np.arange(len(seen))
-        if found := evidence().effects(text.spread(kept, -1)[train], len(seen)):
-            effects, own = (
-                dict(zip(text.values.iloc[seen], found[0].astype(np.float32).tolist(), strict=True)),
-                found[1],
-            )
+        effects, own = _effects(text, seen, train, evidence())
         seen = seen[counts[seen] >= max(FEW_VALUES, _COMMON_SHARE * len(train))][:_COMMON_CATEGORIES]
     if not (len(seen) or effects):
         return "it is empty in all training rows" if effects is None else "its many levels say nothing of the target"
     categories = sorted(text.values.iloc[seen])
     column = Column(name=name, kind="category", categories=categories, effects=effects, flags_empty=bool(empty))
+    return Fitted(column, column._positions(table, text), own)
+
+
+def _effects(
+    text: cells.Text, levels: np.ndarray, train: np.ndarray, evidence: Evidence
+) -> tuple[dict[str, list[float]], np.ndarray | None]:
+    """The effects of these levels, which come commonest first, and each training row's own, out of fold."""
+    levels = levels[:_MOST_EFFECTS]
+    kept = np.full(len(text.values), -1)
+    kept[levels] = np.arange(len(levels))
+    found = evidence.effects(text.spread(kept, -1)[train], len(levels)) if len(levels) else None
+    if found is None:
+        return {}, None
+    return dict(zip(text.values.iloc[levels], found[0].astype(np.float32).tolist(), strict=True)), found[1]
+
+
+def with_new_effects(column: Column, table: Table, train: np.ndarray, evidence: Evidence) -> Fitted:
+    """An earlier model's column, with effects learned on this table. It keeps its width, which the network needs."""
+    text = cells.merged_cases(table, column.name, cells.text(table, column.name))
+    counts = np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1)[1:]
+    effects, own = _effects(text, np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], train, evidence)
+    width = len(column._effects)
+    # A level with no effect is listed too, as the first entry's length says how many inputs there are.
+    unused = [*column.categories, *(column.effects or {})][: len(column.categories) + 1]
+    effects = {level: [] for level in unused} | effects
+    column = replace(column, effects={level: [*values, *[0.0] * width][:width] for level, values in effects.items()})
+    if own is not None:
+        own = np.pad(own, [(0, 0), (0, width)])[:, :width]
     return Fitted(column, column._positions(table, text), own)

@@ -1,6 +1,7 @@
 """From a training table's feature columns to their encoding and inputs."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 
 from lit_cs.data.splitting import Parts
-from lit_cs.data.table.columns import Column, Fitted, fit_column
+from lit_cs.data.table.columns import Column, Fitted, fit_column, with_new_effects
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.table import CellError, Table
@@ -40,6 +41,27 @@ def fit_columns(
         except CellError as error:
             errors.append(error)
         table.examined.clear()
+    return found, errors
+
+
+def keep_columns(
+    table: Table, encoding: TableEncoding, train: np.ndarray, evidence: Callable[[], Evidence]
+) -> tuple[dict[str, Fitted | str], list[CellError]]:
+    """The same for an earlier model's columns, of which only the level effects are learned again."""
+    table.require_columns([column.name for column in encoding.columns], "the model of init_from was trained on it")
+    found: dict[str, Fitted | str] = {}
+    errors = []
+    for column in encoding.columns:
+        try:
+            if column.effects:
+                found[column.name] = with_new_effects(column, table, train, evidence())
+            else:
+                found[column.name] = Fitted(column, column.read(table))
+        except CellError as error:
+            errors.append(error)
+        table.examined.clear()
+    if not errors:
+        deque(encoding.encoded([table]), maxlen=0)  # for its warning of values that the earlier model never saw
     return found, errors
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lit_cs.batch import DataDescription, Needs
+from lit_cs._util.stats import derived_seed
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.folds import assign_folds
+from lit_cs.data.needs import Needs
+from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import features, labels
 from lit_cs.data.table.effects import Evidence
@@ -23,8 +24,9 @@ from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.roles import Roles
 from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
 from lit_cs.data.table.table import CellError, Dialect, Table
+from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
-from lit_cs.stats import derived_seed
+from lit_cs.targets import Classes, Numbers, Target
 
 _EFFECT_FOLDS = 10
 
@@ -121,26 +123,27 @@ class TableDataModule(WeightedDataModule):
     def _roles(self) -> Roles:
         return Roles(**{field.name: getattr(self, field.name) for field in fields(Roles)})
 
-    def serve(self, needs: Needs) -> None:
-        before = self._released_encoding
-        super().serve(needs)
-        if (before is None) != (self._released_encoding is None):
-            self._forget_rows()
+    def _suits(self, loaded: Prepared, needs: Needs) -> bool:
+        same_reading = (_format_1_encoding(loaded.needs) is None) == (_format_1_encoding(needs) is None)
+        return same_reading and super()._suits(loaded, needs)
 
     @property
-    def _released_encoding(self) -> dict[str, Any] | None:
-        """Format 1 read some columns otherwise and never sampled, so its runs go on with the encoding they stored."""
-        encoding = self.needs.trained_on and self.needs.trained_on.encoding
-        return encoding if encoding and "header" not in encoding["dialect"] else None
+    def _target(self) -> type[Target]:
+        wanted = self.needs.target
+        if wanted and self.numeric_target in (None, wanted.numeric):
+            return wanted
+        return Numbers if self.numeric_target else Classes
 
     def load_splits(self) -> Splits:
-        numeric = bool(self.needs.numeric_target if self.numeric_target is None else self.numeric_target)
+        numeric = self._target.numeric
+        kept = self.needs.basis and self._kept_encoding(self.needs.basis.description)
         require(
             numeric or len(self.targets) == 1, "several targets need the Regressor: use configs/table_regression.yaml"
         )
         text = {*self.categorical, self.id_column or "", self.group_column or "", *([] if numeric else self.targets)}
+        text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
         chunks = read_chunks(self.path, self.dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
-        strata, seed = labels.Strata(self.targets[0], numeric=numeric), derived_seed(self.seed, "sample")
+        strata, seed = labels.Strata(self.targets[0], numeric=numeric), derived_seed(self.split_seed, "sample")
         table = sampled(map(self._roles.found_in, chunks), self._limit, strata, seed, self.weight_column)
         names, notes = self._roles.feature_names(table)
         try:
@@ -153,9 +156,13 @@ class TableDataModule(WeightedDataModule):
             _, others = features.fit_columns(table, names, np.arange(0), None, self.categorical)
             raise self._one_error([error, *others]) from None
         train = rows.take(parts.train)
-        found, errors = features.fit_columns(
-            table, names, parts.train, cache(lambda: self._evidence(train)), self.categorical, self._released_encoding
-        )
+        evidence = cache(lambda: self._evidence(train))
+        if kept:
+            notes |= dict.fromkeys(names, "left out, as in the model of init_from")
+            found, errors = features.keep_columns(table, kept, parts.train, evidence)
+        else:
+            stored = _format_1_encoding(self.needs)
+            found, errors = features.fit_columns(table, names, parts.train, evidence, self.categorical, stored)
         if errors:
             raise self._one_error(errors)
         self._warn_of_doubts(rows, parts)
@@ -171,13 +178,22 @@ class TableDataModule(WeightedDataModule):
             unlabeled=None if self.unlabeled_path is None else self._unlabeled(encoding),
             class_names=classes,
             target_names=self.targets if numeric else [],
+            target=self._target,
             encoding=encoding.as_dict(),
             profile=profile_of(encoding, x[: len(train)], train.stands_for) if len(train) else {},
         )
 
+    def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
+        require(earlier.encoding, "init_from: that model was not trained on a table")
+        encoding = TableEncoding.from_dict(earlier.encoding or {})
+        barred = [*self.targets, *self.exclude, self.weight_column, self.id_column]
+        lost = [column.name for column in encoding.columns if column.name in barred]
+        require(not lost, f"init_from: that model takes the column {listed(lost)} as a feature, so it must stay one")
+        return encoding
+
     @property
     def _limit(self) -> int | None:
-        return None if self._released_encoding else self.max_rows
+        return None if _format_1_encoding(self.needs) else self.max_rows
 
     def _one_error(self, errors: list[CellError]) -> Exception:
         missing = list(self.dialect.missing_values)
@@ -185,35 +201,35 @@ class TableDataModule(WeightedDataModule):
         return CellError.of_all(errors, given)
 
     def _evidence(self, train: Rows) -> Evidence:
-        fold = assign_folds(train, _EFFECT_FOLDS, derived_seed(self.seed, "effects"))
+        fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.split_seed, "effects")).fold
         return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
 
     def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
-        if rows.y.dim() == 2 and len(rows.y[:10_000].unique()) == 2:
+        if self._target is Numbers and len(rows.y[:10_000].unique()) == 2:
             warn(
                 f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
                 "give --model Classifier"
             )
-        if not (len(parts.val) or self._may_fold or self.needs.whole_set):
+        if not (len(parts.val) or self.may_fold or self.needs.whole_set):
             warn(
                 "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
                 f"off. Raise --data.val_fraction{'' if self.time_column else ', or give --data.folds 5'}"
             )
 
     @property
-    def _may_fold(self) -> bool:
+    def may_fold(self) -> bool:
         # Folds would train on rows that are later than those they score.
-        return super()._may_fold and not self.time_column
+        return super().may_fold and not self.time_column
 
     def _split(self, table: Table, rows: Rows, classes: list[str]) -> splitting.Parts:
-        fractions, y = (self._val_fraction(self.val_fraction, 0.15), self.test_fraction), rows.y.numpy()
-        strata = y if classes else splitting.target_strata(y[:, 0])
+        fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
+        strata = self._target.strata(rows.y)
         if rows.group is not None:
             return splitting.grouped(strata, rows.group.numpy(), *fractions, self.rng())
         if not self.time_column:
             return splitting.stratified(strata, *fractions, self.rng())
         parts = splitting.time_ordered(labels.times(table, self.time_column), *fractions, table.stands_for)
-        late = [classes[number] for number in np.setdiff1d(y, y[parts.train])] if classes else []
+        late = [classes[number] for number in np.setdiff1d(strata, strata[parts.train])] if classes else []
         require(
             not late,
             f"{table.name}: class {listed(late)} first occurs after the training period. "
@@ -222,8 +238,7 @@ class TableDataModule(WeightedDataModule):
         return parts
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
-        loaded = vars(self).get("splits")
-        if self.test_path is None or (loaded and loaded.encoding is trained.encoding):
+        if self.test_path is None or (self._prepared and self.splits.encoding is trained.encoding):
             return super().test_rows(trained)
         require(trained.encoding, "this model was not trained on a table")
         return self._separate_test(TableEncoding.from_dict(trained.encoding or {}), trained.class_names)
@@ -245,6 +260,12 @@ class TableDataModule(WeightedDataModule):
         chunks = encoding.chunks(self.unlabeled_path, self.dialect, CHUNK_ROWS)
         ((_, x),) = encoding.encoded([sampled(chunks, self._limit, lambda chunk: np.zeros(len(chunk), int), self.seed)])
         return x
+
+
+def _format_1_encoding(needs: Needs) -> dict[str, Any] | None:
+    """Format 1 read some columns otherwise and never sampled, so its runs go on with the encoding they stored."""
+    encoding = needs.trained_on and needs.trained_on.encoding
+    return encoding if encoding and "header" not in encoding["dialect"] else None
 
 
 def _names(names: Any) -> list[str]:

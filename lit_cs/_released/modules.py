@@ -1,0 +1,33 @@
+"""Modules that have moved, under the names by which released pickles and configs know them."""
+
+import sys
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_MOVED = {
+    "lit_cs.model.trained": "lit_cs._released.pickles",
+    **{f"lit_cs.model.{name}": f"lit_cs.decisions.{name}" for name in ("calibrators", "costs", "rules", "threshold")},
+}
+
+
+class _Moved(MetaPathFinder, Loader):
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if fullname in _MOVED else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        moved = import_module(_MOVED[module.__name__])
+        vars(module).update({name: value for name, value in vars(moved).items() if not name.startswith("__")})
+
+
+def install() -> None:
+    sys.meta_path.append(_Moved())
+
+
+def from_batch(name: str) -> Any:
+    """`lit_cs.batch` once held the description too."""
+    if name != "DataDescription":
+        raise AttributeError(f"module 'lit_cs.batch' has no attribute {name!r}")
+    return import_module("lit_cs.description").DataDescription

@@ -1,0 +1,46 @@
+"""Inputs that are one tensor, or dicts and tuples of tensors."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def map_parts(function: Callable[[Any], Any], x: Any) -> Any:
+    """`x`, with each tensor, or whatever else is no dict, tuple or list, replaced by `function`'s result."""
+    if isinstance(x, Mapping):
+        return {key: map_parts(function, part) for key, part in x.items()}
+    if isinstance(x, tuple) and hasattr(x, "_fields"):
+        return type(x)(*(map_parts(function, part) for part in x))
+    if isinstance(x, tuple | list):
+        return tuple(map_parts(function, part) for part in x)
+    return function(x)
+
+
+def parts_of(x: Any) -> Iterator[Any]:
+    if isinstance(x, Mapping | tuple | list):
+        for part in x.values() if isinstance(x, Mapping) else x:
+            yield from parts_of(part)
+    else:
+        yield x
+
+
+def row_count(x: Any) -> int:
+    return len(next(parts_of(x)))
+
+
+def moved_like(x: Any, example: Tensor) -> Any:
+    """`x` on the example's device. One tensor takes its dtype too.
+
+    The parts of a dict or tuple keep theirs, unless the whole model runs at another precision. Integers always do.
+    """
+    if isinstance(x, Tensor):
+        return x.to(example)
+
+    def moved(part: Tensor) -> Tensor:
+        if part.is_floating_point() and example.dtype != torch.float32:
+            return part.to(example)
+        return part.to(example.device)
+
+    return map_parts(moved, x)

@@ -1,0 +1,68 @@
+"""Collecting a split's scores from all batches and processes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_cs._util import distributed
+from lit_cs._util.nested import map_parts, parts_of, row_count
+from lit_cs.batch import PADDING, Batch, Scored
+from lit_cs.data.inputs import check_shape
+from lit_cs.errors import require
+from lit_cs.targets import Target
+
+
+def scored(scores: Tensor, batch: Batch) -> Scored:
+    return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), batch.y, batch.weight, batch.index)
+
+
+class ScoredRows:
+    """One pass over a split."""
+
+    def __init__(self) -> None:
+        self.parts: list[Scored] = []
+        self.plain_rows = 0
+        """How many came from a plain DataLoader, and so have no folds, groups or weighting."""
+
+    def as_batch(self, batch: Any, target: Target, *, labelled: bool) -> Batch:
+        """A plain DataLoader's x, (x, y) or (x, y, weight), as a `Batch`."""
+        x, *rest = batch if isinstance(batch, list | tuple) else [batch]
+        x = map_parts(lambda part: part, x)
+        require(
+            all(isinstance(part, Tensor) for part in parts_of(x))
+            and (not labelled or (0 < len(rest) < 3 and all(isinstance(part, Tensor) for part in rest))),
+            "a DataLoader must give (x, y) or (x, y, weight) as tensors; to predict, x will do",
+        )
+        check_shape(x, target.data)
+        rows = row_count(x)
+        y = target.read(rest[0].cpu().double().numpy(), target.names, "the batch") if labelled else torch.zeros(rows)
+        weight = rest[1].flatten().float() if labelled and len(rest) == 2 else torch.ones(rows)
+        # A DistributedSampler deals rows out in turn.
+        index = (self.plain_rows + torch.arange(rows)) * distributed.world_size() + distributed.rank()
+        self.plain_rows += rows
+        return Batch(x, y, weight, index)
+
+    def checked(self) -> Scored:
+        """The collected rows in float64."""
+        rows = collected(self.parts)
+        self.parts = []
+        require(
+            rows.scores.isfinite().all(),
+            "the model's outputs are not finite: training diverged (lower the learning rate), or an input is extreme",
+        )
+        return rows._replace(scores=rows.scores.double(), weight=rows.weight.double())
+
+
+def collected(parts: list[Scored]) -> Scored:
+    """All processes' rows, on the CPU, in input order and without padding."""
+    own = [values.cpu() for values in _joined([part[:4] for part in parts])]
+    scores, y, weight, index = _joined(distributed.gathered(own))
+    order = index.argsort(stable=True)
+    order = order[index[order] != PADDING]
+    return Scored(scores[order], y[order], weight[order], index[order])
+
+
+def _joined(parts: Sequence[Sequence[Any]]) -> list[Tensor]:
+    return [torch.cat(values) for values in zip(*parts, strict=True)]

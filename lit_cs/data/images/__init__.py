@@ -1,0 +1,1 @@
+"""Images: your own files, and the standard sets."""

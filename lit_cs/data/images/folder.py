@@ -1,0 +1,160 @@
+"""Your own images, in a folder for each class or listed in a table."""
+
+import os
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.images.files import ImageFiles, checked_levels, find_images, is_litter, white_of
+from lit_cs.data.images.listing import Listing, read_listing
+from lit_cs.data.needs import Needs
+from lit_cs.data.prepared import Prepared
+from lit_cs.data.rows import Rows, Splits
+from lit_cs.data.splitting import check_fractions, grouped, stratified
+from lit_cs.data.table.table import Dialect
+from lit_cs.description import DataDescription
+from lit_cs.errors import listed, require, warn
+
+
+class ImageFolderDataModule(WeightedDataModule):
+    """Images under `root/<class>/`, or listed in `labels`, read when a batch needs them and standardized per channel.
+
+    Args:
+        root: The folder that holds one folder for each class, or the files that `labels` lists.
+        labels: A table with the columns `path`, relative to `root`, and `label`.
+        weight_column: A column of `labels` that says how much each image counts.
+        group_column: A column of `labels`. The images of each group, such as one patient's, stay in one split.
+        test_path: A second folder, with one folder for each class, to test on in place of a share of `root`.
+        image_size: Images are scaled to cover a square of this side, and cut to it. By default 224 or, in `fit`, a
+            timm backbone's own.
+        val_fraction: The share of each class that validates. By default 0.15, or none with `folds`.
+        test_fraction: The share of each class that tests.
+        separator: As for TableDataModule, for `labels`. So are the next five.
+        encoding: The text encoding.
+        skip_rows: The number of rows above the header.
+        sheet: The sheet of an xlsx file.
+        decimal: The decimal mark.
+        ignore_case: Whether labels that differ only in case are the same.
+    """
+
+    def __init__(
+        self,
+        *,
+        root: str | Path,
+        labels: str | Path | pd.DataFrame | None = None,
+        weight_column: str | None = None,
+        group_column: str | None = None,
+        test_path: str | Path | None = None,
+        image_size: int | None = None,
+        val_fraction: float | None = None,
+        test_fraction: float = 0.2,
+        separator: str | None = None,
+        encoding: str = "utf-8",
+        skip_rows: int = 0,
+        sheet: str | None = None,
+        decimal: str | None = None,
+        ignore_case: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        check_fractions(val_fraction, test_fraction)
+        size = 224 if image_size is None else image_size
+        require(size > 0, f"image_size must be positive, got {size}")
+        require(labels is not None or not (weight_column or group_column), "weights and groups need --data.labels")
+        self.root, self.test_path = Path(root).expanduser(), Path(test_path).expanduser() if test_path else None
+        self.shape, self.val_fraction, self.test_fraction = (3, size, size), val_fraction, test_fraction
+        self.labels, self.weight_column, self.group_column = labels, weight_column, group_column
+        self.dialect = Dialect(
+            separator=separator,
+            encoding=encoding,
+            skip_rows=skip_rows,
+            sheet=sheet,
+            decimal=decimal,
+            ignore_case=ignore_case,
+        )
+
+    def _suits(self, loaded: Prepared, needs: Needs) -> bool:
+        same_white = needs.trained_on is None or needs.trained_on.white == loaded.splits.white
+        return same_white and super()._suits(loaded, needs)
+
+    def load_splits(self) -> Splits:
+        listing, rng = self._listing(), self.rng()
+        tested = self._test_listing(listing.class_names) if self.test_path else None
+        if tested and (both := set(map(Path.resolve, listing.paths)) & set(map(Path.resolve, tested.paths))):
+            warn(f"{len(both):,} images under --data.test_path are under --data.root too, so the scores are too good")
+        levels = np.array(checked_levels([*listing.paths, *(tested.paths if tested else ())]))
+        fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
+        y, groups = listing.y, listing.groups
+        parts = stratified(y, *fractions, rng) if groups is None else grouped(y, groups, *fractions, rng)
+        earlier = self.needs.trained_on or self.needs.starts_from
+        white = earlier.white if earlier else white_of(levels[parts.train].tolist())
+        train, val, test = (self._rows(self.root, listing, part, white) for part in parts)
+        if tested and self.test_path:
+            test = self._rows(self.test_path, tested, np.arange(len(tested.y)), white)
+        return Splits(train=train, val=val, test=test, class_names=listing.class_names, white=white)
+
+    def _listing(self) -> Listing:
+        require(self.root.is_dir(), f"{self.root} is not a folder")
+        if self.labels is not None:
+            return read_listing(self.labels, self.root, self.dialect, self.weight_column, self.group_column)
+        by_class = _images_by_class(self.root)
+        require(
+            not {"train", "test"} <= set(by_class) and not {"train", "val"} <= set(by_class),
+            f"{self.root} holds splits, not classes: point --data.root at its train folder, "
+            "and --data.test_path at another",
+        )
+        return _flattened(by_class, list(by_class))
+
+    def test_rows(self, trained: DataDescription) -> Rows | None:
+        if not self.test_path or (self._prepared and self._prepared.fingerprint == trained.fingerprint):
+            return super().test_rows(trained)
+        listing = self._test_listing(trained.class_names)
+        checked_levels(listing.paths)
+        return self._rows(self.test_path, listing, np.arange(len(listing.y)), trained.white)
+
+    def _test_listing(self, names: list[str]) -> Listing:
+        assert self.test_path is not None
+        by_class = _images_by_class(self.test_path)
+        unknown = [name for name in by_class if name not in names]
+        require(
+            not unknown,
+            f"{self.test_path} has the class {listed(unknown)}, which training lacks. The classes are {listed(names)}",
+        )
+        return _flattened(by_class, names)
+
+    def _rows(self, root: Path, listing: Listing, part: np.ndarray, white: int) -> Rows:
+        chosen = [listing.paths[row] for row in part]
+        names = [Path(os.path.relpath(path, root)).as_posix() for path in chosen]
+        return Rows(
+            ImageFiles(chosen, self.shape, white),
+            torch.from_numpy(listing.y[part]),
+            None if listing.weight is None else listing.weight[part],
+            group=None if listing.groups is None else torch.from_numpy(listing.groups[part]),
+            keys=pd.DataFrame({"row": part if listing.rows is None else listing.rows[part], "path": names}),
+        )
+
+
+def _images_by_class(root: Path) -> dict[str, list[Path]]:
+    require(root.is_dir(), f"{root} is not a folder")
+    entries = sorted((path for path in root.iterdir() if not is_litter(path.name)), key=lambda path: path.name)
+    # macOS spells accented names with combining marks.
+    found = {unicodedata.normalize("NFC", path.name): find_images(path) for path in entries if path.is_dir()}
+    require(
+        any(found.values()),
+        f"{root} has no images in class folders, as in {root / 'cat' / '1.jpg'}. Else give --data.labels",
+    )
+    if unused := [name for name, paths in found.items() if not paths] + [
+        path.name for path in entries if path.is_file()
+    ]:
+        warn(f"{root}: passed over {listed(unused)}: a class is a folder that holds images")
+    return {name: paths for name, paths in found.items() if paths}
+
+
+def _flattened(by_class: dict[str, list[Path]], names: list[str]) -> Listing:
+    labels = np.repeat([names.index(name) for name in by_class], [len(paths) for paths in by_class.values()])
+    return Listing([path for paths in by_class.values() for path in paths], labels, names)

@@ -1,0 +1,168 @@
+"""All that is learned from the loaded splits: weights, folds, the standardizer, and their description."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.cross_fit import CrossFit
+from lit_cs.data.held_out import HeldOut
+from lit_cs.data.mixing import mixes_rows
+from lit_cs.data.rows import LazyInputs, Splits
+from lit_cs.data.standardizing import fit_standardizer
+from lit_cs.data.weights import RowWeights
+from lit_cs.description import DataDescription
+from lit_cs.errors import require
+from lit_cs.nn import Standardizer
+from lit_cs.nn.ranks import IDENTITY
+from lit_cs.targets import Classes, Numbers, Target
+
+if TYPE_CHECKING:
+    from lit_cs.data.base import WeightedDataModule
+
+
+class Prepared:
+    """Each part is computed when it is first asked for, by the module's options and its needs at loading."""
+
+    def __init__(self, module: "WeightedDataModule", splits: Splits) -> None:
+        self.module = module
+        self.needs = module.needs
+        self.splits = splits
+        self.target = _target_of(splits, self.needs.target)
+        for rows in filter(None, (splits.train, splits.val, splits.test)):
+            self.target.check(rows.y, splits.names)
+
+    @cached_property
+    def cross_fit(self) -> CrossFit | None:
+        if not self.module.may_fold or self.splits.val:
+            return None
+        fold = self.module.folded(self.module.folds)
+        return CrossFit(fold, self.module.folds) if fold.max() >= 0 else None
+
+    @cached_property
+    def weights(self) -> RowWeights:
+        module = self.module
+        weighting = module.weighting or self.target.default_weighting()
+        return RowWeights(self.splits, weighting, module.temper, module.weights_from_epoch)
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        return HeldOut(self.splits, self.target, self.cross_fit, self.weights.validation(), self.module.seed)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.splits.fingerprint(self.cross_fit.fold if self.cross_fit else None)
+
+    @cached_property
+    def description(self) -> DataDescription:
+        module = self.module
+        inputs = self._about_inputs()
+        about_y = self.target.describe(self.splits.names, self.weights)
+        basis = self.needs.basis
+        if basis and basis.description.names == self.splits.names:
+            about_y |= {name: getattr(basis.description, name) for name in self.target.kept_by_init_from}
+        wants_calibration = (
+            about_y.pop("wants_calibration", False)
+            or module.folds
+            or module.weights_from_epoch
+            or basis
+            or any(map(mixes_rows, module.augmentation))
+        )
+        return DataDescription(
+            **inputs,
+            encoding=self.splits.encoding,
+            profile=self.splits.profile,
+            white=self.splits.white,
+            seed=module.seed,
+            split_seed=module.split_seed,
+            fingerprint=self.fingerprint,
+            origin=self.needs.origin,
+            figures=self.weights.figures(),
+            folds=self.cross_fit.folds if self.cross_fit else 0,
+            temper=module.temper,
+            weights_from_epoch=module.weights_from_epoch,
+            wants_calibration=bool(wants_calibration),
+            **about_y,
+        )
+
+    def check_same_rows(self, trained: DataDescription) -> None:
+        require(
+            trained.fingerprint == self.fingerprint,
+            "the training data has changed since this model was trained: its rows, the split, the folds or the seed "
+            "differ. Restore them, or start a new run, from this model with init_from. To score other rows, give "
+            "--data.test_path or a DataLoader",
+        )
+
+    def check_same_weights(self, trained: DataDescription) -> None:
+        """A model's probabilities undo the weights that it was built for."""
+        now = self.description
+        accepted: list[Any] = [now.class_weights]
+        if trained.split_seed is None and self.target is Classes:  # formats 1 and 2 took each class's mean weight
+            accepted.append(self.weights.class_means())
+        require(
+            any(np.allclose(trained.class_weights, one, rtol=1e-4) for one in accepted)
+            and (trained.temper, trained.weights_from_epoch) == (now.temper, now.weights_from_epoch),
+            "this model was trained with other weights, and its probabilities would be wrong: start a new run, from "
+            "this model with init_from. For two stages in one run, give --data.weights_from_epoch",
+        )
+
+    def _about_inputs(self) -> dict[str, Any]:
+        x = self.splits.train.x
+        first = x[torch.tensor([0])]
+        found: dict[str, Any] = {"collated": isinstance(x, LazyInputs) and x.collated}
+        if isinstance(first, Tensor):
+            dtype = x.dtype if isinstance(x, Tensor) else x.given_dtype
+            found["inputs"] = "integers" if dtype in (torch.int32, torch.int64) else "numbers"
+            found["input_shape"] = list(first.shape[1:])
+            found["standardizer"] = self._standardizer(found["input_shape"])
+        else:
+            require(not self.module.ranks, "--data.ranks is for rows of numbers, not for a dict or tuple")
+            found["inputs"] = "parts"
+            found["input_shape"] = []
+            found["part_shapes"] = _shapes_of(first)
+            found["standardizer"] = dict(IDENTITY)
+        return found
+
+    def _standardizer(self, shape: list[int]) -> dict[str, Tensor]:
+        module = self.module
+        if basis := self.needs.basis:
+            earlier = basis.description
+            scale = earlier.standardizer["scale"].shape
+            broadcasts = all(size in (1, own) for size, own in zip(scale[::-1], shape[::-1], strict=False))
+            require(
+                broadcasts and len(shape) == len(earlier.input_shape),
+                f"init_from: that model took rows of shape {tuple(earlier.input_shape)}, and these have {tuple(shape)}",
+            )
+            return earlier.standardizer
+        unfitted = None
+        if module.standardize:
+            per_channel = module.standardize_per_channel or module.channel_axis is not None
+            unfitted = Standardizer(
+                min_std=module.min_std, per_channel=per_channel, channel_axis=module.channel_axis or 0
+            )
+        train = self.splits.train
+        weight = self.weights.train if module.weighted_standardization else train.multiplicity().float()
+        ranks = module.ranks if self.needs.ranks is None else self.needs.ranks
+        return dict(
+            fit_standardizer(unfitted, train.x, weight, ranks=ranks, num_workers=module.num_workers).state_dict()
+        )
+
+
+def _target_of(splits: Splits, wanted: type[Target] | None) -> type[Target]:
+    if splits.target:
+        return splits.target
+    numeric = bool(splits.target_names)
+    if wanted and wanted.numeric == numeric:
+        return wanted
+    return Numbers if numeric else Classes
+
+
+def _shapes_of(first: Any) -> Any:
+    """A named tuple becomes a plain one, which a checkpoint can hold."""
+    if isinstance(first, Tensor):
+        return list(first.shape[1:])
+    if isinstance(first, dict):
+        return {key: _shapes_of(part) for key, part in first.items()}
+    return tuple(map(_shapes_of, first))

@@ -1,0 +1,131 @@
+"""From scores to probabilities for the real class frequencies, or to a target's own units."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs._util.stats import effective_sample_size
+from lit_cs.batch import Scored
+from lit_cs.decisions.stage import Stage
+from lit_cs.description import DataDescription
+
+_NEVER = -30.0
+# How far the slope, the multiple of the log prior, and one class's own bias are expected to stray.
+_SLOPE_STD, _PRIOR_STD, _BIAS_STD = 2.0, 1.0, 0.5
+_LEAST_SLOPE = 0.01
+
+
+def class_log_factors(data: DataDescription) -> Tensor:
+    """How much training favoured each class."""
+    factors = torch.tensor(data.class_weights, dtype=torch.float64)
+    return data.temper * factors.masked_fill(factors == 0, 1.0).log()
+
+
+def milder_weights(rows: Scored, data: DataDescription) -> tuple[Tensor, Tensor]:
+    """Weights under which a class counts as the root of its prior, and the log of the factor that this gives it.
+
+    Unweighted, the common class would decide a fit alone; balanced, the luck of a few rare rows would.
+    """
+    priors, mass = torch.tensor(data.class_priors, dtype=torch.float64), rows.y.bincount(rows.weight, data.num_outputs)
+    weight = rows.weight * (priors.sqrt() / mass).nan_to_num(0.0, posinf=0.0)[rows.y]
+    return weight, -0.5 * priors.masked_fill(priors == 0, 1.0).log()
+
+
+class Calibrator(Stage):
+    """Training multiplied each class's odds by its weight, and this undoes that.
+
+    A subclass writes `__call__`, and `fit` to learn from held-out rows into `self.learned`.
+    """
+
+    def fit(self, rows: Scored) -> None:
+        """Learn from float64 held-out scores."""
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        """(rows, classes) log probabilities. As logs, those that would round to 0 or 1 keep their order."""
+        return (scores - class_log_factors(self.data).to(scores)).log_softmax(1)
+
+
+class TemperatureAndBias(Calibrator):
+    """One temperature and a bias for each class, fitted on held-out scores. Until then, it undoes the weights.
+
+    The biases are pulled towards one multiple of the log prior, so a class with few rows borrows from the others.
+    """
+
+    def fit(self, rows: Scored) -> None:
+        weight, log_factors = milder_weights(rows, self.data)
+        scored = rows.y.bincount(weight, self.data.num_outputs) > 0
+        if scored.sum() < 2:
+            return
+        priors = torch.tensor(self.data.class_priors, dtype=torch.float64)
+        log_priors = priors.masked_fill(priors == 0, 1.0).log()
+        neutral = log_priors + class_log_factors(self.data)  # the scores of a row that tells nothing
+        counting = weight > 0
+        slope, multiple, *own_bias = _most_probable(
+            (rows.scores - neutral)[counting][:, scored],
+            (scored.cumsum(0) - 1)[rows.y[counting]],
+            weight[counting] * effective_sample_size(weight) / weight.sum(),
+            log_priors[scored],
+            log_factors[scored],
+        )
+        bias = (1 + multiple) * log_priors - slope * neutral
+        bias[scored] += torch.tensor(own_bias, dtype=torch.float64)
+        bias = (bias + class_log_factors(self.data)).masked_fill(priors == 0, _NEVER)
+        self.learned = {"temperature": 1 / slope, "bias": bias.tolist()}
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        if self.learned:
+            scores = scores / self.learned["temperature"] + scores.new_tensor(self.learned["bias"])
+        return super().__call__(scores)
+
+
+def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tensor, shift: Tensor) -> list[float]:
+    """The slope, multiple and biases of softmax(slope evidence + (1 + multiple) log_priors + biases + shift)."""
+    from scipy.optimize import minimize  # here, since predicting needs no SciPy
+
+    classes, total = len(log_priors), float(weight.sum())
+    evidence, truth = (evidence - evidence.mean(1, keepdim=True)).T.contiguous(), torch.eye(classes).double()[:, y]
+    centre = np.array([1.0, *[0.0] * (1 + classes)])
+    stiffness = np.array([_SLOPE_STD, _PRIOR_STD, *[_BIAS_STD] * classes]) ** -2
+
+    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+        bias = (1 + values[1]) * log_priors + torch.from_numpy(values[2:]) + shift
+        log_p = (values[0] * evidence + bias[:, None]).log_softmax(0)
+        residual = (log_p.exp() - truth) * weight
+        by_class, pull = residual.sum(1), stiffness * (values - centre)
+        gradient = np.array([float((residual * evidence).sum()), float(by_class @ log_priors), *by_class.tolist()])
+        return (pull @ (values - centre) / 2 - float((log_p * truth).sum(0) @ weight)) / total, (
+            gradient + pull
+        ) / total
+
+    bounds = [(_LEAST_SLOPE, None), *[(None, None)] * (1 + classes)]
+    options = {"ftol": 1e-13, "gtol": 1e-7, "maxiter": 100}
+    return minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x.tolist()
+
+
+class TargetUnits(Calibrator):
+    """From standardized scores to each numeric target's own units, along a line that held-out rows may correct."""
+
+    def fit_line(self, rows: Scored, row_losses: Callable[[Tensor, Tensor], Tensor]) -> None:
+        """Networks that stop early shrink towards the middle. This finds the slope and shift of least held-out loss."""
+        from scipy.optimize import minimize
+
+        with torch.inference_mode(False), torch.enable_grad():
+            scores, y, share = rows.scores.clone(), rows.y.clone(), rows.weight / rows.weight.sum()
+            stiffness = 1 / effective_sample_size(share)
+
+            def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+                change = torch.tensor(values, requires_grad=True)
+                slope, shift = change.view(2, -1)
+                loss = row_losses(scores * (1 + slope) + shift, y) @ share + stiffness * change.square().mean()
+                return loss.item(), torch.autograd.grad(loss, change)[0].numpy()
+
+            found = minimize(objective, np.zeros(2 * y.shape[1]), jac=True, method="L-BFGS-B", options={"maxfun": 30})
+        slope, shift = found.x.reshape(2, -1)
+        self.learned = {"slope": (1 + slope).tolist(), "shift": shift.tolist()}
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        if self.learned:
+            scores = scores * scores.new_tensor(self.learned["slope"]) + scores.new_tensor(self.learned["shift"])
+        return scores * scores.new_tensor(self.data.target_std) + scores.new_tensor(self.data.target_mean)

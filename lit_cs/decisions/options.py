@@ -1,0 +1,39 @@
+"""The user's options for turning scores into decisions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from lit_cs.decisions.calibrators import Calibrator
+from lit_cs.decisions.rules import DecisionRule
+from lit_cs.errors import require
+
+
+@dataclass(kw_only=True)
+class Decisions:
+    """None of these changes a training step. `Classifier` says what each means, and a `Target` acts on them."""
+
+    costs: dict[Any, dict[Any, float | str]] | None = None
+    class_priors: dict[Any, float] | None = None
+    required_recall: dict[Any, float] | None = None
+    required_precision: dict[Any, float] | None = None
+    confidence: float = 0.9
+    logit_adjustment: float = 0.0
+    calibrator: Calibrator | None = None
+    rule: DecisionRule | None = None
+
+    def __post_init__(self) -> None:
+        require(0 <= self.confidence < 1, f"confidence must be at least 0 and under 1, got {self.confidence}")
+        require(
+            all(hasattr(row, "items") for row in (self.costs or {}).values()),
+            "costs go by true class and then by predicted class, such as {bad: {good: 5}}",
+        )
+
+    @property
+    def rule_learns(self) -> bool:
+        """Whether the decisions are tuned on held-out rows."""
+        return self.rule.learns if self.rule else bool(self.requirements())
+
+    def requirements(self) -> list[tuple[str, Any, float]]:
+        """Each required figure, "recall" or "precision", with its class and its level."""
+        given = {"recall": self.required_recall, "precision": self.required_precision}
+        return [(figure, name, level) for figure, levels in given.items() for name, level in (levels or {}).items()]

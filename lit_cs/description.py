@@ -1,0 +1,79 @@
+"""What a DataModule tells a model about the training rows."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataDescription:
+    """All that was learned from the training rows. It is stored in checkpoints, so it holds plain values alone."""
+
+    # The inputs.
+    input_shape: list[int]
+    """Of one row. It is empty where a row is a dict or tuple of tensors."""
+    standardizer: dict[str, Tensor]
+    inputs: Literal["numbers", "integers", "parts"] = "numbers"
+    """What a row was given as: one tensor of floats, one of int32 or int64, or a dict or tuple of tensors."""
+    part_shapes: Any = None
+    """That dict or tuple, with the first row's shapes in place of its tensors."""
+    collated: bool = False
+    """Whether a collate_fn made the batches, which may then differ in shape."""
+    encoding: dict[str, Any] | None = None
+    """How a table's columns become inputs."""
+    profile: dict[str, Any] = field(default_factory=dict)
+    """How their values are spread."""
+    white: int = 65535
+    """The level that a 16-bit image's white has."""
+
+    # The split and the weights.
+    seed: int
+    split_seed: int | None = None
+    """What drew the split and the folds: `seed`, or an earlier run's. Formats 1 and 2 have none."""
+    fingerprint: str
+    """A digest of the rows that training sees."""
+    origin: str = ""
+    """Under `init_from`, the fingerprint of the run whose encoding and scaling are kept."""
+    figures: dict[str, float] = field(default_factory=dict)
+    """Facts about the weights, such as their effective sample size."""
+    folds: int = 0
+    temper: float = 1.0
+    """Training used the weighting's weights to this power."""
+    weights_from_epoch: int = 0
+    wants_calibration: bool = False
+    """Whether the way in which rows are served moves the scores by more than a formula can undo."""
+
+    # The target, as its `Target.describe` gives it. A kind of your own puts its facts into `summary`.
+    summary: dict[str, Any] = field(default_factory=dict)
+
+    class_names: list[str] = field(default_factory=list)
+    class_counts: list[int] = field(default_factory=list)
+    class_priors: list[float] = field(default_factory=list)
+    """Each class's share of the training rows, counted by the weight column."""
+    class_weights: list[float] = field(default_factory=list)
+    """The factor that the weighting gave each class."""
+
+    target_names: list[str] = field(default_factory=list)
+    target_mean: list[float] = field(default_factory=list)
+    target_std: list[float] = field(default_factory=list)
+    target_median: list[float] = field(default_factory=list)
+    target_common_ranges: list[list[list[float]]] = field(default_factory=list)
+    """For each target, the [low, high] ranges in which training rows are common."""
+    target_histogram: list[list[list[float]]] = field(default_factory=list)
+    """For each target, evenly spaced values and their shares of the training weight."""
+
+    @property
+    def names(self) -> list[str]:
+        """Of the classes, or of the targets."""
+        return self.class_names or self.target_names
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.names)
+
+    @property
+    def training_key(self) -> tuple[Any, ...]:
+        """Equal for two descriptions if a model that was built for one has the other's rows and weights."""
+        weights = (self.class_weights, self.target_mean, self.temper, self.weights_from_epoch)
+        return (self.fingerprint, self.origin, *weights)

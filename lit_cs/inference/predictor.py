@@ -1,0 +1,102 @@
+"""Predictions for new rows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from lit_cs.analysis import tool
+from lit_cs.data.inputs import Chunk, inputs_of
+from lit_cs.errors import require
+from lit_cs.model import TrainedModel
+from lit_cs.nn.recalibration import evaluating
+
+
+class Predictor:
+    """What `lit_cs.load` returns. The scores come from the `model`, or from a `scorer` around it, such as its task."""
+
+    def __init__(
+        self, model: TrainedModel, *, scorer: nn.Module | None = None, make_task: Callable[[], Any] | None = None
+    ) -> None:
+        self.model = model
+        self._scorer = scorer or model
+        self._make_task = make_task
+
+    @property
+    def task(self) -> Any:
+        """The LightningModule. It is built when it is first asked for, and its model is then the one that predicts."""
+        if self._make_task:
+            task = self._make_task().to(self.model.standardizer.mean.device)
+            self.model = task.model
+            self._scorer = task
+            self._make_task = None
+        return getattr(self.model.network, "module", self.model) if self._scorer is self.model else self._scorer
+
+    def predict(self, source: Any, *, top: int | None = None, reasons: int = 0, **reading: Any) -> pd.DataFrame:
+        """The columns of a predictions file, one row for each input row. A DataFrame's index is kept.
+
+        Args:
+            source: A DataFrame or a table's path; a folder of images; raw inputs as an array, a dict or tuple of
+                tensors, or a Dataset; or `Inputs`.
+            top: Keep only this many rows, where acting saves most, best first.
+            reasons: Name this many columns that push each row towards its prediction.
+            reading: Options of `TableDataModule` that differ from training's, such as `decimal` or `id_column`; or the
+                `collate_fn` for a Dataset or a list of items.
+        """
+        output = Output(self.model, top, reasons)
+        tables = []
+        with evaluating(self._scorer):
+            for chunk in self.chunks(source, cells=bool(reasons), **reading):
+                with torch.no_grad():
+                    scores = self._scorer(self.model.moved(chunk.x))
+                tables += output.add(chunk, self.model.table(scores, chunk.amounts))
+            table = pd.concat([*tables, *output.finish()])
+        if isinstance(source, pd.DataFrame):
+            return table.set_axis(source.index[table.index])
+        return table.reset_index(drop=True)
+
+    def chunks(self, source: Any, *, cells: bool = False, **reading: Any) -> Iterator[Chunk]:
+        """The model's inputs for `source`, a bounded number of rows at a time."""
+        chunks = inputs_of(source, self.model.description, cells=cells, **reading).chunks(self.model)
+        return drift.watched(chunks, self.model.description) if (drift := tool("drift")) else chunks
+
+
+class Output:
+    """From each chunk's predictions to the tables that are written. Their index is the rows' position in the input."""
+
+    def __init__(self, model: TrainedModel, top: int | None, reasons: int) -> None:
+        require(reasons >= 0, f"--reasons must not be negative, got {reasons}")
+        self.top = None if top is None else tool("review", "--top").Top(model, top)
+        self.reasons = tool("reasons", "--reasons").Reasons(model, reasons) if reasons else None
+        self.rows = 0
+
+    def add(self, chunk: Chunk, table: pd.DataFrame) -> list[pd.DataFrame]:
+        require(
+            np.isfinite(table.select_dtypes("number")).all(axis=None),
+            "a prediction is not finite: an input is extreme or NaN",
+        )
+        table.index = pd.RangeIndex(self.rows, self.rows + len(table))
+        self.rows += len(table)
+        if self.top is None:
+            return [self._finished(chunk, table)]
+        if chunk.ids is None:  # out of order, a row could not be found again otherwise
+            chunk = chunk._replace(
+                ids=pd.Series(np.asarray(table.index if chunk.rows is None else chunk.rows), name="row")
+            )
+        self.top.add(chunk, table)
+        return []
+
+    def finish(self) -> list[pd.DataFrame]:
+        return [self._finished(*self.top.best())] if self.top else []
+
+    def _finished(self, chunk: Chunk, table: pd.DataFrame) -> pd.DataFrame:
+        table = self.reasons(chunk, table) if self.reasons else table
+        if chunk.ids is None:
+            return table
+        require(
+            chunk.ids.name not in table, f"the id column {chunk.ids.name!r} has the name of a prediction: rename it"
+        )
+        return pd.concat([chunk.ids.set_axis(table.index), table], axis=1)

@@ -1,0 +1,62 @@
+"""A checkpoint's lit_cs entry, from each earlier format to the next."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any
+
+from lit_cs.decisions.options import Decisions
+from lit_cs.model.imports import TRUSTED_MODULES
+
+_TARGETS = {"Classifier": "Classes", "Regressor": "Numbers", "PrototypeClassifier": "Classes"}
+
+
+def migrated(entry: dict[str, Any]) -> dict[str, Any]:
+    for version, migrate in ((1, _from_format_1), (2, _from_format_2)):
+        if entry["format_version"] == version:
+            entry = migrate(entry)
+    return entry
+
+
+def _from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no fitted calibrator, and kept the optimizer's settings in the config alone."""
+    optimizer = entry["config"]["model"]["init_args"].get("optimizer")
+    return entry | {
+        "format_version": 2,
+        "trained": True,
+        "model": {"rule": {"kind": "Threshold", "learned": entry["readout"]}},
+        "optimizer": {"kind": None, "groups": [optimizer.get("init_args", {})] if isinstance(optimizer, dict) else []},
+    }
+
+
+def _from_format_2(entry: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 had no blueprint. A stock task's follows from its options; any other task must build its own model."""
+    task = entry["config"]["model"]
+    package, _, name = task["class_path"].rpartition(".")
+    given = task["init_args"]
+    wanted = ["network", *(field.name for field in fields(Decisions))]
+    options = {key: given[key] for key in wanted if key in given}
+    options["target"] = f"lit_cs.targets.{_TARGETS.get(name, 'Classes')}"
+    if name == "PrototypeClassifier":
+        options["relevance"] = given.get("relevance", False)
+        options["prototypes"] = _prototypes_of(given.get("estimator") or {})
+    else:
+        options["weighted_batch_norm"] = given.get("weighted_batch_norm", True)
+    is_stock = package == "lit_cs.tasks" and name in _TARGETS and set(_modules_in(given)) <= set(TRUSTED_MODULES)
+    blueprint = {
+        "options": options,
+        "unsaved": [key for key in entry["unsaved_options"] if key in wanted],
+        "made_by": "blueprint" if is_stock and "estimator" not in entry["unsaved_options"] else "task",
+    }
+    return entry | {"format_version": 3, "blueprint": blueprint, "seen": None}
+
+
+def _prototypes_of(estimator: dict[str, Any]) -> int:
+    default = 100 if estimator.get("class_path", "").endswith("Parzen") else 8
+    return int(estimator.get("init_args", {}).get("prototypes", default))
+
+
+def _modules_in(options: dict[str, Any]) -> Iterator[str]:
+    for value in options.values():
+        path = value.get("class_path") if isinstance(value, dict) else value
+        if isinstance(path, str) and "." in path:
+            yield path.partition(".")[0]

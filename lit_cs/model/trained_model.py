@@ -1,0 +1,110 @@
+"""The whole model, from raw inputs to decisions."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from lit_cs._released.model import ReleasedModel
+from lit_cs._util.nested import moved_like
+from lit_cs.decisions.calibrators import Calibrator
+from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.rules import DecisionRule
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError
+from lit_cs.nn.copies import Copies, checked_scores
+from lit_cs.nn.members import Members
+from lit_cs.nn.ranks import IDENTITY, standardizer_from
+from lit_cs.targets import Classes, Numbers, Target
+
+
+class TrainedModel(ReleasedModel, nn.Module):
+    """inputs > standardizer > network > scores > target > probabilities and decisions.
+
+    Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,
+    those take `amounts`: the rows' values of `target.costs.columns`.
+
+    Args:
+        description: Of the training rows.
+        network: It takes standardized inputs.
+        target: The kind of y. By default Classes, or Numbers if the description has no classes.
+        calibrator: As for Classifier, and so are the other options.
+    """
+
+    def __init__(
+        self,
+        *,
+        description: DataDescription,
+        network: nn.Module,
+        target: type[Target] | None = None,
+        calibrator: Calibrator | None,
+        rule: DecisionRule | None = None,
+        costs: dict[Any, dict[Any, float | str]] | None = None,
+        class_priors: dict[Any, float] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        # A pretrained network must get its inputs scaled as in its own training.
+        scales_itself = any(getattr(part, "standardizes", False) for part in network.modules())
+        self.standardizer = standardizer_from(IDENTITY if scales_itself else description.standardizer)
+        self.network = network
+        self.members = Members(description.folds)
+        if description.folds:
+            self.members.watch(network)
+        decisions = Decisions(calibrator=calibrator, rule=rule, costs=costs, class_priors=class_priors, **options)
+        kind = target or (Classes if description.class_names else Numbers)
+        self.target = kind(description, decisions)
+
+    @property
+    def description(self) -> DataDescription:
+        return self.target.data
+
+    @property
+    def names(self) -> list[str]:
+        """Of the classes, or of the targets."""
+        return self.target.names
+
+    @property
+    def input_dtype(self) -> torch.dtype:
+        return self.standardizer.mean.dtype
+
+    def moved(self, x: Any) -> Any:
+        """Raw inputs on the model's device, and in its precision."""
+        return moved_like(x, self.standardizer.mean)
+
+    def standardized(self, x: Any) -> Any:
+        """A dict or tuple of tensors stays as it is."""
+        return self.standardizer(x) if isinstance(x, Tensor) else x
+
+    def forward(self, x: Any) -> Tensor:
+        """The scores of raw inputs, in the shape that one network gives them: (rows, outputs), or (rows,)."""
+        return self.scores_of(self.standardized(x))
+
+    def scores_of(self, standardized: Any) -> Tensor:
+        scores = checked_scores(self.network(standardized))
+        if isinstance(self.network, Copies) and scores.dim() == 2:  # one logit from each
+            merged = self.members.merged(scores[:, :, None])
+            return merged[:, 0] if merged.dim() == 2 else merged
+        if scores.dim() != 3 and self.members.chooses:
+            raise UserError("a network with a `folds` attribute must return (rows, members, outputs)")
+        return self.members.merged(scores) if scores.dim() == 3 else scores
+
+    def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
+        """For classes, `probabilities` and the class number as `prediction`. For numbers, `prediction` alone."""
+        return self.target.predictions(self.target.scores(scores), amounts)
+
+    def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
+        """The columns of a predictions file."""
+        return self.target.table(self.target.scores(scores.detach().cpu().double()), amounts)
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint needs beside the state_dict."""
+        weights = {"class_weights": self.description.class_weights, "temper": self.description.temper}
+        return {"weights": weights, **self.target.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        description = replace(self.description, **state.get("weights", {}))
+        self.target = type(self.target)(description, self.target.decisions)
+        self.target.restore(state)

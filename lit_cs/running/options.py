@@ -1,0 +1,74 @@
+"""Parsing a run's options with LightningCLI."""
+
+import re
+from numbers import Number
+from typing import Any, NoReturn
+
+import yaml
+from jsonargparse import Namespace
+from jsonargparse.typing import register_type
+from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
+
+from lit_cs.callbacks.checkpointing import BestAndLast
+from lit_cs.errors import UserError
+from lit_cs.tasks import WeightedTask
+
+_TRAINER_DEFAULTS = {
+    "default_root_dir": "runs",
+    "devices": 1,  # more devices mean a larger batch, so they are never taken unasked
+    "logger": False,
+    "num_sanity_val_steps": 0,
+    "enable_model_summary": False,
+}
+_NOISE = (
+    "Does not validate against",
+    "Subtypes:",
+    "Errors:",
+    "Expected a <class 'NoneType'>",
+    "Given value type:",
+    "Given value: Namespace(",
+    "Given value: NestedArg(",
+    "Expected a path but",
+)
+_TYPE_NOISE = re.compile(r"Type .* expects a function or a callable class: |\.* Got value: Namespace\(.*")
+
+# torchvision annotates options such as `degrees` with this type, which the saved config could not hold otherwise.
+register_type(Number, serializer=lambda number: number, deserializer=float, type_check=isinstance)
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """One line, without the pages of usage and of rejected types that would surround it."""
+        if not self.exit_on_error:
+            super().error(message, ex)
+        lines = dict.fromkeys(_TYPE_NOISE.sub("", line.strip(" -")) for line in message.splitlines())
+        raise UserError(" ".join(line for line in lines if not line.startswith(_NOISE))) from ex
+
+
+class Options(LightningCLI):
+    """Parses `trainer`, `model` and `data` into `self.config`, and `checkpoints` if it `fits`. `Run` makes them."""
+
+    def __init__(self, args: list[str], *, prog: str, fits: bool) -> None:
+        self.fits = fits
+        super().__init__(
+            WeightedTask,
+            subclass_mode_model=True,
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_class=_Parser,
+            parser_kwargs={"prog": prog, "description": type(self).__doc__},
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            args=args,
+            run=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        if self.fits:
+            parser.add_class_arguments(BestAndLast, "checkpoints")
+
+    def instantiate_classes(self) -> None:
+        pass
+
+    def as_plain_values(self, config: Namespace) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(config, skip_unset=False))

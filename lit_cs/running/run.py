@@ -1,0 +1,79 @@
+"""A parsed config's task, data and Trainer, and the one way in which they are fitted."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser, Namespace
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers.logger import DummyLogger
+
+from lit_cs.callbacks.checkpointing import BestAndLast, WholeCheckpointIO
+from lit_cs.data import WeightedDataModule
+from lit_cs.errors import UserError, require
+from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.tasks import WeightedTask
+
+HPC_CHECKPOINTS = "hpc_ckpt_*.ckpt"
+
+
+class _Trainer(Trainer):
+    def save_checkpoint(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        # Before a SLURM requeue, Lightning would save in the middle of a step. last.ckpt is what resumes exactly.
+        if not Path(filepath).match(HPC_CHECKPOINTS):
+            super().save_checkpoint(filepath, *args, **kwargs)
+
+
+class Run:
+    """`callbacks` makes more of those from the Trainer's settings. A config without `checkpoints` saves none."""
+
+    def __init__(
+        self,
+        parser: ArgumentParser,
+        config: Namespace,
+        callbacks: Callable[[Namespace], Sequence[Callback]] | None = None,
+    ) -> None:
+        made = parser.instantiate(config)
+        self.task: WeightedTask = made.model
+        self.data: Any = made.get("data")
+        self.ckpt_path: str | None = config.get("ckpt_path")
+        self.best_epoch: int | None = None
+        settings = made.trainer
+        self.keeper: BestAndLast | None = None if settings.enable_checkpointing is False else made.get("checkpoints")
+
+        own = as_list(settings.callbacks)
+        if own and not settings.logger:
+            settings.logger = DummyLogger()  # monitors refuse to run without one; their figures reach metrics.csv
+        # Added here, because a later config replaces the whole list in trainer.callbacks.
+        settings.callbacks = [*own, *(callbacks(settings) if callbacks else ()), *as_list(self.keeper)]
+        settings.enable_checkpointing = "checkpoints" in made
+        try:
+            self.trainer = _Trainer(**settings)
+        except (ValueError, TypeError) as error:
+            raise UserError(f"--trainer: {error}") from error
+        self.trainer.strategy.checkpoint_io = WholeCheckpointIO()
+
+    def fit(self, when_ready: Callable[[], None] | None = None) -> None:
+        """Train, and leave the task with its best epoch's model.
+
+        The first process meets the data before it calls `when_ready`, so that a mistake leaves no folder behind and
+        starts no other process.
+        """
+        require(isinstance(self.data, WeightedDataModule), "--data must extend lit_cs.data.WeightedDataModule")
+        if self.trainer.is_global_zero:
+            self.data.prepare_data()
+            if self.ckpt_path:
+                self.task.on_load_checkpoint(read_checkpoint(self.ckpt_path))
+            self.task.prepare(self.data)
+            self.data.train_dataloader()
+            if when_ready:
+                when_ready()
+        self.trainer.fit(self.task, datamodule=self.data, ckpt_path=self.ckpt_path)
+        if self.keeper:
+            self.best_epoch = self.keeper.restore_best(self.trainer, self.task)
+
+
+def as_list(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value] if value else []

@@ -1,0 +1,7 @@
+"""Kinds of target. Each holds all that depends on what y is."""
+
+from lit_cs.targets.base import Evaluation, Target
+from lit_cs.targets.classes import Classes
+from lit_cs.targets.numbers import Numbers
+
+__all__ = ["Classes", "Evaluation", "Numbers", "Target"]

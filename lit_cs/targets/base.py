@@ -1,0 +1,222 @@
+"""What the rest of lit_cs asks about y.
+
+A saved model predicts with this package, so what only training needs is imported where it is used.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from lit_cs._util.stats import weighted_mean
+from lit_cs._util.strata import quantile_strata
+from lit_cs.batch import Scored
+from lit_cs.decisions.calibrators import Calibrator
+from lit_cs.decisions.costs import Costs
+from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.rules import DecisionRule
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError, listed, require
+
+if TYPE_CHECKING:
+    from lit_cs.data.weights import RowWeights
+    from lit_cs.weighting import Weighting
+
+RowLosses = Callable[[Tensor, Tensor], Tensor]
+"""From (rows, outputs) scores and y to each row's loss."""
+
+
+class Evaluation(NamedTuple):
+    """A scored split's figures, and those of the model that ignores its input."""
+
+    rows: Scored
+    figures: dict[str, float]
+    baseline: dict[str, float]
+    baseline_name: str
+
+    def overridden(self, figures: dict[str, float]) -> "Evaluation":
+        """With more figures, or others under the same names, which the baseline's then no longer match."""
+        baseline = {name: value for name, value in self.baseline.items() if name not in figures}
+        return self._replace(figures=self.figures | figures, baseline=baseline)
+
+
+class Target(ABC):
+    """A kind of y. The class reads and describes the data; an instance is the end of a model, from scores to answers.
+
+    A subclass writes `default_loss`, `predictions` and `figures`. The rest is as for (rows, targets) numbers.
+    """
+
+    numeric = True
+    """Whether y is read as numbers, with `target_names`, or as the names of classes, with `class_names`."""
+    kept_by_init_from: tuple[str, ...] = ()
+    """The fields of the description that the scores' meaning depends on, so that fine-tuning keeps them."""
+
+    def __init__(self, data: DataDescription, decisions: Decisions) -> None:
+        self.check_decisions(decisions)
+        self.data = data
+        self.names = data.names
+        self.decisions = decisions
+        self.costs = Costs(None, [])
+        self.calibrator: Calibrator | None = None
+        self.rule: DecisionRule | None = None
+        self.learned: dict[str, Any] = {}
+        """What `fit_calibrator` or `fit_rule` found, as plain values or tensors. Checkpoints keep it."""
+
+    # The data, before there is a model.
+
+    @classmethod
+    def names_of(cls, labels: Sequence[np.ndarray]) -> list[str]:
+        """For a Dataset that gives no names. `labels` holds each split's, the training rows' first."""
+        return [f"y{number}" for number in range(labels[0][0].size)]
+
+    @classmethod
+    def read(cls, labels: np.ndarray, names: Sequence[str], split: str) -> Tensor:
+        """The y of a Dataset's rows. A message calls the rows `split`."""
+        require(labels.dtype.kind in "fiub", f"the {split} labels are not numbers: use the Classifier")
+        y = torch.tensor(labels.reshape(len(labels), -1), dtype=torch.float32)
+        require(y.shape[1] == len(names), f"expected {len(names)} target for each {split} row, got {y.shape[1]}")
+        if (wrong := (~y.isfinite().all(1)).nonzero()).numel():
+            raise UserError(f"{split}[{int(wrong[0])}] has a target that is not finite")
+        return y
+
+    @classmethod
+    def check(cls, y: Tensor, names: Sequence[str]) -> None:
+        """Refuse a y that this kind cannot train on, whichever DataModule gave it."""
+        require(y.shape[1:] == (len(names),), f"y must have shape (N, {len(names)})")
+
+    @classmethod
+    def strata(cls, y: Tensor) -> np.ndarray:
+        """A small number for each row. Splits and folds get their share of each."""
+        return quantile_strata(y[:, 0].numpy())
+
+    @classmethod
+    def rarity_strata(cls, y: Tensor) -> Tensor:
+        """The same for a sample of the rows, which keeps the small strata whole."""
+        first = y[:, 0].contiguous()
+        return torch.bucketize(first, torch.linspace(first.min(), first.max(), 11)[1:-1])
+
+    @classmethod
+    def default_weighting(cls) -> "Weighting":
+        from lit_cs.weighting import Uniform
+
+        return Uniform()
+
+    @classmethod
+    def summarize(cls, y: Tensor, weight: Tensor) -> dict[str, Any]:
+        """Plain facts about the training rows and their weight column, which a model finds in `self.data.summary`."""
+        return {}
+
+    @classmethod
+    def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
+        """The fields of the `DataDescription` that are about y."""
+        rows = weights.splits.train
+        summary = cls.summarize(rows.y, rows.column_weight())
+        return {"target_names" if cls.numeric else "class_names": names, "summary": summary}
+
+    @classmethod
+    def num_outputs(cls, data: DataDescription) -> int:
+        """How many scores the network gives for each row."""
+        return len(data.names)
+
+    @classmethod
+    def as_vectors(cls, y: Tensor, names: Sequence[str]) -> Tensor:
+        """y in a form that can be averaged: what mixup mixes, and what a network's `start_from` gets."""
+        return y
+
+    @classmethod
+    def check_decisions(cls, decisions: Decisions) -> None:
+        given = [name for name, value in vars(decisions).items() if value != getattr(Decisions, name)]
+        require(not given, f"{listed(given)} is for classes, and the target is {cls.__name__}")
+
+    # Training.
+
+    @classmethod
+    @abstractmethod
+    def default_loss(cls) -> RowLosses:
+        """A `Loss`, or a function that gives each row's unweighted loss."""
+
+    def scores(self, outputs: Tensor) -> Tensor:
+        """The network's outputs as (rows, outputs), or (rows, members, outputs), once their shape is checked."""
+        expected = self.num_outputs(self.data)
+        scores = outputs[:, None] if outputs.dim() == 1 else outputs
+        if scores.dim() > 3 or scores.shape[-1] != expected:
+            raise UserError(f"the network must return (rows, {expected}), but returned {tuple(outputs.shape)}")
+        return scores
+
+    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+        """Call `loss` on (rows, outputs) scores, with y in the form that it takes."""
+        return loss(scores, y)
+
+    def from_own_module(self, outputs: Tensor) -> Tensor:
+        """The scores of a LightningModule of the user's, whose own step compares its outputs with `batch.y`."""
+        return outputs
+
+    # Held-out rows, in float64 on the CPU.
+
+    def as_in_use(self, rows: Scored) -> Scored:
+        """Held-out rows, weighted to stand for those that the model will meet."""
+        return rows
+
+    def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:  # noqa: B027
+        """Learn from validation rows, after each epoch. `weighted` is the same rows under the weighting."""
+
+    def fit_rule(self, rows: Scored) -> None:  # noqa: B027
+        """Learn how to decide, from the same rows."""
+
+    def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
+        """`val/loss`, which chooses the best epoch. It is the one figure that the weighting counts in."""
+        return weighted_mean(losses(weighted.scores, weighted.y), weighted.weight)
+
+    @abstractmethod
+    def figures(self, rows: Scored) -> dict[str, float]:
+        """What is logged as `val/<name>` and `test/<name>`. Rows count by `rows.weight`."""
+
+    def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
+        loss = weighted_mean(losses(rows.scores, rows.y), rows.weight)
+        return Evaluation(rows, {"loss": loss} | self.figures(rows), baseline={}, baseline_name="")
+
+    def check_fit(self, *, validates: bool) -> None:  # noqa: B027
+        """Before training, refuse options that cannot be met."""
+
+    def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
+        """Warnings, after a fit or a test."""
+        return iter(())
+
+    # New rows.
+
+    @abstractmethod
+    def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
+        """What an export returns, by name. `prediction` is the answer. `amounts` holds the costs' columns."""
+
+    def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
+        """The columns of a predictions file."""
+        tables = [self.columns(name, values) for name, values in self.predictions(scores, amounts).items()]
+        return pd.concat(tables, axis=1)
+
+    def truth(self, y: Tensor) -> pd.DataFrame:
+        """The columns that stand beside them in held_out.csv."""
+        return self.columns("truth", y)
+
+    def columns(self, name: str, values: Tensor) -> pd.DataFrame:
+        """One column of that name, or one for each target."""
+        by_column = values.reshape(len(values), values.shape[1:].numel()).numpy()
+        count = by_column.shape[1]
+        labels = self.names if count == len(self.names) else range(count)
+        return pd.DataFrame(by_column, columns=[name] if count == 1 else [f"{name}_{label}" for label in labels])
+
+    # Checkpoints.
+
+    def state(self) -> dict[str, Any]:
+        calibrator = self.calibrator and self.calibrator.state()
+        return {"calibrator": calibrator, "rule": self.rule and self.rule.state(), "learned": self.learned}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.learned = state.get("learned", {})
+        if self.calibrator:
+            self.calibrator.restore(state.get("calibrator", {}))
+        if self.rule:
+            self.rule.restore(state["rule"])

@@ -1,0 +1,282 @@
+"""One class for each row: scores > calibrator > probabilities > rule > decision."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
+
+from lit_cs._util.stats import weighted_mean
+from lit_cs.batch import Scored
+from lit_cs.decisions.calibrators import Calibrator, TemperatureAndBias, class_log_factors, milder_weights
+from lit_cs.decisions.costs import Costs
+from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.priors import real_priors
+from lit_cs.decisions.rules import Balanced, DecisionRule, LeastCost
+from lit_cs.decisions.threshold import Threshold
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError, listed, require, warn
+from lit_cs.losses import CrossEntropy
+from lit_cs.targets.base import Evaluation, RowLosses, Target
+
+if TYPE_CHECKING:
+    from lit_cs.data.weights import RowWeights
+    from lit_cs.weighting import Weighting
+
+_MAX_CLASSES = 100_000
+_FEW_ROWS = 10
+
+
+class Classes(Target):
+    """y holds class numbers. Scores are logits: one for each class or, for two classes, class 1's alone."""
+
+    numeric = False
+    calibrator: Calibrator
+    rule: DecisionRule
+
+    def __init__(self, data: DataDescription, decisions: Decisions) -> None:
+        super().__init__(data, decisions)
+        self.costs = Costs(decisions.costs, self.names)
+        self.priors = real_priors(decisions.class_priors, data)
+        self._prior_shift = (self.priors / real_priors(None, data)).nan_to_num(1.0).log()
+        self.threshold = _threshold(decisions)
+        self.calibrator = decisions.calibrator or TemperatureAndBias()
+        if decisions.rule:
+            self.rule = decisions.rule
+        elif decisions.costs:
+            self.rule = LeastCost()
+        else:
+            self.rule = self.threshold or Balanced(decisions.logit_adjustment)
+        self.calibrator.setup(data)
+        self.rule.setup(data)
+
+    @property
+    def rarest(self) -> int:
+        """The number of the class that is rarest in use, or of the last among equals."""
+        return len(self.priors) - 1 - int(self.priors.masked_fill(self.priors == 0, 2).flip(0).argmin())
+
+    # The data.
+
+    @classmethod
+    def names_of(cls, labels: Sequence[np.ndarray]) -> list[str]:
+        if labels[0].dtype.kind in "UO":
+            return np.unique(labels[0].astype(str)).tolist()
+        highest = max(float(np.nanmax(y)) for y in labels)
+        require(highest < _MAX_CLASSES, f"classes are numbered from 0, and a label is {highest:g}")
+        return [str(number) for number in range(max(int(highest), 1) + 1)]
+
+    @classmethod
+    def read(cls, labels: np.ndarray, names: Sequence[str], split: str) -> Tensor:
+        if labels.size != len(labels):
+            raise UserError(f"a {split} label has the shape {labels.shape[1:]}: {_advice_for(labels)}")
+        labels = labels.ravel()
+        if labels.dtype.kind in "UO":
+            positions = {name: number for number, name in enumerate(names)}
+            numbers = np.array([positions.get(str(label), -1) for label in labels])
+        else:
+            numbers = np.where(np.isin(labels, np.arange(len(names))), labels, -1)
+        if (unknown := np.flatnonzero(numbers < 0)).size:
+            row = unknown[0]
+            raise UserError(f"{split}[{row}] has the label {labels[row]}. The classes are {listed(names)}")
+        return torch.from_numpy(numbers).long()
+
+    @classmethod
+    def check(cls, y: Tensor, names: Sequence[str]) -> None:
+        if y.dim() > 1 and y[0].numel() > 1:
+            raise UserError(f"a row's y has the shape {tuple(y.shape[1:])}: {_advice_for(y.numpy())}")
+        numbered = y.dim() == 1 and y.dtype == torch.long and y.min() >= 0 and y.max() < len(names)
+        require(numbered, "y must hold int64 positions in class_names")
+
+    @classmethod
+    def strata(cls, y: Tensor) -> np.ndarray:
+        return y.numpy()
+
+    @classmethod
+    def rarity_strata(cls, y: Tensor) -> Tensor:
+        return y
+
+    @classmethod
+    def default_weighting(cls) -> "Weighting":
+        from lit_cs.weighting import InverseClassFrequency
+
+        return InverseClassFrequency()
+
+    @classmethod
+    def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
+        y = weights.splits.train.y
+        column = weights.splits.train.column_weight().double()
+        priors = y.bincount(column, minlength=len(names)) / column.sum()
+        commonest = names[int(priors.argmax())]
+        require(priors.count_nonzero() >= 2, f"training needs rows of two classes, but has only {commonest!r}")
+        if absent := [name for name, prior in zip(names, priors, strict=True) if not prior]:
+            warn(f"no training row counts for class {listed(absent)}, so the model cannot learn it")
+        counts = y[column > 0].bincount(minlength=len(names))
+        if few := [name for name, count in zip(names, counts, strict=True) if 0 < count < _FEW_ROWS]:
+            warn(
+                f"class {listed(few)} has under {_FEW_ROWS} training rows, so expect luck to decide much of its results"
+            )
+        factors, exact = weights.class_factors()
+        return {
+            "class_names": names,
+            "class_counts": y.bincount(minlength=len(names)).tolist(),
+            "class_priors": priors.tolist(),
+            "class_weights": factors.tolist(),
+            "wants_calibration": not exact,
+        }
+
+    @classmethod
+    def as_vectors(cls, y: Tensor, names: Sequence[str]) -> Tensor:
+        return one_hot(y, len(names))
+
+    @classmethod
+    def check_decisions(cls, decisions: Decisions) -> None:
+        require(
+            len(decisions.requirements()) <= 1, "one threshold can meet one required recall or precision, for one class"
+        )
+        threshold = _threshold(decisions)
+        require(not (decisions.rule and threshold), "give --model.rule or a required recall or precision, not both")
+
+    # Training.
+
+    @classmethod
+    def default_loss(cls) -> RowLosses:
+        return CrossEntropy()
+
+    def scores(self, outputs: Tensor) -> Tensor:
+        if len(self.names) == 2 and (outputs.dim() == 1 or outputs.shape[-1] == 1):
+            logit = outputs[:, None] if outputs.dim() == 1 else outputs
+            outputs = torch.cat([torch.zeros_like(logit), logit], -1)
+        return super().scores(outputs)
+
+    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+        if y.dim() == 1 or getattr(loss, "takes_shares", False):
+            return loss(scores, y)
+        # After mixup, a row has each class's loss by its share.
+        each_class = torch.arange(len(self.names), device=y.device)[:, None].repeat(1, len(y))
+        return (torch.stack([loss(scores, labels) for labels in each_class], 1) * y).sum(1)
+
+    # Held-out rows.
+
+    def as_in_use(self, rows: Scored) -> Scored:
+        if not self.decisions.class_priors:
+            return rows
+        weight = rows.weight * (self.priors / rows.y.bincount(rows.weight, len(self.names)))[rows.y]
+        return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
+
+    def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
+        self.calibrator.fit(rows)
+
+    def fit_rule(self, rows: Scored) -> None:
+        self.rule.fit(self.calibrator(rows.scores), rows)
+
+    def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
+        """The cross-entropy of the probabilities, under the training weights or, once those are fitted, milder ones."""
+        if self.calibrator.learned:
+            weight, log_factors = milder_weights(weighted, self.data)
+        else:
+            weight = weighted.weight
+            log_factors = class_log_factors(self.data) / self.data.temper
+        logits = self.calibrator(weighted.scores) + log_factors
+        return weighted_mean(cross_entropy(logits, weighted.y, reduction="none"), weight)
+
+    def figures(self, rows: Scored) -> dict[str, float]:
+        answers = self.predictions(rows.scores, rows.amounts)["prediction"]
+        return self._figures_of(rows, self.log_probabilities(rows.scores), answers)
+
+    def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
+        if self.costs.given:
+            single_answer = (rows.weight @ self.costs.incurred(rows.y, rows.amounts)).argmin()
+            name = f"always {self.names[single_answer]!r}"
+        else:
+            single_answer = self.priors.argmax()
+            name = "always majority"
+        baseline = {}
+        if with_baseline:
+            log_priors = self.priors.clamp(min=1e-12).log().expand(len(rows.y), -1)
+            baseline = self._figures_of(rows, log_priors, single_answer.expand(len(rows.y)))
+        return Evaluation(rows, self.figures(rows), baseline, name)
+
+    def _figures_of(self, rows: Scored, log_probabilities: Tensor, answers: Tensor) -> dict[str, float]:
+        """loss, brier, expected_cost, balanced_accuracy, recall/<class>, auroc and the others of docs/reference.md."""
+        from lit_cs.metrics.figures import class_figures
+
+        costs = self.costs.incurred(rows.y, rows.amounts)
+        return class_figures(
+            rows, log_probabilities, answers, self.names, costs, positive=self.rarest, priced=self.costs.given
+        )
+
+    def check_fit(self, *, validates: bool) -> None:
+        require(
+            not (self.costs.given and self.threshold), "give --model.costs or a required recall or precision, not both"
+        )
+        require(
+            validates or not self.rule.learns,
+            "a threshold is tuned on held-out rows: give --data.folds 5, or raise --data.val_fraction",
+        )
+
+    def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
+        if needs_calibrator and not (self.decisions.calibrator or self.calibrator.learned):
+            yield (
+                "the probabilities are not calibrated, and decisions by cost or threshold may be far off. That takes "
+                "held-out rows of two classes or more: raise --data.val_fraction or, for a task, give --data.folds 5"
+            )
+        if tested is not None:
+            present = tested.y.bincount(tested.weight, len(self.names))
+            if absent := [name for name, weight in zip(self.names, present, strict=True) if not weight]:
+                yield f"no test row has the class {listed(absent)}, so it is left out of the averages"
+        if isinstance(self.rule, Threshold) and self.rule.is_tuned:
+            yield from self.rule.caveats()
+
+    # New rows.
+
+    def log_probabilities(self, scores: Tensor) -> Tensor:
+        """For the real class frequencies."""
+        return (self.calibrator(scores) + self._prior_shift.to(scores)).log_softmax(1)
+
+    def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
+        probabilities = self.log_probabilities(scores).exp()
+        answers = self.rule(self.calibrator(scores), self.costs.expected(probabilities, amounts))
+        return {"probabilities": probabilities, "prediction": answers}
+
+    def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
+        found = self.predictions(scores, amounts)
+        table = self.columns("probability", found["probabilities"])
+        table.insert(0, "prediction", self._named(found["prediction"]))
+        return table
+
+    def truth(self, y: Tensor) -> pd.DataFrame:
+        return pd.DataFrame({"truth": self._named(y)})
+
+    def _named(self, numbers: Tensor) -> Any:
+        return pd.array(self.names, dtype=str).take(numbers.numpy())
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if self.threshold and self.threshold is not self.rule:
+            # New costs may take the place of a saved threshold, but saved costs must not hide a new requirement.
+            self.threshold.setup(self.data)
+            self.threshold.restore(state["rule"])
+            require(self.threshold.is_tuned, "a required recall or precision is tuned by `fit`, without costs")
+
+
+def _threshold(decisions: Decisions) -> Threshold | None:
+    for figure, name, level in decisions.requirements():
+        return Threshold(figure, name, level, decisions.logit_adjustment, decisions.confidence)
+    return None
+
+
+def _advice_for(labels: np.ndarray) -> str:
+    """What to do with labels that hold several values for each row."""
+    if labels.dtype.kind not in "fiub":
+        return "give one class for each row"
+    known = labels[~np.isnan(labels.astype(float))]
+    if labels.ndim > 2 and (known % 1 == 0).all():
+        return "a mask is for the Segmenter"
+    if not np.isin(known, (0, 1)).all():
+        return "give one class or, for numbers, use the Regressor"
+    if (labels.sum(1) == 1).all():
+        return "give one-hot labels as class numbers, y.argmax()"
+    return "several labels for each row are for the MultiLabelClassifier"

@@ -1,0 +1,126 @@
+"""One or several numbers for each row: scores > calibrator > predictions in the targets' own units."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs._util.stats import weighted_mean
+from lit_cs.batch import Scored
+from lit_cs.decisions.calibrators import Calibrator, TargetUnits
+from lit_cs.decisions.options import Decisions
+from lit_cs.description import DataDescription
+from lit_cs.errors import warn
+from lit_cs.losses import Squared
+from lit_cs.nn.standardizer import Standardizer
+from lit_cs.targets.base import Evaluation, RowLosses, Target
+
+if TYPE_CHECKING:
+    from lit_cs.data.weights import RowWeights
+    from lit_cs.weighting import Weighting
+
+_HISTOGRAM_POINTS = 129
+
+
+class Numbers(Target):
+    """y is (rows, targets). Scores and losses are in standard deviations of each target, so that all count alike."""
+
+    kept_by_init_from = ("target_mean", "target_std")
+    calibrator: Calibrator
+
+    def __init__(self, data: DataDescription, decisions: Decisions) -> None:
+        super().__init__(data, decisions)
+        self.calibrator = decisions.calibrator or TargetUnits()
+        self.calibrator.setup(data)
+        self._scalings: dict[Any, Tensor] = {}
+
+    @classmethod
+    def default_weighting(cls) -> "Weighting":
+        from lit_cs.weighting import InverseKDE
+
+        return InverseKDE()
+
+    @classmethod
+    def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
+        from lit_cs.metrics.regression import common_ranges
+
+        rows = weights.splits.train
+        y = rows.y.double().numpy()
+        if len(names) > 1 and np.isin(y, (0, 1)).all():
+            warn("every target is 0 or 1, and is read as a number. For several labels, use the MultiLabelClassifier")
+        standardizer = Standardizer().fit(rows.y, weights.train)
+        medians = np.quantile(y, 0.5, axis=0, weights=rows.column_weight().numpy(), method="inverted_cdf")
+        return {
+            "target_names": names,
+            "target_mean": standardizer.mean.tolist(),
+            "target_std": standardizer.scale.tolist(),
+            "target_median": medians.tolist(),
+            "target_common_ranges": [common_ranges(column, rows.multiplicity().numpy()) for column in y.T],
+            "target_histogram": [_histogram(column, weights.train.double().numpy()) for column in y.T],
+        }
+
+    @classmethod
+    def check_decisions(cls, decisions: Decisions) -> None:
+        super().check_decisions(replace(decisions, calibrator=None))
+
+    @classmethod
+    def default_loss(cls) -> RowLosses:
+        return Squared()
+
+    def standardized(self, y: Tensor) -> Tensor:
+        """Targets on the scale of the scores."""
+        y = y if y.is_floating_point() else y.float()
+        # Kept, because copying to a GPU in every step would make it wait.
+        key = (y.device, y.dtype)
+        if key not in self._scalings:
+            with torch.inference_mode(False):
+                self._scalings[key] = torch.tensor([self.data.target_mean, self.data.target_std]).to(y)
+        mean, std = self._scalings[key]
+        return (y - mean) / std
+
+    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+        return loss(scores.to(y.dtype), self.standardized(y))
+
+    def from_own_module(self, outputs: Tensor) -> Tensor:
+        return self.standardized(self.scores(outputs))
+
+    def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
+        if isinstance(self.calibrator, TargetUnits):
+            self.calibrator.fit_line(weighted, losses)
+        else:
+            self.calibrator.fit(rows)
+
+    def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
+        return self._loss_of(weighted, self.calibrator(weighted.scores), losses)
+
+    def figures(self, rows: Scored) -> dict[str, float]:
+        return self._figures_of(rows, self.calibrator(rows.scores))
+
+    def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
+        predicted = self.calibrator(rows.scores)
+        figures = {"loss": self._loss_of(rows, predicted, losses)} | self.figures(rows)
+        baseline = {}
+        if with_baseline:
+            medians = predicted.new_tensor(self.data.target_median).expand_as(predicted)
+            baseline = {"loss": self._loss_of(rows, medians, losses)} | self._figures_of(rows, medians)
+        return Evaluation(rows, figures, baseline, "always median")
+
+    def _loss_of(self, rows: Scored, predicted: Tensor, losses: RowLosses) -> float:
+        return weighted_mean(losses(self.standardized(predicted), rows.y), rows.weight)
+
+    def _figures_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
+        """mae, rmse, balanced_mae, mae_common and mae_rare."""
+        from lit_cs.metrics.figures import target_figures
+
+        return target_figures(rows, predicted, self.data)
+
+    def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
+        return {"prediction": self.calibrator(scores)}
+
+
+def _histogram(y: np.ndarray, weight: np.ndarray) -> list[list[float]]:
+    values, step = np.linspace(y.min(), y.max(), _HISTOGRAM_POINTS, retstep=True)
+    nearest = np.rint((y - y.min()) / (step or 1)).astype(int)
+    return [values.tolist(), (np.bincount(nearest, weight, len(values)) / weight.sum()).tolist()]

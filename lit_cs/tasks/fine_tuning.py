@@ -1,0 +1,147 @@
+"""Starting a new run from an earlier checkpoint, and training only some modules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from lit_cs.data import WeightedDataModule
+from lit_cs.data.seen import inherited
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError, listed, require
+from lit_cs.model.blueprint import instantiated, state_under, unfitting_keys
+from lit_cs.model.checkpoints import own_entry, read_checkpoint
+from lit_cs.nn.copies import copies_of
+
+if TYPE_CHECKING:
+    from lit_cs.tasks.network import NetworkTask
+
+LAST = "last"
+
+
+class EarlierRun:
+    """The checkpoint of `init_from`. It `gives_network` if the task names none of its own."""
+
+    def __init__(self, path: str | Path, *, gives_network: bool) -> None:
+        self.path = Path(path).expanduser()
+        self.gives_network = gives_network
+
+    def exists(self) -> bool:
+        return self.path.is_file()
+
+    def start(self, task: "NetworkTask", data: WeightedDataModule) -> None:
+        """Build the task's model on the earlier encoding and scaling, and give it the earlier weights."""
+        checkpoint = read_checkpoint(self.path)
+        entry = own_entry(checkpoint)
+        blueprint = entry["blueprint"]
+        require(
+            blueprint["made_by"] != "module" and not blueprint["options"].get("prototypes"),
+            f"init_from: {self.path} holds no network of a lit_cs task",
+        )
+        require(entry["trained"], f"init_from: {self.path} was saved before any training")
+        earlier = DataDescription(**entry["description"])
+        if self.gives_network:
+            take_network(task, entry)
+        data.serve(replace(task.needs, starts_from=earlier))
+        task.build(data.description)
+
+        new_head = earlier.names != data.description.names or earlier.class_names != data.description.class_names
+        state = checkpoint["state_dict"]
+        networks = copies_of(task.model.network)
+        members = _member_states(state_under("model.network.", state), networks[0], earlier.folds)
+        for number, network in enumerate(networks):
+            _load_member(network, members[number % len(members)], new_head=new_head)
+        of_task = {key: value for key, value in task.state_dict().items() if not key.startswith(("model.", "loss."))}
+        task.load_state_dict({key: state[key] for key in of_task.keys() - unfitting_keys(of_task, state)}, strict=False)
+        task.cost_sensitive.seen = inherited(entry["seen"], earlier, data)
+
+
+def take_network(task: "NetworkTask", entry: dict[str, Any]) -> None:
+    """Make the task's network as the checkpoint's was made."""
+    advice = "init_from: that model's network is one of your own: give it again, as network= or --model.network"
+    config = entry["blueprint"]["options"].get("network")
+    require("network" not in entry["blueprint"]["unsaved"], advice)
+    if config is None:
+        return
+    try:
+        task.make_network = instantiated({"network": config}, ())["network"]
+    except UserError as error:
+        raise UserError(advice) from error
+    task.recipe.given["network"] = task.make_network
+    task.recipe.configs["network"] = config
+
+
+def _member_states(state: dict[str, Any], network: nn.Module, folds: int) -> list[dict[str, Any]]:
+    """One state_dict for each of the earlier network's copies, or the one that it has."""
+    if state.keys() == network.state_dict().keys() or not folds:
+        return [state]
+    return [state_under(f"{number}.", state) for number in range(folds)]
+
+
+def _load_member(network: nn.Module, saved: Mapping[str, Any], *, new_head: bool) -> None:
+    own = network.state_dict()
+    fresh: set[str] = set()
+    if new_head:
+        head = set(head_of(network))
+        fresh = {name for name, parameter in network.named_parameters() if parameter in head}
+        # The layer that gives the outputs need not be the last that was assigned. Its shape shows it.
+        resized = [key for key in unfitting_keys(own, saved) if key in own and key in saved]
+        if len({key.rpartition(".")[0] for key in set(resized) - fresh}) == 1 and not fresh & set(resized):
+            fresh = set(resized)
+        require(
+            any(parameter.requires_grad for name, parameter in network.named_parameters() if name in fresh),
+            f"init_from: new classes or targets get a new head, so train_only must include {listed(sorted(fresh))}",
+        )
+    unfit = [key for key in unfitting_keys(own, saved) if key not in fresh]
+    require(not unfit, f"init_from: this network is not the checkpoint's, which differs in {listed(unfit[:3])}")
+    network.load_state_dict({key: own[key] if key in fresh else saved[key] for key in own})
+
+
+def head_of(network: nn.Module) -> list[Tensor]:
+    """The parameters of the last module that has any, unless the network's `head_parameters()` knows better."""
+    if callable(head_parameters := getattr(network, "head_parameters", None)):
+        return list(head_parameters())
+    owned = [list(module.parameters(recurse=False)) for module in network.modules()]
+    return next((list(parameters) for parameters in reversed(owned) if parameters), [])
+
+
+def freeze(network: nn.Module, train_only: Sequence[str] | None) -> None:
+    if train_only is None:
+        return
+    for member in copies_of(network):
+        trained = set(_parameters_named(member, train_only))
+        for parameter in member.parameters():
+            if parameter not in trained:
+                parameter.requires_grad_(False)
+        require(any(parameter.requires_grad for parameter in trained), "train_only leaves no parameter to train")
+    keep_statistics(network, train_only)
+
+
+def keep_statistics(network: nn.Module, train_only: Sequence[str] | None) -> None:
+    """Batch norm outside the trained modules stays in evaluation mode."""
+    if train_only is None:
+        return
+    for member in copies_of(network):
+        for name, layer in member.named_modules():
+            learns = any(parameter.requires_grad for parameter in layer.parameters())
+            if isinstance(layer, _NormBase) and not (learns or any(_is_in(name, one) for one in train_only)):
+                layer.eval()
+
+
+def _parameters_named(network: nn.Module, names: Sequence[str]) -> list[Tensor]:
+    found: list[Tensor] = []
+    for name in names:
+        parameters: list[Tensor] = [value for key, value in network.named_parameters() if _is_in(key, name)]
+        if name == LAST and not parameters:
+            parameters = head_of(network)
+        known = dict.fromkeys(key.rpartition(".")[0] or key for key, _ in network.named_parameters())
+        require(parameters, f"train_only: the network has no module {name!r} with parameters. It has {listed(known)}")
+        found += parameters
+    return found
+
+
+def _is_in(name: str, module_name: str) -> bool:
+    return f"{name}.".startswith(f"{module_name}.")

@@ -1,0 +1,49 @@
+"""Which of a user's code gets to see a batch. It is read off the classes, before anything runs."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pytorch_lightning import Callback, LightningDataModule, LightningModule
+
+from lit_cs.callbacks import CostSensitive
+from lit_cs.data.mixing import mixes_rows
+
+TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+
+
+def overrides(instance: Any, stock: type, names: Iterable[str]) -> bool:
+    return any(name in vars(instance) or getattr(type(instance), name) is not getattr(stock, name) for name in names)
+
+
+def transforms_batches(task: LightningModule, stock: type) -> bool:
+    """Whether a batch may be changed on its way from the rows to the step."""
+    data = getattr(task._trainer, "datamodule", None)
+    if overrides(task, stock, TRANSFER_HOOKS):
+        return True
+    return data is not None and overrides(data, LightningDataModule, TRANSFER_HOOKS)
+
+
+def may_mix_rows(task: LightningModule, stock: type, split: str) -> bool:
+    """Whether anything but `stock`'s own code meets the batches of "train" or "val" before or in their step."""
+    data = getattr(task._trainer, "datamodule", None)
+    if split == "train":
+        hook = "on_train_batch_start"
+        methods = ["training_step", "row_losses"]
+        if any(map(mixes_rows, getattr(data, "augmentation", ()))):
+            return True
+    else:
+        hook = "on_validation_batch_start"
+        methods = ["validation_step", "score"]
+    callbacks = getattr(task._trainer, "callbacks", ())
+    return (
+        overrides(task, stock, ["forward", hook, *methods])
+        or transforms_batches(task, stock)
+        or getattr(data, "collate_fn", None) is not None
+        or any(_has_own(callback, hook) for callback in callbacks)
+    )
+
+
+def _has_own(callback: Callback, hook: str) -> bool:
+    function = getattr(getattr(callback, hook), "__func__", None)
+    is_lightning_s = getattr(function, "__module__", "").startswith("pytorch_lightning.")
+    return not is_lightning_s and function is not getattr(CostSensitive, hook)

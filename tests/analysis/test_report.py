@@ -1,0 +1,78 @@
+import base64
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import CLASSIFIER, PROTOTYPES, REGRESSOR
+from scipy.stats import binomtest
+
+from lit_cs._util.formatting import formatted
+
+
+class Page(HTMLParser):
+    def __init__(self, run):
+        super().__init__()
+        self.tags, self.text, self.links, self.pictures = set(), "", [], {}
+        self.feed((run.folder / "report.html").read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        attrs = dict(attrs)
+        self.tags.add(tag)
+        self.links += [attrs[name] for name in ("src", "href") if name in attrs]
+        if "alt" in attrs:
+            self.pictures[attrs["alt"]] = base64.b64decode(attrs["src"].partition(",")[2])
+
+    def handle_data(self, data):
+        self.text += data
+
+
+CLASS_PLOTS = {"Confusion matrix", "Precision and recall", "Calibration", "Cost against threshold", "Learning curves"}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "plots", "baseline"),
+    [
+        (CLASSIFIER, CLASS_PLOTS, "always majority"),
+        (REGRESSOR, {"Density and weights", "Error along the target", "Learning curves"}, "always median"),
+        (
+            [*PROTOTYPES, "--data.features=[income, amount]"],
+            {"Decision boundary", "Boundary-ness", *CLASS_PLOTS},
+            "always majority",
+        ),
+    ],
+    ids=["classifier", "regressor", "mbb"],
+)
+def test_each_task_s_report_is_one_offline_file(recipe, plots, baseline, cli, loans):
+    run = cli.fit(*recipe, "--report=true")
+    page = Page(run)
+    assert set(page.pictures) >= plots and all(link.startswith("data:") for link in page.links)
+    assert baseline in page.text and formatted(run.results["test/loss"]) in page.text
+
+
+def test_with_costs_it_opens_with_the_saving_and_lists_the_costliest_mistake(cli, loans):
+    costs = "--model.costs={bad: {good: amount}, good: {bad: 100}}"
+    run = cli.fit(*CLASSIFIER, costs, "--report=true", "--importance=true")
+    page, held = Page(run), pd.read_csv(run.folder / "held_out.csv", dtype={"id": str}).merge(loans, on="id")
+    assert list(page.pictures)[:3] == ["Cases found", "Money saved", "Importance"]
+    assert page.text.index(f"{abs(run.results['test/savings']):.1%} over the cheapest") < page.text.index("Figures")
+    wrong = held.query("split == 'test' and truth != prediction")
+    worst = wrong["id"][wrong["amount"].where(wrong["truth"] == "bad", 100).idxmax()]
+    assert worst in page.text.partition("Costliest mistakes")[2]
+
+
+def test_a_rare_class_s_recall_comes_with_its_interval(cli, loans):
+    loans.assign(status=np.where(loans["income"].rank() <= 25, "bad", "good")).to_csv("loans.csv", index=False)
+    run = cli.fit(*CLASSIFIER, "--report=true")
+    low, high = binomtest(round(run.results["test/recall/bad"] * 5), 5).proportion_ci()
+    assert f"({low:.2f}\N{EN DASH}{high:.2f})" in Page(run).text and "prove little" in Page(run).text
+
+
+def test_users_text_stays_text(cli, loans):
+    names = ["<script>x</script>", r"$\bad{$", "[red]a[/b]", "_{{7*7}}"]
+    loans.assign(status=np.resize(names, 300)).to_csv("loans.csv", index=False)
+    page = Page(cli.fit(*CLASSIFIER, "--report=true"))
+    drawn = set(ElementTree.fromstring(page.pictures["Precision and recall"]).itertext())
+    assert "script" not in page.tags
+    assert all(name in page.text and name in drawn and f"test/recall/{name}" in cli.out for name in names)
