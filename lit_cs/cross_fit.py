@@ -5,7 +5,8 @@ training row gets an out-of-fold score. New rows get the mean of all members.
 
 There are two ways to keep a member from its fold. The stock step takes rows of all folds in one batch, and gives each
 row the weight 0 for its own member. Any other step may mix a batch's rows or ignore their weights, so its batches are
-each drawn from one fold, whose member sits that step out.
+each drawn from one fold, whose member sits that step out. Such a step may also tie scores together, as a consistency
+loss does, and members would then teach each other their folds. So it gets the scores of one member, in turn.
 """
 
 import math
@@ -82,7 +83,7 @@ class CrossFit:
 
     @contextmanager
     def learning(
-        self, network: nn.Module, members: Members, weight: Tensor, index: Tensor, *, one_fold: bool
+        self, network: nn.Module, members: Members, weight: Tensor, index: Tensor, *, one_fold: bool, step: int
     ) -> Iterator[None]:
         """Inside the block, no member of `network` learns from its own fold's rows among these."""
         if not one_fold:
@@ -90,7 +91,9 @@ class CrossFit:
                 yield
             return
         resting = self._fold_of(index)
-        others = [number for number in range(self.folds) if number != resting]
+        others = [(resting + ahead) % self.folds for ahead in range(1, self.folds)]
+        turn = step // self.folds % len(others)  # the folds' batches take turns too, so this moves once a round
+        others = others[turn:] + others[:turn]
         # It still runs, since DDP wants a gradient for every parameter, but its scores and statistics are dropped.
         kept = [(buffer, buffer.clone()) for buffer in self._buffers_of(network, resting)]
         try:

@@ -256,3 +256,15 @@ def make_mnist(root, counts):
         (raw / f"{part}-images-idx3-ubyte").write_bytes(struct.pack(">4i", 2051, *pixels.shape) + pixels.tobytes())
         (raw / f"{part}-labels-idx1-ubyte").write_bytes(struct.pack(">2i", 2049, len(labels)) + bytes(labels.tolist()))
     return root
+
+
+def rare_rows(count, seed=0):
+    """Six normal columns, a class that about 6% of the rows have, and its true probability."""
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(count, 6, generator=generator)
+    truth = (-3.6 + 1.2 * x[:, 0] + 0.9 * x[:, 1]).sigmoid()
+    return x, torch.bernoulli(truth, generator=generator).long(), truth
+
+
+def probabilities_of(task, x):
+    return task.model.predictions(task.eval()(x).detach())["probabilities"]

@@ -3,11 +3,14 @@
 import math
 
 import torch
+from pytorch_lightning import LightningModule
 from torch import nn
 
+from lit_cs import UserError
 from lit_cs.losses import Focal
 from lit_cs.model import Calibrator, DecisionRule
-from lit_cs.tasks import Classifier
+from lit_cs.targets import Target
+from lit_cs.tasks import Classifier, NetworkTask
 
 
 def make_network(shape, outputs):
@@ -55,3 +58,54 @@ class Above(DecisionRule):
 
     def __call__(self, log_probabilities, expected_costs):
         return torch.where(log_probabilities[:, 0].exp() > self.level, 0, 1)
+
+
+class OwnModule(LightningModule):
+    """One logit, with no validation or test step, and a step that does not go through `forward`."""
+
+    def __init__(self, inputs=6):
+        super().__init__()
+        self.net = nn.Sequential(nn.Linear(inputs, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1))
+
+    def forward(self, x):
+        return self.net(x)[:, 0]
+
+    def training_step(self, batch, batch_idx):
+        logit = self.net(batch.x)[:, 0]
+        return nn.functional.binary_cross_entropy_with_logits(logit, batch.y.to(logit), batch.weight)
+
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters(), 0.02)
+
+
+class Counts(Target):
+    """A count for each row. The score is the log of its Poisson mean."""
+
+    @classmethod
+    def check(cls, y, names):
+        super().check(y, names)
+        if (y < 0).any():
+            raise UserError("a count cannot be negative")
+
+    @classmethod
+    def summarize(cls, y, weight):
+        return {"mean": float(weight @ y[:, 0] / weight.sum())}
+
+    @classmethod
+    def default_loss(cls):
+        return nn.PoissonNLLLoss()
+
+    def fit_calibrator(self, rows, weighted, losses):
+        self.learned = {"factor": float(rows.weight @ rows.y[:, 0].double() / (rows.weight @ rows.scores[:, 0].exp()))}
+
+    def predictions(self, scores, amounts=None):
+        mean = scores.exp() * self.learned.get("factor", 1.0)
+        return {"prediction": mean, "lift": mean / self.data.summary["mean"]}
+
+    def figures(self, rows):
+        error = (self.predictions(rows.scores)["prediction"] - rows.y).abs()[:, 0]
+        return {"mae": float(rows.weight @ error / rows.weight.sum())}
+
+
+class Counter(NetworkTask):
+    target_kind = Counts

@@ -51,6 +51,37 @@ def test_the_way_from_a_pytorch_script(cli):
     )
 
 
+def run_script(page):
+    code = "\n".join(blocks(page, "python"))
+    assert "assert " in code
+    exec(code, {"__name__": "script"})
+
+
+@pytest.mark.parametrize("page", ["own-module", "fine-tuning", "own-target"])
+def test_a_page_s_script_passes_its_own_assertions(page):
+    run_script(f"docs/{page}.md")
+
+
+def test_the_two_stages(cli):
+    run = run_commands(cli, blocks("docs/fine-tuning.md", "bash")[0], "--trainer.max_epochs=8")
+    assert run.results["test/balanced_accuracy"] > 0.7 and "too good" not in cli.err
+
+
+def test_tokens_and_several_inputs(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    from transformers import BertConfig, BertModel, BertTokenizerFast
+
+    # A folder of the page's name stands in for the hub's model.
+    (folder := Path("sentence-transformers/all-MiniLM-L6-v2")).mkdir(parents=True)
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", "card", "fee"]
+    (folder / "vocab.txt").write_text("\n".join(words))
+    size = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    BertModel(BertConfig(vocab_size=len(words), **size)).save_pretrained(folder)
+    BertTokenizerFast.from_pretrained(folder).save_pretrained(folder)
+    pd.DataFrame({"text": ["my card", "my my fee"] * 20, "target": ["card", "fee"] * 20}).to_csv("questions.csv")
+    run_script("docs/inputs.md")
+
+
 def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
     page = "docs/images-and-networks.md"
     Path("own.py").write_text(blocks(page, "python")[0])

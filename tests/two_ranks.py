@@ -1,17 +1,22 @@
 """Run by test_distributed.py in each of two processes: the layers and loaders against one process's results."""
 
 import copy
+import os
 from functools import partial
 from unittest import mock
 
+import pandas as pd
 import torch
 import torch.distributed as dist
-from helpers import Given
+from helpers import Given, rare_rows, trainer
+from own_parts import OwnModule, OwnSteps
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.data import TensorDataset
 
 from lit_cs import metrics
-from lit_cs.data import Sampler
+from lit_cs.callbacks import CostSensitive
+from lit_cs.data import DatasetModule, Sampler
 from lit_cs.nn import CNN, MLP, convert_batchnorm, recalibrate, sample_weights
 from lit_cs.tasks import Classifier
 
@@ -40,6 +45,52 @@ def layer_case(network, x):
             assert_close(shared.state_dict(), alone.state_dict(), rtol=1e-10, atol=1e-10)
             recalibrate(shared, x[own], weight[own])
             assert_close(dict(shared.named_buffers()), dict(recalibrated.named_buffers()) | counts(shared))
+
+    return check
+
+
+def parts_case(layers):
+    x, weight = torch.randn(301, 3, dtype=torch.float64), torch.rand(301, dtype=torch.float64)
+    network = convert_batchnorm(MLP([3], 2, hidden_sizes=[4] * layers)).double()
+    recalibrate(expected := copy.deepcopy(network), x, weight)
+
+    def check():
+        own = slice(dist.get_rank(), None, 2)
+        recalibrate(network, x[own], weight[own], batch_size=10)
+        assert_close(network.state_dict(), expected.state_dict(), rtol=0, atol=1e-9 if layers < 5 else 0.1)
+
+    return check
+
+
+def own_module_case():
+    x, y, _ = rare_rows(400)
+    module = OwnModule()
+
+    def predictions(batch_size, **options):
+        data = DatasetModule(train=TensorDataset(x, y), val_fraction=0.25, batch_size=batch_size)
+        callback = CostSensitive(costs={1: {0: 20}})
+        trainer(max_epochs=2, callbacks=[callback], precision="64-true", **options).fit(copy.deepcopy(module), data)
+        return callback.predict(x)
+
+    expected = predictions(100)
+    return lambda: pd.testing.assert_frame_equal(predictions(50, devices=2, strategy="ddp"), expected, atol=1e-6)
+
+
+def own_step_case():
+    """Folds of 11 rows in steps of at most 2, so that the second process is sometimes left without a row."""
+    x, y = torch.randn(33, 3), torch.arange(33) % 2
+    fold = Given(x, y, folds=3).fold
+
+    def check():
+        members = []
+        for change in (0, 9):
+            torch.manual_seed(0)
+            data = Given(x + change * (fold == 0)[:, None], y, folds=3, batch_size=1, standardize=False)
+            task = OwnSteps(network=partial(MLP, hidden_sizes=[]))
+            trainer(max_epochs=1, devices=2, strategy="ddp").fit(task, data)
+            members.append(task.model.network[0].state_dict())
+            assert task.evaluations["val"].rows.index.tolist() == list(range(33))
+        assert_close(*members)
 
     return check
 
@@ -88,14 +139,20 @@ def loss_case():
 
 if __name__ == "__main__":
     torch.manual_seed(0)
+    launched = {name: os.environ.pop(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")}
     # Each case works out its expected values now, before there is a process group.
     checks = [
         layer_case(MLP([3], 2, hidden_sizes=[5, 4]), torch.randn(7, 3, dtype=torch.float64)),
         layer_case(CNN([2, 6, 6], 2, channels=[3, 4]), torch.randn(7, 2, 6, 6, dtype=torch.float64)),
+        parts_case(2),
+        parts_case(6),
+        own_module_case(),
+        own_step_case(),
         loss_case(),
         metric_case(),
         check_a_custom_sampler_is_shared_out,
     ]
+    os.environ |= launched
     dist.init_process_group("gloo")
     for check in checks:
         check()

@@ -83,6 +83,7 @@ class CostSensitive(Callback):
         self._frozen_layers: list[nn.Module] = []
         self._epoch = EpochLog(0, 0.0)
         self._logged: set[str] = set()
+        self._logged_by_others: set[str] = set()
 
     def predict(self, source: Any, **options: Any) -> pd.DataFrame:
         """The predictions for raw inputs, as `lit_cs.load(...).predict` gives them."""
@@ -129,7 +130,6 @@ class CostSensitive(Callback):
             trainer.callbacks = [one for one in trainer.callbacks if one is not self]  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._logged = set()
         self.task.check_fit()
         self.model.target.check_fit(validates=self.data.validates)
         if not pl_module.training:  # as after loading
@@ -162,7 +162,9 @@ class CostSensitive(Callback):
         weight = batch.weight if self.weighted_batch_norm else batch.index != PADDING
         if cross_fit := self.data.cross_fit:
             one_fold = "train" in self.data.needs.one_fold_batches
-            binding = cross_fit.learning(self.model.network, self.model.members, weight, batch.index, one_fold=one_fold)
+            binding = cross_fit.learning(
+                self.model.network, self.model.members, weight, batch.index, one_fold=one_fold, step=trainer.global_step
+            )
         else:
             binding = sample_weights(self.model, weight)
         self._bound.enter_context(binding)
@@ -223,8 +225,6 @@ class CostSensitive(Callback):
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             self._require_trained()
-        if trainer.state.fn != "fit":
-            self._logged = set()
         self.ready_for_inference()
         self.scored = ScoredRows()
 
@@ -275,6 +275,9 @@ class CostSensitive(Callback):
             loss = {"loss": self.validation_loss(weighted)}
         self._record("val", self.evaluate(rows, self.model).overridden(loss))
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._note_other_logs()
+
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         rows = self._as_in_use(self.scored.checked(), "test")
         self._record("test", self.evaluate(rows, self.model))
@@ -313,13 +316,16 @@ class CostSensitive(Callback):
     def log_figures(self, split: str, figures: dict[str, float]) -> None:
         """Log figures that are already the same in every process. A name that the module logs itself is left to it."""
         module = self.trainer.lightning_module
-        taken = set(self.trainer.callback_metrics) - self._logged
+        self._note_other_logs()
         with _apart_from_own_logs(module):
             for name, value in figures.items():
-                if (key := f"{split}/{name}") not in taken:
+                if (key := f"{split}/{name}") not in self._logged_by_others:
                     self._logged.add(key)
                     options: Any = {"on_step": False, "on_epoch": True, "batch_size": 1, "sync_dist": True}
                     LightningModule.log(module, key, value, prog_bar=name == "loss", **options)
+
+    def _note_other_logs(self) -> None:
+        self._logged_by_others |= set(self.trainer.callback_metrics) - self._logged
 
     def _require_trained(self) -> None:
         self.task.check_restored()

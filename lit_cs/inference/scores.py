@@ -18,6 +18,7 @@ from lit_cs.targets import Classes
 
 _LOGITS_ADVICE = "give logits, such as np.log(p) of (rows, classes) probabilities, or scipy.special.logit(p) of one"
 _LOWEST_LOG = -30.0  # in place of the log of a probability of 0
+_FLAT = 99  # the temperature of a calibrator that can make no use of the scores
 
 
 class ScorePredictor:
@@ -50,6 +51,11 @@ class ScorePredictor:
         rows = self.target.as_in_use(Scored(self.target.scores(scores), y, weight, torch.arange(len(y)), group))
         self.target.calibrator.fit(rows)
         self.target.fit_rule(rows)
+        if self.target.calibrator.learned["temperature"] >= _FLAT:
+            warn(
+                f"the scores rank these rows no better than chance. Are they in the order {listed(names)}, with one "
+                "logit being the second's? If not, give class_names"
+            )
         for caveat in self.target.caveats():
             warn(caveat)
 

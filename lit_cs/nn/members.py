@@ -34,7 +34,10 @@ class Members:
         return self._while("_counted", counted)
 
     def only(self, folds: Tensor) -> AbstractContextManager[None]:
-        """Inside the block, the network returns the scores of these folds' members alone, however it is called."""
+        """Inside the block, the network returns the scores of the first of these folds alone, however it is called.
+
+        Within `apart`, it returns those of all of them.
+        """
         return self._while("_only", folds)
 
     def watch(self, network: nn.Module) -> None:
@@ -50,7 +53,8 @@ class Members:
         """(rows, members, ...) scores, without the members that `only` leaves out."""
         if self._only is None:
             return scores
-        return scores.unflatten(1, (self.folds, -1)).index_select(1, self._only.to(scores.device)).flatten(1, 2)
+        folds = self._only if self._apart else self._only[:1]
+        return scores.unflatten(1, (self.folds, -1)).index_select(1, folds.to(scores.device)).flatten(1, 2)
 
     def merged(self, scores: Tensor) -> Tensor:
         if self._apart:

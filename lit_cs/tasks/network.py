@@ -100,6 +100,8 @@ class NetworkTask(WeightedTask):
         scores = self.model.target.scores(scores)
         if scores.dim() == 2:
             return self._losses(scores, y)
+        if not is_row_by_row(self.loss):  # it must not compare one member's scores with another's
+            return self.model.members.mean(torch.stack([self._losses(own, y) for own in scores.unbind(1)], 1))
         rows, members, _ = scores.shape
         y_for_each_member = y[:, None].expand(rows, members, *y.shape[1:])
         losses = self._losses(scores.flatten(0, 1), y_for_each_member.flatten(0, 1))

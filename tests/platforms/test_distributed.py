@@ -42,12 +42,13 @@ def assert_same(run, other):
     pd.testing.assert_frame_equal(run.history, other.history, atol=1e-5)
 
 
-def test_layers_loss_and_samplers_are_global():
+def test_layers_loss_samplers_and_own_code_are_global():
     port = str(free_port())
     ranks = [
-        start(sys.executable, ROOT / "tests/two_ranks.py", RANK=rank, WORLD_SIZE="2", MASTER_PORT=port) for rank in "01"
+        start(sys.executable, ROOT / "tests/two_ranks.py", RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", MASTER_PORT=port)
+        for rank in "01"
     ]
-    assert all("5 checks passed" in finish(process) for process in ranks)
+    assert all("9 checks passed" in finish(process) for process in ranks)
 
 
 def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run(cli):

@@ -1,0 +1,73 @@
+"""A saved model needs none of what only training needs."""
+
+import pickle
+import pickletools
+import sys
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from helpers import ROOT, Given, finish, rare_rows, start, trainer
+from torch.testing import assert_close
+
+import lit_cs
+from lit_cs.estimators import NetClassifier
+from lit_cs.nn import MLP
+from lit_cs.tasks import Classifier
+
+X, Y, _ = rare_rows(300)
+
+
+class Doubled(Classifier):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Narrow(Classifier):
+    def __init__(self, width: int = 3, **options):
+        super().__init__(network=partial(MLP, hidden_sizes=[width]), **options)
+
+
+def saved(task, path):
+    (run := trainer(max_epochs=1)).fit(task, Given(X, Y, folds=2))
+    run.save_checkpoint(path)
+    return task.model.table(task.eval()(X))
+
+
+def test_loading_and_predicting_import_no_lightning():
+    saved(Narrow(costs={1: {0: 5}}), "own.ckpt")
+    script = f"""
+import sys, pathlib, torch, lit_cs
+released = pathlib.Path({str(ROOT / "tests/released")!r})
+for run in [run for name in ("classifier", "mbb", "regressor") for run in released.glob("format-*/" + name)]:
+    assert len(lit_cs.load(run / "checkpoints/best.ckpt").predict(released / "format-1/loans.csv", reasons=1)) == 80
+lit_cs.load("own.ckpt", costs={{1: {{0: 9}}}}).predict(torch.zeros(5, 6), top=2)
+print("imported:", list({{"pytorch_lightning", "torchmetrics", "torchvision", "sklearn"}} & set(sys.modules)))
+"""
+    assert "imported: []" in finish(start(sys.executable, "-c", script))
+
+
+def test_a_task_s_own_forward_is_used_and_a_fixed_option_is_kept():
+    for task in (Doubled(), Narrow(width=5)):
+        expected = saved(task, "own.ckpt")
+        loaded = lit_cs.load("own.ckpt", allow_modules=[__name__])
+        pd.testing.assert_frame_equal(loaded.predict(X), expected)
+        assert type(loaded.task) is type(task) and loaded.task.model is loaded.model
+        assert_close(loaded.task(X), task(X))
+
+
+def test_a_loaded_task_saves_whole_again():
+    expected = saved(Classifier(network=partial(MLP, hidden_sizes=[3])), "first.ckpt")
+    task, run = lit_cs.load("first.ckpt").task, trainer()
+    Path("first.ckpt").unlink()
+    run.test(task, Given(X, Y, folds=2), verbose=False)
+    run.save_checkpoint("second.ckpt")
+    pd.testing.assert_frame_equal(lit_cs.load("second.ckpt").predict(X), expected)
+
+
+def test_a_pickled_estimator_names_no_class_of_ours_but_its_own():
+    model = NetClassifier(costs={1: {0: 9}}, options={"trainer.max_epochs": 1}).fit(X.numpy(), Y.numpy())
+    content = pickle.dumps(model, protocol=2)
+    classes = {name for code, name, _ in pickletools.genops(content) if code.name == "GLOBAL" and "lit_cs" in name}
+    assert classes == {"lit_cs.estimators.sklearn_api NetClassifier"}
+    assert (pickle.loads(content).predict(X.numpy()) == model.predict(X.numpy())).all()
