@@ -33,11 +33,15 @@ def load(
         checkpoint: A file written by `fit`, or by a Trainer with a task or `CostSensitive`.
         allow_modules: Modules of your own that the checkpoint may import, such as your network's.
         module: For a LightningModule of your own, a new one, which gets the checkpoint's weights.
-        options: Task options to change, such as `costs`.
+        options: Task options to change, such as `costs`; and `map_location`, a device to predict on.
     """
     from lit_cs.inference.loading import open_checkpoint
 
-    return open_checkpoint(checkpoint, options, allow_modules, module)
+    device = options.pop("map_location", None)
+    predictor = open_checkpoint(checkpoint, options, allow_modules, module)
+    if device:
+        predictor.task.to(device)
+    return predictor
 
 
 def from_scores(

@@ -14,17 +14,17 @@ class Batch(NamedTuple):
     """What every step gets from a lit_cs DataModule."""
 
     x: Any
-    """The inputs: a tensor, or a dict or tuple of tensors."""
+    """The inputs: a tensor, or a dict or tuple of tensors. A task gets them raw, and its model standardizes them."""
     y: Tensor
     """As the Target has it: class numbers, or (rows, targets) numbers. After mixup, (rows, classes) shares."""
     weight: Tensor
-    """What each row's loss is to be multiplied by. Over the training rows, its mean is 1."""
+    """The factor on each row's loss: the DataModule's weighting times its weight column, at mean 1 over the rows."""
     index: Tensor  # type: ignore[assignment]  # shadows tuple.index
     """Each row's position in its split."""
 
 
 class Scored(NamedTuple):
-    """Held-out rows: the network's (rows, outputs) scores, targets, the weight column, and positions in the split."""
+    """Held-out rows: the network's (rows, outputs) scores, targets, weights, and positions in the split."""
 
     scores: Tensor
     y: Tensor
@@ -39,4 +39,4 @@ class Scored(NamedTuple):
         return Scored(*(values if values is None else values[rows] for values in self))  # type: ignore[arg-type]
 
 
-__getattr__ = from_batch
+__getattr__ = from_batch  # old names alone

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from lit_cs._util.strata import group_strata
 from lit_cs.batch import PADDING
-from lit_cs.errors import require
+from lit_cs.errors import require, warn
 from lit_cs.nn.conversion import sample_weights, weighted_layers
 from lit_cs.nn.copies import Copies
 from lit_cs.nn.members import Members
@@ -96,12 +96,18 @@ class CrossFit:
         others = others[turn:] + others[:turn]
         # It still runs, since DDP wants a gradient for every parameter, but its scores and statistics are dropped.
         kept = [(buffer, buffer.clone()) for buffer in self._buffers_of(network, resting)]
+        members.most_rows = 0
         try:
             with sample_weights(network, weight), members.only(torch.tensor(others, device=index.device)):
                 yield
         finally:
             for buffer, before in kept:
                 buffer.copy_(before)
+        if members.most_rows > len(index):
+            warn(
+                "a step gave the network more rows than its batch has. If they come from outside the batch, such as "
+                "an earlier one, a member may learn from its own fold, and out-of-fold scores are too good"
+            )
 
     @contextmanager
     def scoring(self, members: Members, index: Tensor, *, one_fold: bool) -> Iterator[None]:

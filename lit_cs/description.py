@@ -18,6 +18,8 @@ class DataDescription:
     """What a row was given as: one tensor of floats, one of int32 or int64, or a dict or tuple of tensors."""
     part_shapes: Any = None
     """That dict or tuple, with the first row's shapes in place of its tensors."""
+    any_size: bool = False
+    """Whether `input_shape` is that of a crop, and the model takes images of any height and width."""
     collated: bool = False
     """Whether a collate_fn made the batches, which may then differ in shape."""
     encoding: dict[str, Any] | None = None
@@ -34,7 +36,7 @@ class DataDescription:
     fingerprint: str
     """A digest of the rows that training sees."""
     origin: str = ""
-    """Under `init_from`, the fingerprint of the run whose encoding and scaling are kept."""
+    """Under `init_from`, a digest of the run whose encoding and scaling are kept."""
     figures: dict[str, float] = field(default_factory=dict)
     """Facts about the weights, such as their effective sample size."""
     folds: int = 0

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lit_cs._released.model import forwarded
@@ -45,14 +46,8 @@ class _IsNumeric:
         return kind.target_kind.numeric
 
 
-class _IsOfPrototypes:
-    def __get__(self, task: Any, kind: Any) -> bool:
-        return hasattr(kind, "prototypes")
-
-
 class ReleasedTask:
     needs_numeric_target = _IsNumeric()
-    needs_whole_set = _IsOfPrototypes()
 
     trained = forwarded("cost_sensitive", "trained")
     weighted_batch_norm = forwarded("cost_sensitive", "weighted_batch_norm")
@@ -60,7 +55,7 @@ class ReleasedTask:
     class_priors = forwarded("cost_sensitive.decisions", "class_priors")
     logit_adjustment = forwarded("cost_sensitive.decisions", "logit_adjustment")
     calibrator = forwarded("cost_sensitive.decisions", "calibrator")
-    given_options = forwarded("recipe", "given")
+    given_options = forwarded("construction", "given")
     input_dtype = forwarded("model", "input_dtype")
 
     def __init_subclass__(cls: Any, **kwargs: Any) -> None:
@@ -77,7 +72,7 @@ class ReleasedTask:
 
     @property
     def rule(self: Any) -> Any:
-        return self.model.target.rule if self.description else self.cost_sensitive.decisions.rule
+        return self.model.target.rule if self.description else self.cost_sensitive.decisions.rule_for_classes()
 
     @rule.setter
     def rule(self: Any, rule: Any) -> None:
@@ -94,6 +89,23 @@ class ReleasedTask:
     def _of_callback(self: Any, name: str, *args: Any) -> Any:
         callback = self.cost_sensitive
         return getattr(getattr(callback, "stock", type(callback)), _NOW_OF_THE_CALLBACK[name])(callback, *args)
+
+    @property
+    def threshold(self: Any) -> Any:
+        return self.model.target.threshold if self.description else self.cost_sensitive.decisions.threshold()
+
+    # A subclass's code in front of these hooks' `super()` ran before their work, and that behind it after.
+
+    def on_train_batch_end(self: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self.cost_sensitive.unbind()
+
+    def on_validation_batch_end(self: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self.cost_sensitive.unbind()
+
+    def on_train_end(self: Any) -> None:
+        if type(self).on_train_end is not ReleasedTask.on_train_end and self.trained:
+            with torch.no_grad(), self.trainer.precision_plugin.forward_context():
+                self.cost_sensitive.refresh_from_training_rows()
 
     def fixed_features(self) -> Any:
         return None

@@ -1,5 +1,6 @@
 """Finding classes by the keys that users write in YAML."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -36,3 +37,14 @@ def _parses_to(name: str, key: Any) -> bool:
         value = yaml.safe_load(name)
         value = float(value) if isinstance(value, str) else value  # the CLI reads 1e3 as a number; PyYAML does not
     return bool(value == key) and isinstance(value, bool) == isinstance(key, bool)
+
+
+def joining_mark(names: Sequence[str]) -> str | None:
+    """The mark by which some names seem to be several labels joined, as `a|b` does beside `a` or `a|c`."""
+    for mark in "|;,+":
+        parts = Counter(part.strip() for name in names for part in set(name.split(mark)))
+        joined = [name.split(mark) for name in names if mark in name.strip(mark)]
+        # "Bank, retail" and "Bank, private" are ordinary names: only a bar speaks for itself.
+        if any(mark == "|" or all(parts[part.strip()] > 1 for part in own) for own in joined):
+            return mark
+    return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,3 +45,12 @@ def moved_like(x: Any, example: Tensor) -> Any:
         return part.to(example.device)
 
     return map_parts(moved, x)
+
+
+def plain(value: Any) -> Any:
+    """With lists and numbers in place of NumPy's, which a checkpoint cannot hold."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {plain(key): plain(inner) for key, inner in value.items()}
+    return type(value)(map(plain, value)) if type(value) in (list, tuple) else value

@@ -24,7 +24,7 @@ def source_rows(data: "WeightedDataModule", split: str) -> Rows:
 
 def held_out_table(model: TrainedModel, data: "WeightedDataModule", split: str, rows: Scored) -> pd.DataFrame:
     keys = source_rows(data, split).keys_of(rows.index.numpy())
-    return pd.concat([keys, model.target.truth(rows.y), model.table(rows.scores, rows.amounts)], axis=1)
+    return pd.concat([keys, model.target.held_out_table(rows)], axis=1)
 
 
 def write_held_out(task: "WeightedTask", data: "WeightedDataModule", folder: Path) -> None:

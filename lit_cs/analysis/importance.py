@@ -12,6 +12,7 @@ from torch import Tensor
 from lit_cs._util.files import write_table
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.held_out import source_rows
+from lit_cs.batch import Scored
 from lit_cs.data import Rows
 from lit_cs.data.held_out import balanced_sample
 from lit_cs.data.table.encoding import TableEncoding
@@ -24,15 +25,20 @@ _LEAK, _ROWS_FOR_LEAKS, _COLUMNS_FOR_LEAKS, _LEAST_ROWS = 0.95, 2000, 200, 8
 
 def analyse(findings: Findings) -> None:
     task, encoding = findings.task, findings.data.description.encoding
-    if not (task.evaluations and encoding and isinstance(task.model.target, Classes | Numbers)):
+    if not (task.evaluations and encoding):
         return
     spans = {column.name: inputs for column, inputs in TableEncoding.from_dict(encoding).spans()}
     table = pd.DataFrame({"column": list(spans), "importance": _importances(findings, list(spans.values()))})
     findings.tables["importance"] = table = table.sort_values("importance", ascending=False, kind="stable")
     write_table(table, findings.folder / "importance.csv")
+    if isinstance(task.model.target, Classes | Numbers):
+        _seek_leaks(findings, table, spans)
+
+
+def _seek_leaks(findings: Findings, table: pd.DataFrame, spans: dict[str, slice]) -> None:
     train = findings.data.splits.train
     sample = train.take(
-        balanced_sample(findings.data.target, train.y, train.column_weight(), _ROWS_FOR_LEAKS, 0)[0].numpy()
+        balanced_sample(findings.data.target_kind, train.y, train.column_weight(), _ROWS_FOR_LEAKS, 0)[0].numpy()
     )
     for name in table["column"][:_COLUMNS_FOR_LEAKS]:
         if (reached := _alone(sample, spans[name])) >= _LEAK:
@@ -46,7 +52,7 @@ def analyse(findings: Findings) -> None:
 
 @torch.no_grad()
 def _importances(findings: Findings, spans: list[slice]) -> list[float]:
-    """The rise in the held-out loss when a column is shuffled: balanced log loss, or absolute error."""
+    """The rise in the held-out loss when a column is shuffled: balanced log loss, absolute error, or the kind's."""
     task = findings.task.eval()
     split, evaluation = max(task.evaluations.items(), key=lambda item: len(item[1].rows.y))
     model, rows, generator = task.model, evaluation.rows, torch.Generator().manual_seed(0)
@@ -69,7 +75,10 @@ def _importances(findings: Findings, spans: list[slice]) -> list[float]:
     )
 
     def loss(inputs: Tensor) -> float:
-        found = target.calibrator(_scores(findings, inputs, index if split == "val" else None))
+        scores = _scores(findings, inputs, index if split == "val" else None)
+        if not isinstance(target, Classes | Numbers):
+            return target.mean_loss(Scored(scores, y, weight, index), task.held_out_losses)
+        found = target.calibrator(scores)
         if isinstance(target, Classes):
             balanced = found - torch.tensor(model.description.class_priors).clamp(min=1e-12).log()
             losses = torch.nn.functional.cross_entropy(balanced, y, reduction="none").clamp(max=20)

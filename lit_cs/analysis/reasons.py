@@ -24,6 +24,10 @@ class Reasons:
     def __init__(self, model: TrainedModel, count: int) -> None:
         data = model.description
         require(data.encoding, "reasons name a table's columns, and this model was not trained on a table")
+        require(
+            isinstance(model.target, Classes) or model.target.numeric,
+            "reasons are for one class or numbers a row, not for labels",
+        )
         spans = TableEncoding.from_dict(data.encoding or {}).spans()
         self.model, self.names, self.count = model, [column.name for column, _ in spans], min(count, len(spans))
         of_input = torch.repeat_interleave(torch.tensor([column.width for column, _ in spans]))

@@ -23,7 +23,7 @@ from lit_cs.data.needs import Needs
 from lit_cs.data.seen import Seen, joined, seen_in
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
-from lit_cs.errors import require, warn
+from lit_cs.errors import listed, require, warn
 from lit_cs.inference.predictor import Predictor
 from lit_cs.metrics.figures import OwnMetrics
 from lit_cs.model import TrainedModel
@@ -40,7 +40,7 @@ class CostSensitive(Callback):
     """Gives a LightningModule weighted batch norm, calibrated probabilities, decisions by cost, and their figures.
 
     The module's `forward(x)` gives scores, and its steps get a `Batch` from a lit_cs DataModule, with x standardized.
-    The tasks attach this callback themselves.
+    The tasks attach this callback themselves. Their steps get a raw x, which their model standardizes.
 
     Args:
         target: The kind of y. By default the DataModule's.
@@ -67,10 +67,12 @@ class CostSensitive(Callback):
         self.average = MovingAverage(averaging)
         self.metrics = OwnMetrics(metrics, "model.metrics")
         self.probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
+        unknown = set(decisions) - {field.name for field in fields(Decisions)}
+        require(not unknown, f"CostSensitive has no option {listed(unknown)}")
         self.decisions = Decisions(**decisions)
 
         self.task: WeightedTask | OwnModule = OwnModule(self)
-        """What holds the model, and scores a batch."""
+        """It has the `model` and its `description`, and knows how to `score` a batch and its `held_out_losses`."""
         self.trained = False
         self.evaluations: dict[str, Evaluation] = {}
         """The latest of "val" and of "test"."""
@@ -78,7 +80,9 @@ class CostSensitive(Callback):
         """A sample of the rows that the model has learned from."""
         self.scored = ScoredRows()
 
-        self._bound = ExitStack()  # holds a batch's weights and folds on the layers, from its start to its end
+        self._bound = (
+            ExitStack()
+        )  # holds a batch's weights and folds on the layers, until the next batch or the epoch's end
         self._parameters_changed = False
         self._frozen_layers: list[nn.Module] = []
         self._epoch = EpochLog(0, 0.0)
@@ -123,6 +127,16 @@ class CostSensitive(Callback):
 
     # Before training.
 
+    @property
+    def log(self) -> Any:
+        return self.trainer.lightning_module.log
+
+    @log.setter
+    def log(self, of_module: Any) -> None:
+        # Lightning sets this before it refuses a module that has no test_step, and it calls no hook that early.
+        if isinstance(self.task, OwnModule):
+            self.task.add_missing_steps(of_module.__self__)
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if isinstance(self.task, OwnModule):
             self.task.attach(pl_module)
@@ -156,7 +170,7 @@ class CostSensitive(Callback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int) -> None:
         """Bind the rows' weights here, and not in the step, so that they hold through the backward pass."""
         _require_batch(batch)
-        self._bound.close()
+        self.unbind()
         self.average.use(self.model, False)
         # Where plain batch norm was converted to serve folds or several devices, every real row weighs the same.
         weight = batch.weight if self.weighted_batch_norm else batch.index != PADDING
@@ -166,24 +180,26 @@ class CostSensitive(Callback):
                 self.model.network, self.model.members, weight, batch.index, one_fold=one_fold, step=trainer.global_step
             )
         else:
-            binding = sample_weights(self.model, weight)
+            positions = self.model.target.position_weights(batch.y) if self.weighted_batch_norm else None
+            binding = sample_weights(self.model, weight, positions=positions)
         self._bound.enter_context(binding)
         self._bound.enter_context(self.model.members.drawing())
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        self._bound.close()
         if not self._epoch.batches:
             self._frozen_layers = [layer for layer in weighted_layers(self.model) if not layer.training]
         self._epoch.add(outputs, batch)
         self.trained = True
+        self.model.steps_since_validation += 1
         self._parameters_changed = True
         if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
             self.average.update(self.model)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Log train/loss, train/effective_sample_size and train/learning_rate."""
+        """Log train/loss, the mean of what the steps returned, and the effective sample size and learning rate."""
+        self.unbind()
         weighted = self.weighted_batch_norm and len(weighted_layers(self.model)) > len(self._frozen_layers)
         self.log_figures("train", self._epoch.figures(trainer, weighted_statistics=weighted))
 
@@ -195,6 +211,9 @@ class CostSensitive(Callback):
             warn(caveat)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.unbind()
+
+    def unbind(self) -> None:
         self._bound.close()
 
     # From training to inference.
@@ -208,7 +227,7 @@ class CostSensitive(Callback):
 
     def refresh_from_training_rows(self) -> None:
         """Put the averaged parameters in place, and give WBN the statistics of the whole training set."""
-        self._bound.close()
+        self.unbind()
         self.average.use(self.model, True)
         # Plain batch norm keeps its running averages, as it does everywhere else.
         if not (self.weighted_batch_norm and weighted_layers(self.model)):
@@ -218,7 +237,14 @@ class CostSensitive(Callback):
         weight = cross_fit.weights(rows.weight, rows.index) if cross_fit else rows.weight
         x = starting.OnModelsDevice(rows.x, self.model)
         with torch.compiler.set_stance("force_eager"):  # one pass is not worth a second compilation
-            recalibrate(self.task, x, weight, frozen=self._frozen_layers, batch_size=self.data.batch_size)
+            recalibrate(
+                self.task,
+                x,
+                weight,
+                frozen=self._frozen_layers,
+                batch_size=self.data.batch_size,
+                positions=self.model.target.position_weights(rows.y),
+            )
 
     # Held-out rows. A test is a validation that learns nothing.
 
@@ -235,6 +261,7 @@ class CostSensitive(Callback):
     ) -> None:
         """Under cross-fitting, these are training rows, and each is scored by the member that never saw it."""
         _require_batch(batch)
+        self.unbind()
         if not self.scored.plain_rows and (cross_fit := self.data.cross_fit):
             one_fold = "val" in self.data.needs.one_fold_batches
             self._bound.enter_context(cross_fit.scoring(self.model.members, batch.index, one_fold=one_fold))
@@ -259,19 +286,20 @@ class CostSensitive(Callback):
             with trainer.precision_plugin.forward_context():
                 outputs = self.task.score(batch)
         self.scored.parts.append(outputs)
-        self._bound.close()
 
     on_test_batch_end = on_validation_batch_end
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Fit the calibrator and the rule, and log the val/ figures."""
+        self.unbind()
         if trainer.sanity_checking:
             return
         weighted = self.scored.checked()
-        rows = self._as_in_use(weighted, "val")
+        rows = self._by_weight_column(weighted, "val")
         loss = {}
-        if not self.scored.plain_rows:
+        if not self.scored.plain_rows:  # as those of a plain DataLoader, which are only scored
             self.learn_from(rows, weighted)
+            # val/loss chooses the best epoch, so unlike the other figures it counts rows as training does.
             loss = {"loss": self.validation_loss(weighted)}
         self._record("val", self.evaluate(rows, self.model).overridden(loss))
 
@@ -279,14 +307,15 @@ class CostSensitive(Callback):
         self._note_other_logs()
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        rows = self._as_in_use(self.scored.checked(), "test")
+        rows = self._by_weight_column(self.scored.checked(), "test")
         self._record("test", self.evaluate(rows, self.model))
+        self.model.warn_if_stale()
         for caveat in self.model.target.caveats(tested=rows):
             warn(caveat)
 
-    def _as_in_use(self, served: Scored, split: str) -> Scored:
+    def _by_weight_column(self, weighted: Scored, split: str) -> Scored:
         """Figures count a row by the weight column alone, and not by the weighting that it was served with."""
-        return self.as_in_use(served if self.scored.plain_rows else self.data.held_out(served, split))
+        return self.as_in_use(weighted if self.scored.plain_rows else self.data.held_out(weighted, split))
 
     def as_in_use(self, rows: Scored) -> Scored:
         return self.model.target.as_in_use(rows)
@@ -294,7 +323,9 @@ class CostSensitive(Callback):
     def learn_from(self, rows: Scored, weighted: Scored) -> None:
         target = self.model.target
         was_fitted = target.calibrator is not None and target.calibrator.learned
-        if self.trainer.state.fn == "fit" and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted):
+        is_new = self.trainer.state.fn == "fit" or self.model.steps_since_validation
+        self.model.steps_since_validation = 0
+        if is_new and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted):
             target.fit_calibrator(rows, weighted, self.task.held_out_losses)
         target.fit_rule(rows)
 
@@ -329,7 +360,7 @@ class CostSensitive(Callback):
 
     def _require_trained(self) -> None:
         self.task.check_restored()
-        require(self.trained, "this model is not trained: fit it first, or give a ckpt_path")
+        require(self.trained, "this model is not trained: fit it first, with this same callback, or give a ckpt_path")
 
     # Checkpoints. A task calls `entry` and `restore` itself, as Lightning skips callbacks under save_weights_only.
 

@@ -1,7 +1,7 @@
 """A LightningModule of the user's, with what `CostSensitive` otherwise gets from a task."""
 
-import warnings
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pytorch_lightning import LightningModule, Trainer
@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks.averaging import MovingAverage
-from lit_cs.callbacks.scoring import scored
+from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, require
+from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses.base import as_loss
 from lit_cs.model import TrainedModel
 from lit_cs.model.blueprint import Blueprint, instantiated
@@ -23,6 +23,7 @@ from lit_cs.targets import Target
 if TYPE_CHECKING:
     from lit_cs.callbacks.cost_sensitive import CostSensitive
 
+_TRANSFER_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 _FULL_CHECKPOINTS = (
     "under save_weights_only, Lightning leaves out what CostSensitive has learned, such as the calibration: "
     "save whole checkpoints"
@@ -41,8 +42,6 @@ class OwnModule(nn.Module):
         self.callback = callback
         self.description: DataDescription | None = None
         self._restored = False
-        # Lightning says this before `attach` can add the step.
-        warnings.filterwarnings("ignore", "You passed in a `val_dataloader` but have no `validation_step`")
 
     @property
     def trainer(self) -> Trainer:
@@ -66,8 +65,8 @@ class OwnModule(nn.Module):
                 "folds need a copy of the network for each, which CostSensitive cannot make of your module. Hold rows "
                 "out with val_fraction, such as val_fraction=0.2, or give your network to a Classifier",
             )
-            wanted = callback.target or callback.data.target
-            require(wanted is callback.data.target, f"this data does not give {wanted.__name__} as its target")
+            wanted = callback.target or callback.data.target_kind
+            require(wanted is callback.data.target_kind, f"this data does not give {wanted.__name__} as its target")
             self._build(wanted, callback.data.description)
 
     def _take(self, module: LightningModule) -> None:
@@ -78,9 +77,21 @@ class OwnModule(nn.Module):
         callback.seen = None
         callback.evaluations = {}
         callback.average = MovingAverage(callback.average.decay)
+        if any(is_overridden(hook, module) for hook in _TRANSFER_HOOKS):
+            warn(
+                "the module has a batch hook, which predict and batch norm's statistics do not go through. If it "
+                "changes x outside training too, move that into forward"
+            )
+
+    def add_missing_steps(self, module: LightningModule) -> None:
+        """Without a step, Lightning would skip the loop in which held-out rows are scored."""
+        if hasattr(module, "cost_sensitive"):
+            return
         for step in ("validation_step", "test_step"):
-            if not is_overridden(step, module):  # Lightning would skip the loop in which held-out rows are scored
+            if not is_overridden(step, module):
                 setattr(module, step, _no_step)
+        if not is_overridden("predict_step", module) or isinstance(module.predict_step, partial):
+            module.predict_step = partial(_predict_step, self)  # type: ignore[method-assign]
 
     def _build(self, target: type[Target], description: DataDescription) -> None:
         self.model = Blueprint(target=target, **vars(self.callback.decisions)).build(description, self.module)
@@ -104,7 +115,8 @@ class OwnModule(nn.Module):
         return self.model(x)
 
     def score(self, batch: Batch) -> Scored:
-        return scored(self.model.target.scores(self.model.network(batch.x)), batch)
+        target = self.model.target
+        return target.held_out(target.score(self.model.network, batch.x), batch)
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         target = self.model.target
@@ -122,12 +134,22 @@ class OwnModule(nn.Module):
         saved = entry["blueprint"]["options"]
         require(self.callback.target or "target" in saved, "this model has a target of your own: pass it as target=")
         target = self.callback.target or instantiated({"target": saved["target"]}, ())["target"]
+        if self.callback.decisions == Decisions():  # none are given, so the checkpoint's hold
+            own = [name for name in entry["blueprint"]["unsaved"] if name != "target"]
+            require(not own, f"this model was trained with a {listed(own)} of your own: give it to CostSensitive again")
+            options = {name: value for name, value in saved.items() if name != "target"}
+            self.callback.decisions = Decisions(**instantiated(options, ()))
         self._build(target, DataDescription(**entry["description"]))
         self.callback.restore(entry)
         self._restored = True
 
 
 TASKS_HAVE_THEIR_OWN = "attaches a CostSensitive of its own: give it the options, such as costs, and leave yours out"
+
+
+def _predict_step(task: OwnModule, batch: Batch, batch_idx: int) -> Any:
+    """The predictions for this process's rows."""
+    return task.model.table(task.model.target.score(task.model.network, batch.x))
 
 
 def _no_step(*args: Any, **kwargs: Any) -> None:

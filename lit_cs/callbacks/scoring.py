@@ -14,10 +14,6 @@ from lit_cs.errors import require
 from lit_cs.targets import Target
 
 
-def scored(scores: Tensor, batch: Batch) -> Scored:
-    return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), batch.y, batch.weight, batch.index)
-
-
 class ScoredRows:
     """One pass over a split."""
 

@@ -1,5 +1,6 @@
 """Checking a model, and setting it up, before its first step."""
 
+from contextlib import ExitStack
 from operator import itemgetter
 from typing import Any
 
@@ -56,6 +57,8 @@ def start(model: TrainedModel, data: WeightedDataModule) -> None:
     x = model.standardized(model.moved(rows.x[torch.arange(len(rows.y))]))
     device = model.standardizer.mean.device
     targets = model.target.as_vectors(rows.y, model.names).to(device)
+    if targets.is_floating_point():  # an unknown label says nothing
+        targets = torch.where(targets.isnan(), targets.nanmean(0).nan_to_num(0.0), targets)
     weight = (data.cross_fit.weights(rows.weight, rows.index) if data.cross_fit else rows.weight).to(device)
     if isinstance(model.network, Copies):
         # A copy does not even see its own fold's rows, as it may ignore their weights.
@@ -75,15 +78,31 @@ def check_integer_inputs(task: Any, data: WeightedDataModule) -> None:
         return
     is_scaled = bool(model.standardizer.mean.any() or (model.standardizer.scale != 1).any())
     is_rounded = task.trainer.precision in ("bf16-true", "16-true")
-    looks_up = any(isinstance(module, nn.Embedding | nn.EmbeddingBag) for module in model.modules())
-    are_changed = (looks_up and is_scaled) or (is_rounded and not is_scaled)
-    require(not are_changed, f"x holds integers. {TOKEN_ADVICE}. If they are amounts, give them as floats")
-    rows = data.sample(2)
+    advice = f"x holds integers. {TOKEN_ADVICE}. If they are amounts, give them as floats"
+    require(is_scaled or not is_rounded, advice)
     try:
-        with torch.no_grad(), evaluating(task), task.trainer.precision_plugin.forward_context():
-            task(model.moved(rows.x[torch.arange(len(rows.y))]))
+        looked_up = _looked_up_for_each_row(task, data)
     except (RuntimeError, IndexError) as error:
         raise UserError(f"x holds integers, and the network failed on them ({error}). {TOKEN_ADVICE}") from error
+    # Positions are the same for every row. What differs came from x.
+    require(not (is_scaled and any(ids != looked_up[0] for ids in looked_up)), advice)
+
+
+@torch.no_grad()
+def _looked_up_for_each_row(task: Any, data: WeightedDataModule) -> list[list[Any]]:
+    """What the network's embeddings are asked for, on a few rows."""
+    found: list[list[Any]] = []
+    rows = data.sample(8)
+    with ExitStack() as stack:
+        stack.enter_context(evaluating(task))
+        stack.enter_context(task.trainer.precision_plugin.forward_context())
+        for module in task.modules():
+            if isinstance(module, nn.Embedding | nn.EmbeddingBag):
+                stack.enter_context(module.register_forward_pre_hook(lambda _, ids: found[-1].append(ids[0].tolist())))
+        for row in torch.arange(len(rows.y)):
+            found.append([])
+            task(task.model.moved(rows.x[row.repeat(2)]))
+    return found
 
 
 def check_averaging(trainer: Trainer, model: TrainedModel) -> None:
@@ -92,5 +111,5 @@ def check_averaging(trainer: Trainer, model: TrainedModel) -> None:
     require(
         not (averages and weighted_layers(model)),
         "weight averaging would leave weighted batch norm with another model's statistics: in place of the callback, "
-        "give --model.averaging 0.99",
+        "give --model.averaging 0.99, or CostSensitive(averaging=0.99)",
     )

@@ -47,7 +47,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--jobs", type=int, default=min(4, _cores()), help="runs at a time (default: one a core, up to 4)"
     )
-    parser.add_argument("--metric", help="a key of results.json (default: test/balanced_accuracy or test/balanced_mae)")
+    parser.add_argument(
+        "--metric", help="a key of results.json (default: test/dice, test/balanced_accuracy or test/balanced_mae)"
+    )
     parser.add_argument("--baseline", help="the variant that differences are taken from (default: the first)")
     parser.add_argument("--output", type=Path, help="the comparison's folder (default: one named after the settings)")
     parser.add_argument(

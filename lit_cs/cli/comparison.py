@@ -11,7 +11,7 @@ from lit_cs._util.files import write_table, write_whole
 from lit_cs._util.plotting import drawing, rendered
 from lit_cs.errors import listed, require
 
-_DEFAULT_METRICS = ("test/balanced_accuracy", "test/balanced_mae")
+_DEFAULT_METRICS = ("test/dice", "test/balanced_accuracy", "test/balanced_mae")
 _SHOWN_BESIDE = ("test/recall/", "test/mae")
 
 

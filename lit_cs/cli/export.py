@@ -27,7 +27,7 @@ class _Exported(nn.Module):
         self.task = task
 
     def forward(self, x: Tensor, costs: Tensor | None = None) -> Tensor | tuple[Tensor, ...]:
-        outputs = tuple(self.task.model.predictions(self.task(x), costs).values())
+        outputs = tuple(self.task.model.predictions(self.task.model.target.score(self.task, x), costs).values())
         return outputs if len(outputs) > 1 else outputs[0]
 
 
@@ -73,11 +73,13 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
     assert data is not None
     require(data.inputs != "parts", "export takes a model of one input tensor, and this one takes a dict or tuple")
     module, cost_columns = _Exported(task).eval(), list(task.model.target.costs.columns)
-    inputs = {"x": torch.zeros(2, *data.input_shape)} | (
-        {"costs": torch.zeros(2, len(cost_columns))} if cost_columns else {}
-    )
-    example, dynamic = tuple(inputs.values()), ({0: torch.export.Dim("batch")},) * len(inputs)
-    names = list(task.model.predictions(task(inputs["x"]), inputs.get("costs")))
+    # Where sizes vary, an example of the crops' size would be taken for the only one that needs no padding.
+    shape = [data.input_shape[0], 101, 135] if data.any_size else data.input_shape
+    inputs = {"x": torch.zeros(2, *shape)} | ({"costs": torch.zeros(2, len(cost_columns))} if cost_columns else {})
+    example = tuple(inputs.values())
+    sides = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC) if data.any_size else {}
+    dynamic = ({0: torch.export.Dim("batch"), **sides},) * len(inputs)
+    names = list(task.model.predictions(task.model.target.score(task, inputs["x"]), inputs.get("costs")))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with replacing(output, shared=True) as draft, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals

@@ -56,7 +56,7 @@ class Fit(Command):
         self.trackers: list[WandbTracking] = []
         self.run = self.make_run(self._callbacks)
         self.run.task.run_config = self.run_config
-        self.run.task.recipe.configs = dict(self.run_config["model"]["init_args"])
+        self.run.task.construction.configs = dict(self.run_config["model"]["init_args"])
         succeeded = False
         try:
             self.run.fit(when_ready=self._open)

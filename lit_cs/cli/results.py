@@ -16,6 +16,7 @@ from lit_cs._util.formatting import formatted, printable
 from lit_cs.tasks import WeightedTask
 
 _CLASSES_SHOWN = 20
+_BY_CLASS = ("recall", "precision", "average_precision", "dice", "iou")
 
 
 def results_of(task: WeightedTask, logged: Mapping[str, float]) -> dict[str, float]:
@@ -48,7 +49,7 @@ def print_figures(task: WeightedTask, split: str, logged: Mapping[str, float]) -
     )
     headers = [Column(Text(printable(name)), justify="right") for name in ("model", evaluation.baseline_name)]
     table = Table(Column("", overflow="fold"), *headers, box=box.SIMPLE_HEAD)
-    by_class = (f"{split}/recall/", f"{split}/precision/") if len(task.model.names) > _CLASSES_SHOWN else ()
+    by_class = tuple(f"{split}/{name}/" for name in _BY_CLASS) if len(task.model.names) > _CLASSES_SHOWN else ()
     for name, value in (figures | added_figures(task, logged)).items():
         if name.startswith(by_class):
             continue

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytorch_lightning.cli import LightningArgumentParser
 
+from lit_cs.callbacks.mask_writer import MaskWriter
 from lit_cs.callbacks.prediction_writer import PredictionWriter
 from lit_cs.cli.lightning import Command, quiet_and_fast
 from lit_cs.cli.results import print_figures
@@ -13,6 +14,8 @@ from lit_cs.data import TableDataModule
 from lit_cs.errors import require
 from lit_cs.inference.predictor import Output, Predictor
 from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.running import Run
+from lit_cs.targets import Pixels
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +44,9 @@ class Predict(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         parser.add_argument("--input", type=str, required=True, help="A table, or a folder of images.")
-        parser.add_argument("--output", type=str, default="predictions.csv", help="A .csv, .tsv or .parquet file.")
+        parser.add_argument(
+            "--output", type=str, default="predictions.csv", help="A .csv, .tsv or .parquet file; for masks, a folder."
+        )
         parser.add_argument("--top", type=int | None, help="Write only this many rows, where acting saves most.")
         parser.add_argument("--reasons", type=int, default=0, help="Name this many columns behind each prediction.")
 
@@ -51,6 +56,10 @@ class Predict(Command):
         target = Path(self.config.output).expanduser()
         require(target.resolve() != Path(source).expanduser().resolve(), f"--output would overwrite the input {source}")
         run.task.on_load_checkpoint(read_checkpoint(self.config.ckpt_path))
+        run.task.model.warn_if_stale()
+        if isinstance(run.task.model.target, Pixels):
+            self._write_masks(run, Path(source).expanduser(), target)
+            return
         reading = {}
         if isinstance(run.data, TableDataModule):
             reading = asdict(run.data.dialect) | {"id_column": run.data.id_column}
@@ -60,3 +69,15 @@ class Predict(Command):
             run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
             run.trainer.predict(run.task, writer, return_predictions=False)
         log.info("Wrote %s predictions to %s", f"{writer.rows:,}", target)
+
+    def _write_masks(self, run: Run, source: Path, output: Path) -> None:
+        require(not (self.config.top or self.config.reasons), "--top and --reasons are not for masks")
+        require(output.suffix not in (".csv", ".tsv", ".parquet"), "this model predicts masks: give --output FOLDER")
+        labelled = [
+            Path(root, "masks").resolve() for name in ("root", "test_path") if (root := getattr(run.data, name, None))
+        ]
+        require(output.resolve() not in labelled, f"--output would overwrite the true masks in {output}")
+        writer = MaskWriter(source, output, run.task.model.description)
+        run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
+        run.trainer.predict(run.task, writer, return_predictions=False)
+        log.info("Wrote %s masks into %s", f"{len(writer.images):,}", output)

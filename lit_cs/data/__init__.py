@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from lit_cs.data.dataset import DatasetModule
     from lit_cs.data.images.folder import ImageFolderDataModule
     from lit_cs.data.images.vision import VisionDataModule
+    from lit_cs.data.masks.folder import SegmentationDataModule
     from lit_cs.data.synthetic import GaussianMixtureDataModule
     from lit_cs.data.table.bundled import BundledTableDataModule
     from lit_cs.data.table.module import TableDataModule
@@ -32,6 +33,7 @@ __all__ = [
     "Proportional",
     "Rows",
     "Sampler",
+    "SegmentationDataModule",
     "Shuffled",
     "Splits",
     "Step",
@@ -46,6 +48,7 @@ _DATA_MODULES = {
     "WeightedDataModule": "base",
     "DatasetModule": "dataset",
     "ImageFolderDataModule": "images.folder",
+    "SegmentationDataModule": "masks.folder",
     "VisionDataModule": "images.vision",
     "GaussianMixtureDataModule": "synthetic",
     "BundledTableDataModule": "table.bundled",

@@ -10,11 +10,13 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
 
 from lit_cs._released.data import ReleasedData
+from lit_cs._util.attributes import computed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import Batch, Scored
 from lit_cs.cross_fit import CrossFit
 from lit_cs.data.feed import Feed
 from lit_cs.data.loader import BatchLoader, WholeSet, scoring_loader
+from lit_cs.data.masks.rows import MaskedImages, MaskReader
 from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.reading import Reader, Workers
@@ -24,6 +26,8 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import require
 from lit_cs.targets import Target
 from lit_cs.weighting import Weighting
+
+_BATCHES_OF_CROPS = 16
 
 
 class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
@@ -97,10 +101,10 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         """Read the data and split it. Draw anything random from `self.rng()`."""
 
     def rng(self) -> np.random.Generator:
-        return np.random.default_rng(derived_seed(self.split_seed, "split"))
+        return np.random.default_rng(derived_seed(self.seed_of_split, "split"))
 
     @property
-    def split_seed(self) -> int:
+    def seed_of_split(self) -> int:
         """Under `init_from` it is the earlier run's, so that the same rows keep their split and their folds."""
         if not self.needs.basis:
             return self.seed
@@ -124,7 +128,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         )
 
     @property
-    def prepared(self) -> Prepared:
+    def prepared_rows(self) -> Prepared:
         """The splits, and the weights, folds and standardizer that were fitted on their training rows."""
         if self._prepared is None:
             self.splits = self.load_splits()
@@ -133,7 +137,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
 
     @property
     def splits(self) -> Splits:
-        return self.prepared.splits
+        return self.prepared_rows.splits
 
     @splits.setter
     def splits(self, splits: Splits) -> None:
@@ -149,22 +153,22 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
 
     # What was learned from the training rows.
 
-    @property
+    @computed
     def description(self) -> DataDescription:
-        return self.prepared.description
+        return self.prepared_rows.description
 
     @property
-    def target(self) -> type[Target]:
-        return self.prepared.target
+    def target_kind(self) -> type[Target]:
+        return self.prepared_rows.target
 
-    @property
+    @computed
     def train_weight(self) -> Tensor:
         """The training rows' weights: the weighting's times the weight column, at mean 1."""
-        return self.prepared.weights.train
+        return self.prepared_rows.weights.train
 
     @property
     def cross_fit(self) -> CrossFit | None:
-        return self.prepared.cross_fit
+        return self.prepared_rows.cross_fit
 
     @property
     def validates(self) -> bool:
@@ -176,7 +180,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
 
     def folded(self, folds: int) -> Tensor:
         """Each training row's place among any number of folds."""
-        return self.splits.train.cross_fit(self.target, folds, derived_seed(self.split_seed, "folds")).fold
+        return self.splits.train.cross_fit(self.target_kind, folds, derived_seed(self.seed_of_split, "folds")).fold
 
     def _val_fraction(self, given: float | None, usual: float) -> float:
         if given is not None:
@@ -190,8 +194,13 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         read when `x` is indexed.
         """
         rows = self._as_served(self.splits.train)
+        if isinstance(rows.x, MaskedImages):
+            reader = MaskReader(rows, pixel_weights=self.prepared_rows.pixel_weights)
+            return self._feed.crops(
+                reader, self.train_weight, limit or _BATCHES_OF_CROPS * self.batch_size, shared=shared_out
+            )
         shape = rows.x.shape[1:] if isinstance(rows.x, Tensor) else self.description.input_shape
-        chosen = self.prepared.weights.sample(limit or self.sampler.rows_for_statistics(shape), epoch, self.seed)
+        chosen = self.prepared_rows.weights.sample(limit or self.sampler.rows_for_statistics(shape), epoch, self.seed)
         return self._feed.batch(rows, chosen, self.num_workers, shared=shared_out, keep=not limit)
 
     def calibration_batch(self) -> tuple[Tensor, Tensor]:
@@ -202,8 +211,8 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
     # Batches.
 
     def train_dataloader(self) -> Iterable[Batch]:
-        self.prepared.check_same_rows(self._trained_on())
-        self.prepared.check_same_weights(self._trained_on())
+        self.prepared_rows.check_same_rows(self._trained_on())
+        self.prepared_rows.check_same_weights(self._trained_on())
         if self.needs.whole_set:
             require(
                 not (self.augmentation or self.weights_from_epoch),
@@ -213,10 +222,10 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
             return WholeSet(everything._replace(x=everything.x[torch.arange(len(everything.y))]))
         rows = self._as_served(self.splits.train)
         return BatchLoader(
-            Reader(rows, self.needs.standardizer, self.augmentation, self.target, self.splits.names),
-            self.prepared.weights.in_epoch,
+            self._training_reader(rows),
+            self.prepared_rows.weights.in_epoch,
             order=self.sampler,
-            strata=torch.as_tensor(self.target.strata(rows.y)) if self.sampler.takes_strata else rows.y,
+            strata=torch.as_tensor(self.target_kind.strata(rows.y)) if self.sampler.takes_strata else rows.y,
             batch_size=self.batch_size,
             cross_fit=self._one_fold_in("train"),
             seed=self.seed,
@@ -224,12 +233,12 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         ).under(self.trainer)
 
     def val_dataloader(self) -> Iterable[Batch]:
-        self.prepared.check_same_rows(self._trained_on())
+        self.prepared_rows.check_same_rows(self._trained_on())
         if not self.validates:
             return []
-        held_out = self.prepared.held_out
+        held_out = self.prepared_rows.held_out
         index, weight = held_out.chosen(every_row=self._scores_every_row)
-        reader = Reader(self._as_served(held_out.rows), self.needs.standardizer)
+        reader = self._scoring_reader(self._as_served(held_out.rows))
         return scoring_loader(reader, index, weight, self.batch_size, self._workers("val"), self._one_fold_in("val"))
 
     def test_dataloader(self) -> Iterable[Batch]:
@@ -237,7 +246,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
         self._tested = rows
-        reader = Reader(rows, self.needs.standardizer)
+        reader = self._scoring_reader(rows)
         index = torch.arange(len(rows))
         return scoring_loader(reader, index, rows.column_weight(), self.batch_size, self._workers("test"))
 
@@ -246,16 +255,25 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
         """The test split, for a model that was trained on the data that `trained` describes."""
-        self.prepared.check_same_rows(trained)
+        self.prepared_rows.check_same_rows(trained)
         return self.splits.test
 
     def held_out(self, rows: Scored, split: str) -> Scored:
         """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
         if split == "test":
             return self._tested.annotated(rows, self.needs.cost_columns)
-        held_out = self.prepared.held_out
+        held_out = self.prepared_rows.held_out
         rows = held_out.by_column(rows, every_row=self._scores_every_row)
         return held_out.rows.annotated(rows, self.needs.cost_columns)
+
+    def _training_reader(self, rows: Rows) -> Reader | MaskReader:
+        if isinstance(rows.x, MaskedImages):
+            return MaskReader(rows, self.needs.standardizer, self.augmentation, self.prepared_rows.pixel_weights)
+        return Reader(rows, self.needs.standardizer, self.augmentation, self.target_kind, self.splits.names)
+
+    def _scoring_reader(self, rows: Rows) -> Reader | MaskReader:
+        kind = MaskReader if isinstance(rows.x, MaskedImages) else Reader
+        return kind(rows, self.needs.standardizer)
 
     @property
     def _scores_every_row(self) -> bool:

@@ -1,6 +1,7 @@
 """A PyTorch Dataset of your own."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,18 @@ from torch.utils.data import Dataset, IterableDataset
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.dataset_rows import DatasetInputs, class_names_of
+from lit_cs.data.masks.dataset import looks_like_a_mask, masked_rows
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.errors import listed, require, warn
-from lit_cs.targets import Classes, Numbers, Target
+from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
 
 
 class DatasetModule(WeightedDataModule):
     """Map-style Datasets of (x, y) or (x, y, weight), read when a batch needs them.
 
     x is a tensor, an array or a PIL image, which becomes float32 and is standardized; or a dict or tuple of tensors,
-    which reach the network as they are. y is a class's number or name, or one or several numeric targets.
+    which reach the network as they are. y is a class's number or name, numeric targets, a 0 or 1 for each label,
+    or a mask.
 
     Args:
         train: The training rows.
@@ -33,6 +36,8 @@ class DatasetModule(WeightedDataModule):
             patient's, stay in one split and one fold.
         collate_fn: As in torch: from a list of items to (x, y) or (x, y, weight). It must keep the rows' order.
         class_names: The names of classes 0, 1, ... By default the Dataset's `.classes`, or the numbers.
+        ignore_value: Of masks: the value of pixels that count nowhere, beside negative ones.
+        crop_size: Of masks: train on squares of this side, so that the images may have any sizes.
         val_fraction: Without `val`, the share of `train` that validates.
     """
 
@@ -46,6 +51,8 @@ class DatasetModule(WeightedDataModule):
         groups: Any = None,
         collate_fn: Callable | None = None,
         class_names: list[str] | None = None,
+        ignore_value: int | None = None,
+        crop_size: int | None = None,
         val_fraction: float | None = None,
         **kwargs: Any,
     ) -> None:
@@ -65,6 +72,8 @@ class DatasetModule(WeightedDataModule):
         self.groups = self._by_split(groups, "groups")
         self.collate_fn = collate_fn
         self.class_names = class_names
+        self.ignore_value = ignore_value
+        self.crop_size = crop_size
         self.val_fraction = val_fraction
 
     def _by_split(self, values: Any, option: str) -> Mapping[str, Any]:
@@ -73,17 +82,19 @@ class DatasetModule(WeightedDataModule):
         return by_split
 
     def load_splits(self) -> Splits:
-        inputs = {
-            name: DatasetInputs(name, dataset, self.labels.get(name), self.collate_fn, standardized=self.standardize)
-            for name, dataset in self.datasets.items()
-        }
-        target = self.needs.target or self._likely_target(inputs["train"].labels)
-        names = self._names(target, [one.labels for one in inputs.values()])
+        target = self.needs.target
+        if target is None and self.collate_fn is None and looks_like_a_mask(self.datasets["train"]):
+            target = Pixels
+        if target and issubclass(target, Pixels):
+            require(
+                self.collate_fn is None, "images and masks take no collate_fn: for images of any size, give a crop_size"
+            )
+            parts, names = masked_rows(self.datasets, self.class_names, self.ignore_value, self.crop_size)
+        else:
+            require(self.ignore_value is None and self.crop_size is None, "ignore_value and crop_size are for masks")
+            parts, names, target = self._labelled_rows(target)
         groups = self._group_numbers()
-        parts = {}
-        for name, x in inputs.items():
-            x.check_like(inputs["train"])
-            parts[name] = Rows(x, target.read(x.labels, names, name), x.weight, group=groups.get(name))
+        parts = {name: replace(rows, group=groups.get(name)) for name, rows in parts.items()}
         if self.val_fraction:
             parts["train"], parts["val"] = self._divided(parts["train"], target, self.val_fraction)
         return Splits(
@@ -95,11 +106,29 @@ class DatasetModule(WeightedDataModule):
             target=target,
         )
 
+    def _labelled_rows(self, wanted: type[Target] | None) -> tuple[dict[str, Rows], list[str], type[Target]]:
+        inputs = {
+            name: DatasetInputs(name, dataset, self.labels.get(name), self.collate_fn, standardized=self.standardize)
+            for name, dataset in self.datasets.items()
+        }
+        for x in inputs.values():
+            x.check_like(inputs["train"])
+        target = wanted or self._likely_target(inputs["train"].labels)
+        names = self._names(target, [x.labels for x in inputs.values()])
+        return (
+            {name: Rows(x, target.read(x.labels, names, name), x.weight) for name, x in inputs.items()},
+            names,
+            target,
+        )
+
     def _likely_target(self, labels: np.ndarray) -> type[Target]:
         """Floats are numbers, but for the 0.0 and 1.0 that binary cross-entropy wants."""
-        if labels.dtype.kind != "f" or self.class_names or np.isin(labels, (0, 1)).all():
+        if labels.dtype.kind not in "fiub":
             return Classes
-        return Numbers
+        is_binary = (np.isin(labels, (0, 1)) | np.isnan(labels)).all()
+        if is_binary and labels.size > len(labels):
+            return Labels
+        return Classes if labels.dtype.kind != "f" or self.class_names or is_binary else Numbers
 
     def _names(self, target: type[Target], labels: Sequence[np.ndarray]) -> list[str]:
         given = None if target.numeric else self.class_names or class_names_of(self.datasets["train"])

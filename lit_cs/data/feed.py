@@ -3,12 +3,15 @@
 from collections.abc import Callable, Hashable
 from functools import partial
 
+import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
 
+from lit_cs._util import distributed
 from lit_cs.batch import Batch
 from lit_cs.data.loader import own_share
-from lit_cs.data.reading import Workers, read_batch, with_features
+from lit_cs.data.masks.rows import MaskReader
+from lit_cs.data.reading import Step, Workers, read_batch, with_features
 from lit_cs.data.rows import Rows
 
 
@@ -42,4 +45,13 @@ class Feed:
             return read()
         if (key := (id(chosen), shared)) not in self._batches:
             self._batches[key] = read()
+        return self._batches[key]
+
+    def crops(self, reader: MaskReader, weight: Tensor, count: int, *, shared: bool) -> Batch:
+        """`count` crops for each process that shares them out, which are drawn as training's are, but only once."""
+        if (key := ("crops", count, shared)) not in self._batches:
+            processes, rank = (distributed.world_size(), distributed.rank()) if shared else (1, 0)
+            generator = torch.Generator().manual_seed(0)
+            index = weight.double().multinomial(count * processes, replacement=True, generator=generator)
+            self._batches[key] = reader[Step(index[rank::processes], torch.ones(count), rank)]
         return self._batches[key]

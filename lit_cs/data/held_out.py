@@ -27,7 +27,7 @@ class HeldOut:
         self._all = (cross_fit.fold != NO_FOLD).float()
         limit = _ROWS_PER_CHECK
         if not target.numeric:
-            limit += _MORE_FOR_EACH_CLASS * int(self.rows.y.max())
+            limit += _MORE_FOR_EACH_CLASS * int(target.rarity_strata(self.rows.y).max())
         chosen, factor = balanced_sample(target, self.rows.y, self.rows.column_weight() * self._all, limit, seed)
         self._sampled = torch.zeros_like(self._all).index_put_((chosen,), factor.float()) * self._all
 

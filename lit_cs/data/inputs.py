@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lit_cs._util.nested import map_parts, parts_of, row_count
-from lit_cs.data.images.files import ImageFiles, checked_levels, find_images
+from lit_cs.data.images.files import ImageFiles, checked_levels, find_images, read_whole_image
 from lit_cs.data.items import Collate, as_input, collated, stacked
 from lit_cs.data.table import labels
 from lit_cs.data.table.encoding import TableEncoding
@@ -70,14 +70,14 @@ def inputs_of(
     require(not cells or isinstance(source, str | PathLike | pd.DataFrame), "reasons need the rows as a table")
     if isinstance(source, Inputs):
         return source
-    if isinstance(source, Dataset) or (collate_fn and isinstance(source, list)):
+    if isinstance(source, Dataset) or (isinstance(source, list) and (trained.collated or trained.inputs == "parts")):
         require(collate_fn or not trained.collated, "this model was trained with a collate_fn: pass it as collate_fn=")
         return _Items(source, collate_fn)
     if trained.inputs == "parts":
         kind = "dict" if isinstance(trained.part_shapes, dict) else "tuple"
         require(
             isinstance(source, Mapping if kind == "dict" else tuple),
-            f"this model takes a {kind} of tensors, each with a first axis of rows; or a Dataset of items",
+            f"this model takes a {kind} of tensors, each with a first axis of rows; or a list or Dataset of items",
         )
         return _Parts(as_input(source) if kind == "dict" else map_parts(torch.as_tensor, source))
     if isinstance(source, Tensor | np.ndarray):
@@ -93,6 +93,8 @@ def inputs_of(
 
 
 def _chunk_rows(model: TrainedModel, most: int) -> int:
+    if model.description.any_size:
+        return 1
     return int(np.clip(_VALUES_PER_CHUNK // np.prod(model.description.input_shape), 1, most))
 
 
@@ -113,6 +115,12 @@ def check_shape(x: Any, trained: DataDescription) -> None:
         require(not absent, f"x lacks {listed(absent)}, which the model was trained with")
         return
     require(isinstance(x, Tensor), f"this model takes one tensor as x, not a {type(x).__name__}")
+    if trained.any_size:
+        channels = trained.input_shape[0]
+        require(
+            x.dim() == 4 and x.shape[1] == channels, f"expected (rows, {channels}, height, width), got {tuple(x.shape)}"
+        )
+        return
     may_vary = trained.collated and trained.standardizer["scale"].numel() == 1
     require(
         may_vary or list(x.shape[1:]) == trained.input_shape,
@@ -157,6 +165,11 @@ class _Images(Inputs):
         paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
         require(paths, f"there are no images in {source}")
         checked_levels(paths)
+        if model.description.any_size:
+            for path in paths:
+                x = read_whole_image(path, model.description.white, model.description.input_shape[0])
+                yield Chunk(x[None], pd.Series([path.relative_to(base).as_posix()], name="path"))
+            return
         files = ImageFiles(paths, model.description.input_shape, model.description.white)
         for rows in torch.arange(len(paths)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
             names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]

@@ -10,6 +10,7 @@ from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch
 from lit_cs.cross_fit import CrossFit
+from lit_cs.data.masks.rows import MaskReader
 from lit_cs.data.reading import Reader, Step, Workers
 from lit_cs.data.samplers import Sampler
 
@@ -38,7 +39,7 @@ class BatchLoader:
 
     def __init__(
         self,
-        reader: Reader,
+        reader: Reader | MaskReader,
         weight_in: Callable[[int], Tensor],
         *,
         order: Sampler,
@@ -83,13 +84,17 @@ class BatchLoader:
         yield from self.workers.read(self.reader, steps)
 
     @property
+    def _trains(self) -> bool:
+        return not isinstance(self.order, _InOrder)
+
+    @property
     def _rows_per_step(self) -> int:
         return self.batch_size * distributed.world_size()
 
     def _step_sizes(self) -> list[int]:
         size = self._rows_per_step
         full, rest = divmod(self.order.draws(len(self.strata), size, self.epoch), size)
-        if rest == 1 and full:  # batch norm cannot train on a single row
+        if rest == 1 and full and self._trains:  # batch norm cannot train on a single row
             return [size] * (full - 1) + [size + 1]
         return [size] * full + ([rest] if rest else [])
 
@@ -105,7 +110,7 @@ class BatchLoader:
 
     def _own_share(self, index: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         # Padding is row 0, of any fold, and a training step of the user's may ignore that it has no weight.
-        if self.cross_fit and not isinstance(self.order, _InOrder) and distributed.rank() >= len(index):
+        if self.cross_fit and self._trains and distributed.rank() >= len(index):
             return index[:1], weight.new_zeros(1)
         return own_share(index, weight)
 
@@ -122,11 +127,18 @@ class _InOrder(Sampler):
 
 
 def scoring_loader(
-    reader: Reader, index: Tensor, weight: Tensor, batch_size: int, workers: Workers, cross_fit: CrossFit | None = None
+    reader: Reader | MaskReader,
+    index: Tensor,
+    weight: Tensor,
+    batch_size: int,
+    workers: Workers,
+    cross_fit: CrossFit | None = None,
 ) -> BatchLoader:
     """The rows that `index` numbers, with these weights."""
     rows = reader.rows
     of_all_rows = weight.new_zeros(len(rows)).index_put_((index,), weight)
+    if isinstance(reader, MaskReader):
+        batch_size = 1  # whole images, of any size
     if isinstance(rows.x, Tensor):
         workers = Workers(0)
         if rows.x.dim() == 2:

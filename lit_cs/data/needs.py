@@ -1,5 +1,6 @@
 """What a DataModule is told before it loads."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -48,8 +49,20 @@ class Needs:
     def basis(self) -> Basis | None:
         if self.trained_on:
             return Basis(self.trained_on.origin, self.trained_on) if self.trained_on.origin else None
-        return Basis(self.starts_from.fingerprint, self.starts_from) if self.starts_from else None
+        return Basis(_digest(self.starts_from), self.starts_from) if self.starts_from else None
+
+    @property
+    def numeric_target(self) -> bool | None:
+        return self.target.numeric if self.target else None
 
     @property
     def origin(self) -> str:
         return self.basis.origin if self.basis else ""
+
+
+def _digest(earlier: DataDescription) -> str:
+    """Of all that a later run keeps of it. Two runs on the same rows may have scaled them differently."""
+    digest = hashlib.sha256(repr([earlier.fingerprint, earlier.split_seed, earlier.target_mean]).encode())
+    for values in earlier.standardizer.values():
+        digest.update(values.contiguous().numpy().tobytes())
+    return digest.hexdigest()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lit_cs.cross_fit import CrossFit
 from lit_cs.data.held_out import HeldOut
+from lit_cs.data.masks.rows import MaskedImages, fit_standardizer_on_pixels
 from lit_cs.data.mixing import mixes_rows
 from lit_cs.data.rows import LazyInputs, Splits
 from lit_cs.data.standardizing import fit_standardizer
@@ -44,8 +45,15 @@ class Prepared:
     @cached_property
     def weights(self) -> RowWeights:
         module = self.module
-        weighting = module.weighting or self.target.default_weighting()
-        return RowWeights(self.splits, weighting, module.temper, module.weights_from_epoch)
+        weighting, temper = self.target.weighting_of_rows(
+            module.weighting or self.target.default_weighting(), module.temper
+        )
+        return RowWeights(self.splits, weighting, temper, module.weights_from_epoch)
+
+    @property
+    def pixel_weights(self) -> Tensor | None:
+        """Of masks: what a pixel of each class weighs in training."""
+        return getattr(self.weights.weighting, "pixel_weights", None)
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -76,7 +84,7 @@ class Prepared:
             profile=self.splits.profile,
             white=self.splits.white,
             seed=module.seed,
-            split_seed=module.split_seed,
+            split_seed=module.seed_of_split,
             fingerprint=self.fingerprint,
             origin=self.needs.origin,
             figures=self.weights.figures(),
@@ -112,7 +120,11 @@ class Prepared:
         x = self.splits.train.x
         first = x[torch.tensor([0])]
         found: dict[str, Any] = {"collated": isinstance(x, LazyInputs) and x.collated}
-        if isinstance(first, Tensor):
+        if isinstance(x, MaskedImages):
+            found["any_size"] = x.crop_size is not None
+            found["input_shape"] = x.input_shape()
+            found["standardizer"] = self._standardizer(found["input_shape"])
+        elif isinstance(first, Tensor):
             dtype = x.dtype if isinstance(x, Tensor) else x.given_dtype
             found["inputs"] = "integers" if dtype in (torch.int32, torch.int64) else "numbers"
             found["input_shape"] = list(first.shape[1:])
@@ -143,6 +155,11 @@ class Prepared:
                 min_std=module.min_std, per_channel=per_channel, channel_axis=module.channel_axis or 0
             )
         train = self.splits.train
+        if unfitted and self.pixel_weights is not None:
+            class_weights = (
+                self.pixel_weights if module.weighted_standardization else torch.ones_like(self.pixel_weights)
+            )
+            return dict(fit_standardizer_on_pixels(unfitted, train, class_weights).state_dict())
         weight = self.weights.train if module.weighted_standardization else train.multiplicity().float()
         ranks = module.ranks if self.needs.ranks is None else self.needs.ranks
         return dict(

@@ -17,7 +17,7 @@ from lit_cs.batch import Scored
 from lit_cs.cross_fit import CrossFit
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
-from lit_cs.targets import Classes, Numbers, Target
+from lit_cs.targets import Target
 
 
 class LazyInputs(ABC):
@@ -163,7 +163,6 @@ class Splits:
     def __post_init__(self) -> None:
         require(len(self.train), "no training rows are left: lower the validation and test fractions")
         require(bool(self.class_names) != bool(self.target_names), "Splits needs either class_names or target_names")
-        (self.target or (Classes if self.class_names else Numbers)).check(self.train.y, self.names)
         for name, rows in (("training", self.train), ("validation", self.val), ("test", self.test)):
             require(not rows or rows.column_weight().any(), f"all {name} rows have the weight 0")
 

@@ -83,7 +83,7 @@ class RowWeights:
         says_itself = type(self.weighting).class_factors is not Weighting.class_factors
         if says_itself or torch.allclose(self._own.double(), means[y], rtol=1e-5):
             return means, True
-        return measured_class_factors(self.weighting, self._inputs(self.splits.train), y, means)
+        return measured_class_factors(self.weighting, self._inputs(self.splits.train), y, self._own, means)
 
     def figures(self) -> dict[str, float]:
         size = float(effective_sample_size(self.train.double()))

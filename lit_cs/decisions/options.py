@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from lit_cs.decisions.calibrators import Calibrator
-from lit_cs.decisions.rules import DecisionRule
+from lit_cs.decisions.rules import Balanced, DecisionRule, LeastCost
+from lit_cs.decisions.threshold import Threshold
 from lit_cs.errors import require
 
 
@@ -32,6 +33,18 @@ class Decisions:
     def rule_learns(self) -> bool:
         """Whether the decisions are tuned on held-out rows."""
         return self.rule.learns if self.rule else bool(self.requirements())
+
+    def threshold(self) -> Threshold | None:
+        for figure, name, level in self.requirements():
+            return Threshold(figure, name, level, self.logit_adjustment, self.confidence)
+        return None
+
+    def rule_for_classes(self) -> DecisionRule:
+        if self.rule:
+            return self.rule
+        if self.costs:
+            return LeastCost()
+        return self.threshold() or Balanced(self.logit_adjustment)
 
     def requirements(self) -> list[tuple[str, Any, float]]:
         """Each required figure, "recall" or "precision", with its class and its level."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lit_cs._util.nested import plain
 from lit_cs.description import DataDescription
 
 
@@ -17,7 +18,7 @@ class Stage:
         self.data, self.learned = data, {}
 
     def state(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, "learned": self.learned}
+        return {"kind": type(self).__name__, "learned": plain(self.learned)}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back what `state` gave, unless options have since put another kind in its place."""

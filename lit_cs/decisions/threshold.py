@@ -90,10 +90,14 @@ class Threshold(Balanced):
         return same and self.learned.get("requirement") == self.requirement
 
     def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
+        reaches = log_odds(log_probabilities, self.number) >= self.tuned_value()
+        return torch.where(reaches, self.number, super().__call__(log_probabilities, expected_costs))
+
+    def tuned_value(self) -> float:
+        """The log-odds from which the class is answered."""
         if not self.is_tuned:
             raise UserError(self._why_untuned())
-        reaches = log_odds(log_probabilities, self.number) >= self.learned["threshold"]
-        return torch.where(reaches, self.number, super().__call__(log_probabilities, expected_costs))
+        return self.learned["threshold"]
 
     def _why_untuned(self) -> str:
         saved = self.learned and self._named(self.learned["requirement"], self.learned.get("confidence"))

@@ -9,11 +9,11 @@ from functools import lru_cache
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 import yaml
 
 from lit_cs._util.files import RECIPES
+from lit_cs._util.nested import plain
 from lit_cs.errors import DataWarning, UserError, listed, require
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import KEY
@@ -47,7 +47,7 @@ def trained(
             config.data.init_args[name] = value
         torch.manual_seed(seed)
         run = Run(parsed.parser, config)
-        run.task.recipe.configs = dict(model_config)
+        run.task.construction.configs = dict(model_config)
         if costs:
             run.task.cost_sensitive.decisions.costs = costs
         run.data.serve(run.task.needs)
@@ -62,14 +62,6 @@ def trained(
 
 def _as_typed(value: Any) -> str:
     """YAML, which unlike JSON keeps a key such as True from becoming text. A grid's values may be NumPy's."""
-
-    def plain(one: Any) -> Any:
-        if isinstance(one, dict):
-            return {plain(key): plain(inner) for key, inner in one.items()}
-        if isinstance(one, list | tuple | np.ndarray):
-            return list(map(plain, one))
-        return one.item() if isinstance(one, np.generic) else one
-
     return value if isinstance(value, str) else yaml.safe_dump([plain(value)], default_flow_style=True).strip()[1:-1]
 
 

@@ -27,10 +27,10 @@ class Predictor:
 
     @property
     def task(self) -> Any:
-        """The LightningModule. It is built when it is first asked for, and its model is then the one that predicts."""
+        """The LightningModule. It is built when it is first asked for, around the same model."""
         if self._make_task:
             task = self._make_task().to(self.model.standardizer.mean.device)
-            self.model = task.model
+            task.model = self.model
             self._scorer = task
             self._make_task = None
         return getattr(self.model.network, "module", self.model) if self._scorer is self.model else self._scorer
@@ -46,12 +46,13 @@ class Predictor:
             reading: Options of `TableDataModule` that differ from training's, such as `decimal` or `id_column`; or the
                 `collate_fn` for a Dataset or a list of items.
         """
+        self.model.warn_if_stale()
         output = Output(self.model, top, reasons)
         tables = []
         with evaluating(self._scorer):
             for chunk in self.chunks(source, cells=bool(reasons), **reading):
                 with torch.no_grad():
-                    scores = self._scorer(self.model.moved(chunk.x))
+                    scores = self.model.target.score(self._scorer, self.model.moved(chunk.x))
                 tables += output.add(chunk, self.model.table(scores, chunk.amounts))
             table = pd.concat([*tables, *output.finish()])
         if isinstance(source, pd.DataFrame):

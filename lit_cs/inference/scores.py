@@ -18,6 +18,8 @@ from lit_cs.targets import Classes
 
 _LOGITS_ADVICE = "give logits, such as np.log(p) of (rows, classes) probabilities, or scipy.special.logit(p) of one"
 _LOWEST_LOG = -30.0  # in place of the log of a probability of 0
+_USUAL_SPREAD = 1.0
+_USUAL_OFFSET = 2.0
 _FLAT = 99  # the temperature of a calibrator that can make no use of the scores
 
 
@@ -48,10 +50,14 @@ class ScorePredictor:
         decisions = replace(decisions, logit_adjustment=1 + decisions.logit_adjustment)
         self.target = Classes(_description(names, y, weight), decisions)
         self.target.check_fit(validates=True)
-        rows = self.target.as_in_use(Scored(self.target.scores(scores), y, weight, torch.arange(len(y)), group))
+        scores = self.target.scores(scores)
+        self._origin: Tensor | float
+        self._origin, self._unit = (0.0, 1.0) if decisions.calibrator else _origin_and_unit(scores)
+        rows = Scored(self._rescaled(scores), y, weight, torch.arange(len(y)), group)
+        rows = self.target.as_in_use(rows)
         self.target.calibrator.fit(rows)
         self.target.fit_rule(rows)
-        if self.target.calibrator.learned["temperature"] >= _FLAT:
+        if self.target.calibrator.learned.get("temperature", 0) >= _FLAT:
             warn(
                 f"the scores rank these rows no better than chance. Are they in the order {listed(names)}, with one "
                 "logit being the second's? If not, give class_names"
@@ -79,8 +85,20 @@ class ScorePredictor:
             all(one.shape == (len(new),) and one.isfinite().all() for one in values),
             "amounts needs a number in each cost column for every row",
         )
-        table = self.target.table(self.target.scores(new), torch.stack(values, 1) if values else None)
+        table = self.target.table(self._rescaled(self.target.scores(new)), torch.stack(values, 1) if values else None)
         return table.set_axis(scores.index) if isinstance(scores, pd.Series | pd.DataFrame) else table
+
+    def _rescaled(self, scores: Tensor) -> Tensor:
+        return (scores - self._origin) / self._unit
+
+
+def _origin_and_unit(scores: Tensor) -> tuple[Any, float]:
+    """The calibrator expects the size of logits. Other scores, such as an SVM's margins, may have any."""
+    centred = scores - scores.mean(1, keepdim=True)
+    middle = centred.median(0).values
+    distances = (centred - middle).abs()
+    spread = float(distances.median() or distances.mean() or 1.0)
+    return middle - middle.clamp(-_USUAL_OFFSET * spread, _USUAL_OFFSET * spread), spread / _USUAL_SPREAD
 
 
 def _as_doubles(values: Any) -> Tensor:

@@ -2,6 +2,18 @@
 
 from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import LDAM, BalancedSoftmax, CrossEntropy, Focal
+from lit_cs.losses.pixels import DiceCrossEntropy
 from lit_cs.losses.targets import Absolute, BalancedMSE, Huber, Squared
 
-__all__ = ["LDAM", "Absolute", "BalancedMSE", "BalancedSoftmax", "CrossEntropy", "Focal", "Huber", "Loss", "Squared"]
+__all__ = [
+    "LDAM",
+    "Absolute",
+    "BalancedMSE",
+    "BalancedSoftmax",
+    "CrossEntropy",
+    "DiceCrossEntropy",
+    "Focal",
+    "Huber",
+    "Loss",
+    "Squared",
+]

@@ -64,8 +64,24 @@ def is_row_by_row(loss: Loss) -> bool:
     """Whether a row's loss is known to depend on that row alone. One of the user's may compare rows."""
     if not isinstance(loss, _Given):
         return type(loss).forward.__module__.startswith("lit_cs.losses.")
-    function = getattr(loss.function, "func", loss.function)
-    return getattr(function, "__module__", "").startswith("torch.nn.")
+    return _torch_name(loss) is not None
+
+
+def takes_a_logit_for_each_class(loss: Any) -> bool:
+    """Ours and torch's do. One of the user's gets scores in the network's own shape, which may be one logit."""
+    return isinstance(loss, Loss) and is_row_by_row(loss)
+
+
+def is_binary_cross_entropy(loss: Any) -> bool:
+    return _torch_name(loss) in ("BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
+
+
+def _torch_name(loss: Any) -> str | None:
+    function = getattr(loss, "function", None)
+    function = getattr(function, "func", function)
+    if not getattr(function, "__module__", "").startswith("torch.nn."):
+        return None
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def as_loss(loss: Callable[[Tensor, Tensor], Tensor]) -> Loss:

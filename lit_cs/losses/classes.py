@@ -9,12 +9,16 @@ from lit_cs.errors import require, warn
 from lit_cs.losses.base import Loss
 
 
-class _ForClasses(Loss):
+class ForClasses(Loss):
+    """A loss of (rows, classes) logits."""
+
+    uses_class_counts = False
+
     def setup(self, data: DataDescription) -> None:
         require(data.class_names, f"{type(self).__name__} is a loss for classes, and the target is a number")
 
 
-class CrossEntropy(_ForClasses):
+class CrossEntropy(ForClasses):
     """-log p, where p is the true class's softmax.
 
     Args:
@@ -32,7 +36,7 @@ class CrossEntropy(_ForClasses):
         return cross_entropy(scores, y, reduction="none", label_smoothing=self.label_smoothing)
 
 
-class Focal(_ForClasses):
+class Focal(ForClasses):
     """-(1 - p)^gamma log p, which discounts the rows that are already right (Lin et al. 2017).
 
     The paper's alpha is the weighting's job.
@@ -52,7 +56,7 @@ class Focal(_ForClasses):
         return (-(-loss).expm1()).clamp(min=1e-12) ** self.gamma * loss
 
 
-class LDAM(_ForClasses):
+class LDAM(ForClasses):
     """Cross-entropy with a margin for the true class, proportional to its count to the power -1/4 (Cao et al. 2019).
 
     Args:
@@ -60,6 +64,7 @@ class LDAM(_ForClasses):
         scale: Multiplies the scores and margins. The paper has 30, for a last layer that gives cosines.
     """
 
+    uses_class_counts = True
     margins: Tensor
 
     def __init__(self, *, max_margin: float = 0.5, scale: float = 1.0) -> None:
@@ -77,12 +82,13 @@ class LDAM(_ForClasses):
         return cross_entropy(self.scale * (scores - self.margins[y]), y, reduction="none")
 
 
-class BalancedSoftmax(_ForClasses):
+class BalancedSoftmax(ForClasses):
     """Cross-entropy of the scores plus the log of each class's share (Ren et al. 2020).
 
     The shares are those of the training weight, so the loss balances only what the weighting has left.
     """
 
+    uses_class_counts = True
     balances = True
     takes_shares = True
     log_shares: Tensor

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics import Metric
 
 from lit_cs.batch import Scored
@@ -76,6 +77,89 @@ def target_figures(rows: Scored, predicted: Tensor, data: DataDescription) -> di
     return means | {f"{name}/{target}": value for target, figures in by_target for name, value in figures.items()}
 
 
+def label_figures(
+    y: Tensor, weight: Tensor, logits: Tensor, answers: Tensor, names: list[str], costs: Tensor | None
+) -> dict[str, float]:
+    """From (rows, labels) tensors. Means are over the labels that some of these rows have, and some lack.
+
+    `costs` holds what it costs not to answer each label in each row, and to answer it.
+    """
+    with_label = weight * (y == 1)
+    without = weight * (y == 0)
+    total = weight.sum(0)
+    hits = (with_label * answers).sum(0)
+    false_alarms = (without * answers).sum(0)
+    recall = hits / with_label.sum(0)
+    truth = (y == 1).double()
+    by_label = {
+        "loss": (binary_cross_entropy_with_logits(logits, truth, reduction="none") * weight).sum(0) / total,
+        "brier": ((logits.sigmoid() - truth).square() * weight).sum(0) / total,
+        "error": (with_label.sum(0) - hits + false_alarms) / total,
+        "balanced_accuracy": (recall + 1 - false_alarms / without.sum(0)) / 2,
+        "macro_f1": 2 * hits / (with_label.sum(0) + hits + false_alarms),
+        "recall": recall,
+        "precision": (hits / (hits + false_alarms)).nan_to_num(0.0),
+    }
+    scored = (with_label.any(0) & without.any(0)).nonzero()[:, 0].tolist()
+    for name, metric in (("auroc", probabilities.AUROC()), ("average_precision", probabilities.AveragePrecision())):
+        by_label[name] = torch.full_like(total, torch.nan)
+        for number in scored:
+            counts = weight[:, number] > 0
+            by_label[name][number] = metric.of_class(
+                y[counts, number] == 1, logits[counts, number], weight[counts, number]
+            )
+    figures = {
+        name: float(values[scored].mean()) for name, values in by_label.items() if name not in ("recall", "precision")
+    }
+    if costs is not None:
+        mean_costs = (costs * weight / total).nan_to_num(0.0)
+        cost = torch.where(answers.bool(), mean_costs[1], mean_costs[0]).sum()
+        single = mean_costs.sum(1).amin(0).sum()
+        figures |= {"expected_cost": float(cost), "savings": float((single - cost) / single.abs())}
+    for name in ("recall", "precision", "average_precision"):
+        figures |= {f"{name}/{names[number]}": float(by_label[name][number]) for number in scored}
+    return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
+def mask_figures(
+    confusion: Tensor, sample: Scored, log_probabilities: Tensor, names: list[str], commonest: int, costs: Tensor | None
+) -> dict[str, float]:
+    """The figures of all pixels' (true, predicted) counts, and those that take a sample's log probabilities.
+
+    Means are over the classes that occur, without the commonest.
+    """
+    hits = confusion.diagonal()
+    true = confusion.sum(1)
+    predicted = confusion.sum(0)
+    by_class = {
+        "dice": 2 * hits / (true + predicted),
+        "iou": hits / (true + predicted - hits),
+        "recall": hits / true,
+        "precision": (hits / predicted).nan_to_num(0.0),
+    }
+    present = true.nonzero()[:, 0].tolist()
+    rare = [number for number in present if number != commonest]
+    figures = measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, sample.y, sample.weight)
+    figures |= {name: float(by_class[name][rare].mean()) for name in ("dice", "iou")}
+    precisions = [
+        probabilities.AveragePrecision().of_class(
+            sample.y == number, log_probabilities[:, number], sample.weight + 1e-300
+        )
+        for number in rare
+    ]
+    figures["average_precision"] = float(torch.tensor(precisions).mean())
+    figures["balanced_accuracy"] = float(by_class["recall"][present].mean())
+    figures["error"] = float(1 - hits.sum() / true.sum())
+    if costs is not None:
+        cost = (confusion * costs).sum()
+        single = (true @ costs).min()
+        figures |= {"expected_cost": float(cost / true.sum()), "savings": float((single - cost) / single.abs())}
+    figures |= {
+        f"{name}/{names[number]}": float(values[number]) for name, values in by_class.items() for number in present
+    }
+    return {name: value for name, value in figures.items() if math.isfinite(value)}
+
+
 def measure(
     metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = (), **more: Tensor
 ) -> dict[str, float]:
@@ -108,10 +192,20 @@ class OwnMetrics:
         """Their values for one of a Target's `predictions`."""
         if not self.metrics:
             return {}
+        require(
+            target.one_score_a_row, f"{self.option} are not for {type(target).__name__}: log yours in validation_step"
+        )
         predictions = target.predictions(rows.scores, rows.amounts)
         require(output in predictions, f"{self.option} get {output}, which {type(target).__name__} does not give")
         preds = predictions[output]
         y = rows.y.double() if rows.y.is_floating_point() else rows.y
+        if rows.y.is_floating_point() and not target.numeric:  # labels, which torchmetrics takes as whole numbers
+            complete = ~y.isnan().any(1)
+            if not complete.all():
+                self._say(f"{self.option} leave out the rows that have an unknown label")
+            return (
+                self(preds[complete], y[complete].long(), rows.weight[complete], target.names) if complete.any() else {}
+            )
         if y.shape[1:] == (1,):
             preds = preds.squeeze(-1)
             y = y.squeeze(1)

@@ -54,7 +54,7 @@ class _Ranking(OfAllRows):
     def _of_curve(self, hits: Tensor, false_alarms: Tensor) -> Tensor:
         """From the weight of each at or above every distinct score, in falling order, after a leading 0."""
 
-    def _of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
+    def of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
         scores, place = (-ranking).unique(return_inverse=True)
         curves = ((place + 1).bincount(weight * side, len(scores) + 1).cumsum(0) for side in (truth, ~truth))
         return float(self._of_curve(*curves))
@@ -66,8 +66,8 @@ class _Ranking(OfAllRows):
         if preds.shape[1] == 2:
             # Given as logs, probabilities keep their order here even where they round to 1.
             ranking = preds[:, self.positive] - preds[:, 1 - self.positive]
-            return self._of_class(target == self.positive, ranking, weight)
-        return float(np.mean([self._of_class(target == number, preds[:, number], weight) for number in present]))
+            return self.of_class(target == self.positive, ranking, weight)
+        return float(np.mean([self.of_class(target == number, preds[:, number], weight) for number in present]))
 
 
 class AUROC(_Ranking):

@@ -64,11 +64,16 @@ def load_model(
         )
     kept = {name: value for name, value in saved["options"].items() if name not in options}
     blueprint = Blueprint(**instantiated(kept, allow_modules), **options)
+    if callable(configure_model := getattr(module, "configure_model", None)):
+        configure_model()
     model = blueprint.build(DataDescription(**entry["description"]), module)
     state = checkpoint["state_dict"]
     if module is None:
         load_state(model, state_under("model.", state))
     else:
+        require(
+            module.state_dict() or not state, "the module has no layers yet: make them, as by its setup, before loading"
+        )
         load_state(module, state)
     model.restore(entry["model"])
     return model.eval()

@@ -13,14 +13,14 @@ from lit_cs.decisions.calibrators import Calibrator
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError
+from lit_cs.errors import UserError, warn
 from lit_cs.nn.copies import Copies, checked_scores
 from lit_cs.nn.members import Members
 from lit_cs.nn.ranks import IDENTITY, standardizer_from
 from lit_cs.targets import Classes, Numbers, Target
 
 
-class TrainedModel(ReleasedModel, nn.Module):
+class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names alone
     """inputs > standardizer > network > scores > target > probabilities and decisions.
 
     Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,
@@ -32,6 +32,11 @@ class TrainedModel(ReleasedModel, nn.Module):
         target: The kind of y. By default Classes, or Numbers if the description has no classes.
         calibrator: As for Classifier, and so are the other options.
     """
+
+    gives_flat_scores = False
+    """Whether each of the network's copies returns (rows,), so that the last axis of their scores is our own."""
+
+    steps_since_validation = 0
 
     def __init__(
         self,
@@ -84,11 +89,15 @@ class TrainedModel(ReleasedModel, nn.Module):
 
     def scores_of(self, standardized: Any) -> Tensor:
         scores = checked_scores(self.network(standardized))
+        if not self.target.one_score_a_row:
+            return scores
         if isinstance(self.network, Copies) and scores.dim() == 2:  # one logit from each
+            self.gives_flat_scores = True
             merged = self.members.merged(scores[:, :, None])
             return merged[:, 0] if merged.dim() == 2 else merged
         if scores.dim() != 3 and self.members.chooses:
             raise UserError("a network with a `folds` attribute must return (rows, members, outputs)")
+        # An ensemble's (rows, members, outputs) become the members' mean.
         return self.members.merged(scores) if scores.dim() == 3 else scores
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
@@ -99,12 +108,23 @@ class TrainedModel(ReleasedModel, nn.Module):
         """The columns of a predictions file."""
         return self.target.table(self.target.scores(scores.detach().cpu().double()), amounts)
 
+    def warn_if_stale(self) -> None:
+        target = self.target
+        if self.steps_since_validation and (
+            target.learned or any(one and one.learned for one in (target.calibrator, target.rule))
+        ):
+            warn(
+                f"the network took {self.steps_since_validation:,} steps after its calibration and thresholds were "
+                "fitted, so they may be off. End training with a validation, or call Trainer.validate after it"
+            )
+
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the state_dict."""
         weights = {"class_weights": self.description.class_weights, "temper": self.description.temper}
-        return {"weights": weights, **self.target.state()}
+        return {"weights": weights, "steps_since_validation": self.steps_since_validation, **self.target.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         description = replace(self.description, **state.get("weights", {}))
         self.target = type(self.target)(description, self.target.decisions)
         self.target.restore(state)
+        self.steps_since_validation = state.get("steps_since_validation", 0)

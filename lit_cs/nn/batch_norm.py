@@ -8,6 +8,7 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from lit_cs.errors import UserError
 from lit_cs.nn.functional import weighted_batch_norm
+from lit_cs.nn.positions import NormalizePositions, PositionWeights
 
 
 class WeightedBatchNorm(_NormBase):
@@ -21,6 +22,7 @@ class WeightedBatchNorm(_NormBase):
     """
 
     input_dims: ClassVar[tuple[int, ...]] = (2, 3, 4, 5)
+    bound_positions: PositionWeights | None = None
 
     def __init__(self, *args: Any, unbiased: bool = True, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -55,7 +57,10 @@ class WeightedBatchNorm(_NormBase):
             return x.new_ones(len(x))
         by_member = weight.dim() == x.dim() == 2 and len(weight) == len(x) and x.shape[1] % weight.shape[1] == 0
         if weight.shape != x.shape[:1] and not by_member:
-            raise UserError(f"expected one weight per row, shape ({len(x)},), got {tuple(weight.shape)}")
+            raise UserError(
+                f"expected one weight per row, shape ({len(x)},), got {tuple(weight.shape)}. Weighted batch norm takes "
+                "the batch's rows: pass several views of them through the network one at a time"
+            )
         return weight
 
     def _normalize_batch(self, x: Tensor, weight: Tensor) -> Tensor:
@@ -63,7 +68,13 @@ class WeightedBatchNorm(_NormBase):
         scale, shift = self.weight, self.bias
         gamma = x.new_ones(self.num_features, dtype=dtype) if scale is None else _cast(scale, dtype)
         beta = torch.zeros_like(gamma) if shift is None else _cast(shift, dtype)
-        output, mean, var, has_weight = weighted_batch_norm(x, weight, gamma, beta, self.eps, self.unbiased)
+        positions = self.bound_positions
+        if positions is not None and x.dim() > 2:
+            found = NormalizePositions.apply(x, gamma, beta, positions.of_positions(x, weight), self.eps, self.unbiased)
+        else:
+            weight = weight if positions is None else positions.of_rows(x, weight)
+            found = weighted_batch_norm(x, weight, gamma, beta, self.eps, self.unbiased)
+        output, mean, var, has_weight = found
         if self.training and self.track_running_stats:
             self._track(mean, var, has_weight)
         return output

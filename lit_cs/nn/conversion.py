@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from lit_cs.errors import require
 from lit_cs.nn.batch_norm import WeightedBatchNorm, WeightedBatchNorm1d, WeightedBatchNorm2d, WeightedBatchNorm3d
 from lit_cs.nn.copies import Copies
+from lit_cs.nn.positions import PositionWeights
 
 _COUNTERPARTS: dict[type[nn.Module], type[WeightedBatchNorm]] = {
     nn.BatchNorm1d: WeightedBatchNorm1d,
@@ -61,15 +62,20 @@ def weighted_layers(network: nn.Module) -> list[WeightedBatchNorm]:
 
 
 @contextmanager
-def sample_weights(network: nn.Module, weight: Tensor) -> Iterator[None]:
+def sample_weights(network: nn.Module, weight: Tensor, *, positions: Tensor | None = None) -> Iterator[None]:
     """Give each row's weight to every weighted layer of `network`.
 
     Keep the backward pass inside the block: activation checkpointing runs the layers again there.
     With (rows, members) weights, each member has its own: a share of a layer's channels, or one of `Copies`.
+
+    `positions` holds (rows, *positions) weights, such as a 0/1 mask of padded sequences, which multiply the rows'.
+    A layer of another resolution takes their mean over each of its cells.
     """
-    before = {layer: layer.bound_weight for layer in weighted_layers(network)}
+    before = {layer: (layer.bound_weight, layer.bound_positions) for layer in weighted_layers(network)}
+    position_weights = None if positions is None else PositionWeights(positions)
     for layer in before:
         layer.bound_weight = weight
+        layer.bound_positions = position_weights
     for copies in (module for module in network.modules() if isinstance(module, Copies)) if weight.dim() == 2 else ():
         for member, own in zip(copies, weight.T.contiguous(), strict=True):
             for layer in weighted_layers(member):
@@ -77,5 +83,5 @@ def sample_weights(network: nn.Module, weight: Tensor) -> Iterator[None]:
     try:
         yield
     finally:
-        for layer, outer_weight in before.items():
-            layer.bound_weight = outer_weight
+        for layer, outer in before.items():
+            layer.bound_weight, layer.bound_positions = outer

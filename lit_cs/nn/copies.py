@@ -1,7 +1,7 @@
 """Making any network fit for cross-fitting."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -36,6 +36,8 @@ class Copies(nn.ModuleList):
 
 
 def checked_scores(outputs: Any) -> Tensor:
+    if isinstance(outputs, Mapping) and "out" in outputs:  # as torchvision's segmentation models give them
+        return outputs["out"]
     if not isinstance(outputs, Tensor):
         raise UserError(
             f"the network must return a tensor of scores, but returned a {type(outputs).__name__}. "

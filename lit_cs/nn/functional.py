@@ -90,7 +90,7 @@ class _Normalize(torch.autograd.Function):
         mean, var, centred = _local_moments(x, local_p)
         local_mean = mean
         if distributed.world_size() > 1:
-            mean, var, squared_sum, total, own_share = _merged(mean, var, squared_sum, total)
+            mean, var, squared_sum, total, own_share = merged_moments(mean, var, squared_sum, total)
             p = p * own_share
         correction = variance_correction(squared_sum / positions)
         unbiased_var = var * correction
@@ -140,7 +140,7 @@ class _NormalizeMembers(torch.autograd.Function):
         mean = p @ columns.mT
         mean, var = mean.flatten(), (p @ (columns - mean.mT).square_().mT).flatten()
         if distributed.world_size() > 1:
-            mean, var, squared_sum, total, own_share = _merged(mean, var, squared_sum, total)
+            mean, var, squared_sum, total, own_share = merged_moments(mean, var, squared_sum, total)
             p = p * own_share.view(-1)[::width, None, None].to(p.dtype)
         correction = variance_correction(squared_sum).to(var.dtype)
         unbiased_var = var * correction
@@ -184,7 +184,7 @@ def _local_moments(x: Tensor, p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean, p @ squares / math.prod(x.shape[2:]), centred
 
 
-def _merged(mean: Tensor, var: Tensor, squared_sum: Tensor, total: Tensor) -> tuple[Tensor, ...]:
+def merged_moments(mean: Tensor, var: Tensor, squared_sum: Tensor, total: Tensor) -> tuple[Tensor, ...]:
     """The same four statistics over all processes, and this process's share of the weight."""
     message = distributed.stacked(torch.stack(torch.broadcast_tensors(mean.double(), var.double(), squared_sum, total)))
     means, variances, squared_sums, totals = message.unbind(1)

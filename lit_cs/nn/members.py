@@ -16,6 +16,8 @@ class Members:
 
     def __init__(self, folds: int = 0) -> None:
         self.folds = folds
+        self.most_rows = 0
+        """That the network has scored at once under `only`."""
         self._apart = False
         self._drawing = False
         self._counted: Tensor | None = None
@@ -79,6 +81,8 @@ class Members:
         return self._counted.to(values.device)[:, :, None].expand(-1, -1, per_fold).flatten(1)
 
     def _drop_others(self, network: nn.Module, inputs: Any, scores: Tensor) -> Tensor:
+        if self._only is not None:
+            self.most_rows = max(self.most_rows, len(scores))
         return self.taking_part(scores)
 
     @contextmanager

@@ -40,6 +40,7 @@ def recalibrate(
     max_rows: int | None = None,
     frozen: Collection[nn.Module] = (),
     batch_size: int | None = None,
+    positions: Tensor | None = None,
 ) -> None:
     """Set the weighted layers' running statistics to those of the whole training set.
 
@@ -55,6 +56,7 @@ def recalibrate(
             The default is 16,384 rows or 2^25 input values, whichever is less.
         frozen: Layers to leave as they are.
         batch_size: Training's. To bound the memory, eight batches then pass at a time. By default, all rows do.
+        positions: As for `sample_weights`.
     """
     layers = [layer for layer in weighted_layers(network) if layer.running_mean is not None and layer not in frozen]
     if not layers:
@@ -65,11 +67,13 @@ def recalibrate(
     if isinstance(x, Tensor) and weight.dim() == 1 and len(x) > (limit := max_rows or row_limit(x.shape[1:])):
         rows, sampled_weight = heavy_row_sample(weight, limit)
         x = x[rows]
+        positions = None if positions is None else positions[rows]
         weight = sampled_weight.float()
     device = layers[0].get_buffer("running_mean").device
 
     def run(rows: Tensor, row_weight: Tensor) -> None:
-        with sample_weights(network, row_weight.to(device)):
+        of_positions = None if positions is None else positions[rows].to(device)
+        with sample_weights(network, row_weight.to(device), positions=of_positions):
             network(x[rows].to(device) if isinstance(x, Tensor) else x[rows])
 
     part_size = _BATCHES_AT_ONCE * (batch_size or 0)
@@ -80,7 +84,7 @@ def recalibrate(
     with evaluating(network):
         if parts == 1:
             _average_over([(torch.arange(len(x)), weight)], layers, run)
-        elif depth <= _MOST_EXACT_LAYERS:
+        elif depth <= _MOST_EXACT_LAYERS and positions is None:
             for _ in range(depth):
                 _set_from_inputs(layers, weight, part_size, run)
         else:
@@ -101,7 +105,7 @@ def evaluating(network: nn.Module) -> Iterator[None]:
 
 def _average_over(batches: list[tuple[Tensor, Tensor]], layers: list[WeightedBatchNorm], run: Run) -> None:
     """Each batch is normalized by its own statistics, as in training, and the layers keep the mean of those."""
-    saved = {layer: (layer.momentum, layer.get_buffer("num_batches_tracked").clone()) for layer in layers}
+    saved = {layer: (layer.momentum, [buffer.clone() for buffer in _statistics(layer)]) for layer in layers}
     try:
         for layer in layers:
             layer.reset_running_stats()
@@ -110,9 +114,17 @@ def _average_over(batches: list[tuple[Tensor, Tensor]], layers: list[WeightedBat
         for rows, weight in batches:
             run(rows, weight)
     finally:
-        for layer, (momentum, count) in saved.items():
+        for layer, (momentum, (old_mean, old_variance, old_count)) in saved.items():
             layer.momentum = momentum
-            layer.get_buffer("num_batches_tracked").copy_(count)
+            mean, variance, count = _statistics(layer)
+            # A layer that the rows did not reach, such as a second head's, keeps its running averages.
+            mean.copy_(mean.where(count > 0, old_mean))
+            variance.copy_(variance.where(count > 0, old_variance))
+            count.copy_(old_count)
+
+
+def _statistics(layer: WeightedBatchNorm) -> list[Tensor]:
+    return [layer.get_buffer(name) for name in ("running_mean", "running_var", "num_batches_tracked")]
 
 
 def _sample(weight: Tensor, size: int, seed: int) -> tuple[Tensor, Tensor]:
@@ -142,8 +154,8 @@ def _set_from_inputs(layers: list[WeightedBatchNorm], weight: Tensor, part_size:
         total, squared_total, values, squares = torch.stack(parts).sum(0)
         mean = values / total
         variance = (squares / total - mean.square()).clamp(min=0) * variance_correction(squared_total / total.square())
-        layer.get_buffer("running_mean").copy_(mean.where(total > 0, 0.0).to(layer.get_buffer("running_mean").dtype))
-        layer.get_buffer("running_var").copy_(variance.where(total > 0, 1.0).to(layer.get_buffer("running_var").dtype))
+        for buffer, found in zip(_statistics(layer), (mean, variance), strict=False):
+            buffer.copy_(found.to(buffer.dtype).where(total > 0, buffer.cpu()))
 
 
 def _weighted_sums(x: Tensor, weight: Tensor) -> Tensor:

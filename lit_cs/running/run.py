@@ -64,7 +64,7 @@ class Run:
             self.data.prepare_data()
             if self.ckpt_path:
                 self.task.on_load_checkpoint(read_checkpoint(self.ckpt_path))
-            self.task.prepare(self.data)
+            self.task.prepare_for(self.data)
             self.data.train_dataloader()
             if when_ready:
                 when_ready()

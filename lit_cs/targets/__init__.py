@@ -2,6 +2,8 @@
 
 from lit_cs.targets.base import Evaluation, Target
 from lit_cs.targets.classes import Classes
+from lit_cs.targets.labels import Labels
 from lit_cs.targets.numbers import Numbers
+from lit_cs.targets.pixels import Pixels
 
-__all__ = ["Classes", "Evaluation", "Numbers", "Target"]
+__all__ = ["Classes", "Evaluation", "Labels", "Numbers", "Pixels", "Target"]

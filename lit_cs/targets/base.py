@@ -12,9 +12,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs._util.nested import plain, row_count
 from lit_cs._util.stats import weighted_mean
 from lit_cs._util.strata import quantile_strata
-from lit_cs.batch import Scored
+from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.calibrators import Calibrator
 from lit_cs.decisions.costs import Costs
 from lit_cs.decisions.options import Decisions
@@ -52,6 +53,8 @@ class Target(ABC):
 
     numeric = True
     """Whether y is read as numbers, with `target_names`, or as the names of classes, with `class_names`."""
+    one_score_a_row = True
+    """If so, scores with three axes are an ensemble's, and held-out rows can go to the user's metrics."""
     kept_by_init_from: tuple[str, ...] = ()
     """The fields of the description that the scores' meaning depends on, so that fine-tuning keeps them."""
 
@@ -106,6 +109,11 @@ class Target(ABC):
         return Uniform()
 
     @classmethod
+    def weighting_of_rows(cls, weighting: "Weighting", temper: float) -> tuple["Weighting", float]:
+        """What gives each row one weight, from the user's choice, and the power that is still to be applied."""
+        return weighting, temper
+
+    @classmethod
     def summarize(cls, y: Tensor, weight: Tensor) -> dict[str, Any]:
         """Plain facts about the training rows and their weight column, which a model finds in `self.data.summary`."""
         return {}
@@ -148,14 +156,29 @@ class Target(ABC):
         return scores
 
     def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
-        """Call `loss` on (rows, outputs) scores, with y in the form that it takes."""
-        return loss(scores, y)
+        """Call `loss` on one network's outputs, with those and y in the form that it takes."""
+        return loss(self.scores(scores), y)
+
+    def position_weights(self, y: Tensor) -> Tensor | None:
+        """(rows, *positions) factors on the rows' weights, for weighted batch norm."""
+        return None
 
     def from_own_module(self, outputs: Tensor) -> Tensor:
         """The scores of a LightningModule of the user's, whose own step compares its outputs with `batch.y`."""
         return outputs
 
-    # Held-out rows, in float64 on the CPU.
+    # Held-out rows. Once a split is complete, they are in float64 on the CPU.
+
+    def score(self, network: Callable[[Any], Tensor], x: Any) -> Tensor:
+        """The scores of rows that are not being trained on."""
+        outputs = network(x)
+        if outputs.dim() < 2 and row_count(x) == 1:  # as after a `squeeze()`
+            outputs = outputs.reshape(1, -1)
+        return self.scores(outputs)
+
+    def held_out(self, scores: Tensor, batch: Batch) -> Scored:
+        """What is kept of a scored batch until its split is complete."""
+        return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), batch.y, batch.weight, batch.index)
 
     def as_in_use(self, rows: Scored) -> Scored:
         """Held-out rows, weighted to stand for those that the model will meet."""
@@ -169,15 +192,19 @@ class Target(ABC):
 
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         """`val/loss`, which chooses the best epoch. It is the one figure that the weighting counts in."""
-        return weighted_mean(losses(weighted.scores, weighted.y), weighted.weight)
+        return self.mean_loss(weighted, losses)
+
+    def mean_loss(self, rows: Scored, losses: RowLosses) -> float:
+        return weighted_mean(losses(rows.scores, rows.y), rows.weight)
 
     @abstractmethod
     def figures(self, rows: Scored) -> dict[str, float]:
         """What is logged as `val/<name>` and `test/<name>`. Rows count by `rows.weight`."""
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
-        loss = weighted_mean(losses(rows.scores, rows.y), rows.weight)
-        return Evaluation(rows, {"loss": loss} | self.figures(rows), baseline={}, baseline_name="")
+        return Evaluation(
+            rows, {"loss": self.mean_loss(rows, losses)} | self.figures(rows), baseline={}, baseline_name=""
+        )
 
     def check_fit(self, *, validates: bool) -> None:  # noqa: B027
         """Before training, refuse options that cannot be met."""
@@ -201,6 +228,9 @@ class Target(ABC):
         """The columns that stand beside them in held_out.csv."""
         return self.columns("truth", y)
 
+    def held_out_table(self, rows: Scored) -> pd.DataFrame:
+        return pd.concat([self.truth(rows.y), self.table(rows.scores, rows.amounts)], axis=1)
+
     def columns(self, name: str, values: Tensor) -> pd.DataFrame:
         """One column of that name, or one for each target."""
         by_column = values.reshape(len(values), values.shape[1:].numel()).numpy()
@@ -212,7 +242,7 @@ class Target(ABC):
 
     def state(self) -> dict[str, Any]:
         calibrator = self.calibrator and self.calibrator.state()
-        return {"calibrator": calibrator, "rule": self.rule and self.rule.state(), "learned": self.learned}
+        return {"calibrator": calibrator, "rule": self.rule and self.rule.state(), "learned": plain(self.learned)}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.learned = state.get("learned", {})

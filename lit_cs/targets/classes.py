@@ -9,17 +9,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
+from lit_cs._util.class_names import joining_mark
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TemperatureAndBias, class_log_factors, milder_weights
 from lit_cs.decisions.costs import Costs
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.priors import real_priors
-from lit_cs.decisions.rules import Balanced, DecisionRule, LeastCost
+from lit_cs.decisions.rules import DecisionRule
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
+from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
 from lit_cs.targets.base import Evaluation, RowLosses, Target
 
 if TYPE_CHECKING:
@@ -42,14 +44,9 @@ class Classes(Target):
         self.costs = Costs(decisions.costs, self.names)
         self.priors = real_priors(decisions.class_priors, data)
         self._prior_shift = (self.priors / real_priors(None, data)).nan_to_num(1.0).log()
-        self.threshold = _threshold(decisions)
         self.calibrator = decisions.calibrator or TemperatureAndBias()
-        if decisions.rule:
-            self.rule = decisions.rule
-        elif decisions.costs:
-            self.rule = LeastCost()
-        else:
-            self.rule = self.threshold or Balanced(decisions.logit_adjustment)
+        self.rule = decisions.rule_for_classes()
+        self.threshold = self.rule if isinstance(self.rule, Threshold) else decisions.threshold()
         self.calibrator.setup(data)
         self.rule.setup(data)
 
@@ -118,6 +115,12 @@ class Classes(Target):
             warn(
                 f"class {listed(few)} has under {_FEW_ROWS} training rows, so expect luck to decide much of its results"
             )
+        if mark := joining_mark(names):
+            warn(
+                f"some classes look like several labels, joined by {mark!r}, and each combination is taken "
+                "for a class. "
+                f"For several labels a row, give --model MultiLabelClassifier --data.label_separator '{mark}'"
+            )
         factors, exact = weights.class_factors()
         return {
             "class_names": names,
@@ -136,7 +139,7 @@ class Classes(Target):
         require(
             len(decisions.requirements()) <= 1, "one threshold can meet one required recall or precision, for one class"
         )
-        threshold = _threshold(decisions)
+        threshold = decisions.threshold()
         require(not (decisions.rule and threshold), "give --model.rule or a required recall or precision, not both")
 
     # Training.
@@ -152,6 +155,12 @@ class Classes(Target):
         return super().scores(outputs)
 
     def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+        all_logits = self.scores(scores)
+        if is_binary_cross_entropy(loss):
+            require(len(self.names) == 2, "binary cross-entropy is for two classes")
+            share = y if y.dim() == 1 else y[:, 1]
+            return loss(all_logits[:, 1] - all_logits[:, 0], share.to(all_logits))
+        scores = all_logits if takes_a_logit_for_each_class(loss) else scores
         if y.dim() == 1 or getattr(loss, "takes_shares", False):
             return loss(scores, y)
         # After mixup, a row has each class's loss by its share.
@@ -200,7 +209,8 @@ class Classes(Target):
         return Evaluation(rows, self.figures(rows), baseline, name)
 
     def _figures_of(self, rows: Scored, log_probabilities: Tensor, answers: Tensor) -> dict[str, float]:
-        """loss, brier, expected_cost, balanced_accuracy, recall/<class>, auroc and the others of docs/reference.md."""
+        """Each is a weighted torchmetrics metric of `lit_cs.metrics`: `loss` is the log loss, `balanced_accuracy` the
+        mean of the classes' recalls, and docs/reference.md defines the others."""
         from lit_cs.metrics.figures import class_figures
 
         costs = self.costs.incurred(rows.y, rows.amounts)
@@ -238,6 +248,8 @@ class Classes(Target):
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
         probabilities = self.log_probabilities(scores).exp()
+        # The default rule answers the likeliest class once the weighting has balanced the classes. It gets the
+        # probabilities for the training rows' frequencies, so that `class_priors` does not move it.
         answers = self.rule(self.calibrator(scores), self.costs.expected(probabilities, amounts))
         return {"probabilities": probabilities, "prediction": answers}
 
@@ -260,12 +272,6 @@ class Classes(Target):
             self.threshold.setup(self.data)
             self.threshold.restore(state["rule"])
             require(self.threshold.is_tuned, "a required recall or precision is tuned by `fit`, without costs")
-
-
-def _threshold(decisions: Decisions) -> Threshold | None:
-    for figure, name, level in decisions.requirements():
-        return Threshold(figure, name, level, decisions.logit_adjustment, decisions.confidence)
-    return None
 
 
 def _advice_for(labels: np.ndarray) -> str:

@@ -81,7 +81,7 @@ class Numbers(Target):
         return (y - mean) / std
 
     def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
-        return loss(scores.to(y.dtype), self.standardized(y))
+        return loss(self.scores(scores).to(y.dtype), self.standardized(y))
 
     def from_own_module(self, outputs: Tensor) -> Tensor:
         return self.standardized(self.scores(outputs))

@@ -3,6 +3,7 @@
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
@@ -13,7 +14,7 @@ from torchmetrics import Metric
 from lit_cs._released.tasks import ReleasedTask
 from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks import CostSensitive
-from lit_cs.callbacks.scoring import collected, scored
+from lit_cs.callbacks.scoring import collected
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
 from lit_cs.description import DataDescription
@@ -24,8 +25,8 @@ from lit_cs.targets import Classes, Evaluation, Target
 from lit_cs.tasks import attaching, saving
 
 
-class WeightedTask(ReleasedTask, LightningModule, ABC):
-    """Override any step or hook freely. `configure_model` and the two checkpoint hooks need their `super()`.
+class WeightedTask(ReleasedTask, LightningModule, ABC):  # ReleasedTask holds old names alone
+    """Override any step or hook freely. Only those that are defined here need their `super()`.
 
     Args:
         metrics: More torchmetrics metrics, by name. They get the decisions, or a regressor's predictions.
@@ -33,6 +34,8 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):
 
     target_kind: type[Target] = Classes
     callback_class: type[CostSensitive] = CostSensitive
+    needs_whole_set = False
+    """Whether every step gets all the training rows."""
     model: TrainedModel
 
     def __init__(self, *, metrics: dict[str, Metric] | None = None) -> None:
@@ -40,7 +43,7 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):
         # Checkpoints keep a config in place of these, so Lightning's advice on pickling them does not apply.
         with warnings.catch_warnings(action="ignore"):
             self.save_hyperparameters(logger=False)
-        self.recipe = saving.Recipe()
+        self.construction = saving.Construction()
         self.run_config: dict[str, Any] | None = None
         """The CLI's whole config, which checkpoints then carry."""
         self.description: DataDescription | None = None
@@ -71,9 +74,9 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):
 
     @property
     def needs(self) -> Needs:
-        return self.cost_sensitive.needs
+        return replace(self.cost_sensitive.needs, whole_set=self.needs_whole_set)
 
-    def prepare(self, data: WeightedDataModule) -> None:
+    def prepare_for(self, data: WeightedDataModule) -> None:
         """Tell the data what is needed, and build a model for it unless there is one."""
         data.serve(self.needs)
         if self.description is None:
@@ -86,7 +89,7 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):
     def configure_model(self) -> None:
         self._attach()
         if self._trainer and self.trainer.state.fn == "fit":
-            self.prepare(self.data)
+            self.prepare_for(self.data)
         else:
             self._tell_needs()
 
@@ -113,7 +116,8 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):
         return self.model(x)
 
     def score(self, batch: Batch) -> Scored:
-        return scored(self.model.target.scores(self(self.model.moved(batch.x))), batch)
+        target = self.model.target
+        return target.held_out(target.score(self, self.model.moved(batch.x)), batch)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> Any:
         return self.score(batch)
@@ -147,8 +151,11 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):
         return self.model.target.row_losses(self.target_kind.default_loss(), scores, y)
 
     def check_fit(self) -> None:
-        if self.recipe.lost:
-            warn(f"the checkpoint could not hold {listed(self.recipe.lost)}: to train with them, pass them on loading")
+        if self.construction.lost:
+            warn(
+                f"the checkpoint could not hold {listed(self.construction.lost)}: to train with them, pass "
+                "them on loading"
+            )
 
     def check_restored(self) -> None:
         """A task restores its callback itself."""

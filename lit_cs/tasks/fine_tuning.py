@@ -49,11 +49,12 @@ class EarlierRun:
         task.build(data.description)
 
         new_head = earlier.names != data.description.names or earlier.class_names != data.description.class_names
+        outputs = task.target_kind.num_outputs(data.description)
         state = checkpoint["state_dict"]
         networks = copies_of(task.model.network)
         members = _member_states(state_under("model.network.", state), networks[0], earlier.folds)
         for number, network in enumerate(networks):
-            _load_member(network, members[number % len(members)], new_head=new_head)
+            _load_member(network, members[number % len(members)], outputs=outputs if new_head else None)
         of_task = {key: value for key, value in task.state_dict().items() if not key.startswith(("model.", "loss."))}
         task.load_state_dict({key: state[key] for key in of_task.keys() - unfitting_keys(of_task, state)}, strict=False)
         task.cost_sensitive.seen = inherited(entry["seen"], earlier, data)
@@ -70,8 +71,8 @@ def take_network(task: "NetworkTask", entry: dict[str, Any]) -> None:
         task.make_network = instantiated({"network": config}, ())["network"]
     except UserError as error:
         raise UserError(advice) from error
-    task.recipe.given["network"] = task.make_network
-    task.recipe.configs["network"] = config
+    task.construction.given["network"] = task.make_network
+    task.construction.configs["network"] = config
 
 
 def _member_states(state: dict[str, Any], network: nn.Module, folds: int) -> list[dict[str, Any]]:
@@ -81,38 +82,50 @@ def _member_states(state: dict[str, Any], network: nn.Module, folds: int) -> lis
     return [state_under(f"{number}.", state) for number in range(folds)]
 
 
-def _load_member(network: nn.Module, saved: Mapping[str, Any], *, new_head: bool) -> None:
+def _load_member(network: nn.Module, saved: Mapping[str, Any], *, outputs: int | None) -> None:
+    """With a number of `outputs`, the head is new."""
     own = network.state_dict()
     fresh: set[str] = set()
-    if new_head:
-        head = set(head_of(network))
+    if outputs:
+        head = set(head_of(network, outputs))
         fresh = {name for name, parameter in network.named_parameters() if parameter in head}
-        # The layer that gives the outputs need not be the last that was assigned. Its shape shows it.
-        resized = [key for key in unfitting_keys(own, saved) if key in own and key in saved]
-        if len({key.rpartition(".")[0] for key in set(resized) - fresh}) == 1 and not fresh & set(resized):
-            fresh = set(resized)
         require(
             any(parameter.requires_grad for name, parameter in network.named_parameters() if name in fresh),
             f"init_from: new classes or targets get a new head, so train_only must include {listed(sorted(fresh))}",
         )
+        # With another number of outputs, whatever else has that size is new too.
+        resized = [key for key in unfitting_keys(own, saved) if key in own and key in saved]
+        fresh |= {key for key in resized if own[key].shape[:1] == (outputs,)}
     unfit = [key for key in unfitting_keys(own, saved) if key not in fresh]
-    require(not unfit, f"init_from: this network is not the checkpoint's, which differs in {listed(unfit[:3])}")
+    require(
+        not unfit,
+        f"init_from: this network is not the checkpoint's, which differs in {listed(unfit[:3])}. Give the "
+        "earlier run's",
+    )
     network.load_state_dict({key: own[key] if key in fresh else saved[key] for key in own})
 
 
-def head_of(network: nn.Module) -> list[Tensor]:
+def head_of(network: nn.Module, outputs: int) -> list[Tensor]:
     """The parameters of the last module that has any, unless the network's `head_parameters()` knows better."""
     if callable(head_parameters := getattr(network, "head_parameters", None)):
         return list(head_parameters())
-    owned = [list(module.parameters(recurse=False)) for module in network.modules()]
-    return next((list(parameters) for parameters in reversed(owned) if parameters), [])
+    owned: list[Any] = [list(module.parameters(recurse=False)) for module in network.modules()]
+    last_first = [parameters for parameters in reversed(owned) if parameters]
+    # Modules stand in the order in which they were assigned, so the one that gives the scores need not be last.
+    widths = [(outputs,), (1,)] if outputs == 2 else [(outputs,)]
+    giving_scores = [
+        parameters for parameters in last_first if parameters[0].shape[:1] in widths and parameters[0].dim() > 1
+    ]
+    if last_first and last_first[0][0].shape[:1] in widths:
+        return last_first[0]
+    return next(iter([*giving_scores, *last_first]), [])
 
 
-def freeze(network: nn.Module, train_only: Sequence[str] | None) -> None:
+def freeze(network: nn.Module, train_only: Sequence[str] | None, outputs: int) -> None:
     if train_only is None:
         return
     for member in copies_of(network):
-        trained = set(_parameters_named(member, train_only))
+        trained = set(_parameters_named(member, train_only, outputs))
         for parameter in member.parameters():
             if parameter not in trained:
                 parameter.requires_grad_(False)
@@ -131,12 +144,12 @@ def keep_statistics(network: nn.Module, train_only: Sequence[str] | None) -> Non
                 layer.eval()
 
 
-def _parameters_named(network: nn.Module, names: Sequence[str]) -> list[Tensor]:
+def _parameters_named(network: nn.Module, names: Sequence[str], outputs: int) -> list[Tensor]:
     found: list[Tensor] = []
     for name in names:
         parameters: list[Tensor] = [value for key, value in network.named_parameters() if _is_in(key, name)]
         if name == LAST and not parameters:
-            parameters = head_of(network)
+            parameters = head_of(network, outputs)
         known = dict.fromkeys(key.rpartition(".")[0] or key for key, _ in network.named_parameters())
         require(parameters, f"train_only: the network has no module {name!r} with parameters. It has {listed(known)}")
         found += parameters

@@ -1,5 +1,6 @@
 """Training a neural network on weighted rows: the network, the step and the optimizer."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +27,9 @@ from lit_cs.model.networks import network_for
 from lit_cs.nn import MLP, FrozenBackbone, convert_batchnorm
 from lit_cs.tasks import fine_tuning, optimization
 from lit_cs.tasks.base import WeightedTask
-from lit_cs.tasks.own_code import may_mix_rows, overrides
+from lit_cs.tasks.own_code import MAKE_THE_MODEL, may_mix_rows, overrides
+
+log = logging.getLogger(__name__)
 
 
 class NetworkTask(WeightedTask):
@@ -46,6 +49,8 @@ class NetworkTask(WeightedTask):
         init_from: Start a new run from this checkpoint's network, with its encoding and scaling of the inputs.
         train_only: Train only these of the network's modules, by name; or `last`, the last one with parameters.
     """
+
+    default_network: type[nn.Module] = MLP
 
     def __init__(
         self,
@@ -69,7 +74,7 @@ class NetworkTask(WeightedTask):
             "network takes a class or a function, such as `lambda shape, outputs: my_network`",
         )
         # Not defaults of the signature: the parser would hand AdamW's weight decay on to whatever a config names.
-        self.make_network = network or MLP
+        self.make_network = network or self.default_network
         self.make_optimizer = optimizer or torch.optim.AdamW
         self.make_scheduler = scheduler
         self.scheduler_interval = scheduler_interval
@@ -86,6 +91,7 @@ class NetworkTask(WeightedTask):
     # The step. Under cross-fitting its batch holds rows of all folds, so it must never mix rows: see cross_fit.py.
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        # An ensemble, such as one network for each fold, then gives (rows, members, outputs). One network is as it is.
         with self.model.members.apart():
             scores = self(batch.x)
         weighted = self.row_losses(scores, batch.y) * batch.weight
@@ -97,19 +103,21 @@ class NetworkTask(WeightedTask):
 
     def row_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         """Each row's unweighted loss. Of (rows, members, outputs) scores, it is the mean of the members' losses."""
-        scores = self.model.target.scores(scores)
-        if scores.dim() == 2:
+        if scores.dim() != 3 or not self.model.target.one_score_a_row:
             return self._losses(scores, y)
+        rows, members, _ = scores.shape
+        scores = scores[:, :, 0] if self.model.gives_flat_scores else scores
         if not is_row_by_row(self.loss):  # it must not compare one member's scores with another's
             return self.model.members.mean(torch.stack([self._losses(own, y) for own in scores.unbind(1)], 1))
-        rows, members, _ = scores.shape
         y_for_each_member = y[:, None].expand(rows, members, *y.shape[1:])
         losses = self._losses(scores.flatten(0, 1), y_for_each_member.flatten(0, 1))
+        # Under cross-fitting, the mean leaves out the member of the row's own fold.
         return self.model.members.mean(losses.view(rows, members))
 
     def _losses(self, scores: Tensor, y: Tensor) -> Tensor:
         losses = self.model.target.row_losses(self.loss, scores, y)
-        if losses.shape[:1] != scores.shape[:1]:
+        was_broadcast = losses.shape == (len(y), len(y)) and losses.shape != scores.shape
+        if losses.shape[:1] != scores.shape[:1] or was_broadcast:
             raise UserError(f"the loss must return one value for each row, but returned {tuple(losses.shape)}")
         return losses if losses.dim() == 1 else losses.flatten(1).mean(1)
 
@@ -121,7 +129,7 @@ class NetworkTask(WeightedTask):
 
     def configure_optimizers(self) -> Any:
         if self.earlier_run and self.description is None:  # there was no checkpoint to resume from either
-            self.prepare(self.data)
+            self.prepare_for(self.data)
         optimizer = optimization.optimizer_for(self, self.make_optimizer, self.learning_rate)
         return optimization.scheduled(optimizer, self.make_scheduler, self.scheduler_interval)
 
@@ -141,14 +149,14 @@ class NetworkTask(WeightedTask):
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         model = super().build_model(self.loss.as_trained(data))
-        fine_tuning.freeze(model.network, self.train_only)
+        fine_tuning.freeze(model.network, self.train_only, self.target_kind.num_outputs(data))
         self._convert_plain_batch_norm(model)
         return model
 
-    def prepare(self, data: WeightedDataModule) -> None:
+    def prepare_for(self, data: WeightedDataModule) -> None:
         if self.earlier_run and self.description is None:
             self.earlier_run.start(self, data)
-        super().prepare(data)
+        super().prepare_for(data)
 
     def configure_model(self) -> None:
         if self.earlier_run and self.description is None and not self.earlier_run.exists():
@@ -201,19 +209,21 @@ class NetworkTask(WeightedTask):
                 f"all folds' members share the parameter {listed(shared)}, which learns from every row, so "
                 "out-of-fold scores may be too good. Make it a part of the network, which is copied for each fold"
             )
+        if self.model.description.folds and "train" in self.data.needs.one_fold_batches:
+            log.info("Code of your own meets the batches, so each is drawn from one fold")
         if self.compiles:
             self.model.compile()
 
     # Checkpoints.
 
     def blueprint(self) -> dict[str, Any] | None:
-        if overrides(self, NetworkTask, ["forward", "build", "build_model", "build_network"]):
+        if overrides(self, NetworkTask, MAKE_THE_MODEL):
             return None
         return {
             "target": self.target_kind,
             "network": self.make_network,
             "weighted_batch_norm": self.cost_sensitive.weighted_batch_norm,
-            **vars(self.cost_sensitive.decisions),
+            **vars(self.model.target.decisions),
         }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -3,12 +3,19 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pytorch_lightning import Callback, LightningDataModule, LightningModule
+from pytorch_lightning import Callback, LightningModule
 
 from lit_cs.callbacks import CostSensitive
+from lit_cs.data import WeightedDataModule
 from lit_cs.data.mixing import mixes_rows
 
 TRANSFER_HOOKS = ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer")
+LOADERS = ("train_dataloader", "val_dataloader")
+MAKE_THE_MODEL = (
+    *("build", "build_model", "build_network", "on_load_checkpoint", "load_state_dict", "set_extra_state"),
+    *("forward", "__call__", "train", "eval"),
+)
+"""A task that overrides one of these is needed to load its model and predict."""
 
 
 def overrides(instance: Any, stock: type, names: Iterable[str]) -> bool:
@@ -20,7 +27,7 @@ def transforms_batches(task: LightningModule, stock: type) -> bool:
     data = getattr(task._trainer, "datamodule", None)
     if overrides(task, stock, TRANSFER_HOOKS):
         return True
-    return data is not None and overrides(data, LightningDataModule, TRANSFER_HOOKS)
+    return isinstance(data, WeightedDataModule) and overrides(data, WeightedDataModule, [*TRANSFER_HOOKS, *LOADERS])
 
 
 def may_mix_rows(task: LightningModule, stock: type, split: str) -> bool:

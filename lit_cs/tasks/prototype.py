@@ -21,7 +21,7 @@ from lit_cs.mbb.start import best_temperature, start_by_k_means, start_with_rele
 from lit_cs.model.networks import prototypes_for
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes, nearest_prototypes
 from lit_cs.tasks.classes import ClassTask
-from lit_cs.tasks.own_code import may_mix_rows, overrides, transforms_batches
+from lit_cs.tasks.own_code import MAKE_THE_MODEL, may_mix_rows, overrides, transforms_batches
 
 _ROWS_FOR_RELEVANCE = 8192
 _FOLDS_FOR_RELEVANCE = 5  # unless the data is cross-fitted
@@ -61,6 +61,7 @@ class PrototypeClassifier(ClassTask):
     """
 
     callback_class = _AroundPrototypes
+    needs_whole_set = True
 
     def __init__(
         self,
@@ -89,7 +90,7 @@ class PrototypeClassifier(ClassTask):
     @property
     def needs(self) -> Needs:
         one_fold = ("val",) if may_mix_rows(self, PrototypeClassifier, "val") else ()
-        return replace(super().needs, whole_set=True, ranks=self.relevance, one_fold_batches=one_fold)
+        return replace(super().needs, ranks=self.relevance, one_fold_batches=one_fold)
 
     @property
     def scores_are_log_odds(self) -> bool:
@@ -110,10 +111,10 @@ class PrototypeClassifier(ClassTask):
         return self.model.members.mean(self.model.members.taking_part(scores))
 
     def blueprint(self) -> dict[str, Any] | None:
-        if overrides(self, PrototypeClassifier, ["forward", "build", "build_model", "build_network"]):
+        if overrides(self, PrototypeClassifier, MAKE_THE_MODEL):
             return None
         options = {"target": self.target_kind, "prototypes": self.estimator.prototypes, "relevance": self.relevance}
-        return options | vars(self.cost_sensitive.decisions)
+        return options | vars(self.model.target.decisions)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), lr=1.0)  # the estimator scales each step

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _NEEDED_TO_PREDICT = ("network", "calibrator", "rule")
 
 
-class Recipe:
+class Construction:
     """How a task was made. It must be created within the task's `__init__`."""
 
     def __init__(self) -> None:
@@ -34,9 +34,9 @@ class Recipe:
 
 
 def save(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
-    recipe = task.recipe
-    init_args, unsaved = config_of({name: value for name, value in recipe.given.items() if name not in recipe.configs})
-    config = {"model": {"class_path": import_path(type(task)), "init_args": init_args | recipe.configs}}
+    made = task.construction
+    init_args, unsaved = config_of({name: value for name, value in made.given.items() if name not in made.configs})
+    config = {"model": {"class_path": import_path(type(task)), "init_args": init_args | made.configs}}
     checkpoint[KEY] = task.cost_sensitive.entry() | {
         "config": task.run_config or config,
         "unsaved_options": [] if task.run_config else unsaved,
@@ -51,10 +51,10 @@ def blueprint_of(task: "WeightedTask") -> dict[str, Any]:
     options = task.blueprint()
     if options is None:
         return {"options": {}, "unsaved": [], "made_by": "task"}
-    given = task.recipe.given
+    given = task.construction.given
     # A subclass may hand on other values than it was given.
     unchanged = [name for name, value in options.items() if name in given and given[name] is value]
-    known = {name: task.recipe.configs[name] for name in unchanged if name in task.recipe.configs}
+    known = {name: task.construction.configs[name] for name in unchanged if name in task.construction.configs}
     saved = blueprint_config(options, known, made_by="blueprint")
     return saved if set(saved["unsaved"]) <= set(unchanged) else saved | {"made_by": "task"}
 
@@ -97,8 +97,8 @@ def load_task(base: type, checkpoint: dict[str, Any], options: Mapping[str, Any]
         raise UserError(f"the checkpoint's model cannot be rebuilt: {error}") from error
     task = parser.instantiate(config).model
     if options:
-        task = type(task)(**{**task.recipe.given, **options})
-    task.recipe.configs = kept
-    task.recipe.lost = lost
+        task = type(task)(**{**task.construction.given, **options})
+    task.construction.configs = kept
+    task.construction.lost = lost
     task.on_load_checkpoint(checkpoint)
     return task.eval()

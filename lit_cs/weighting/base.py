@@ -21,6 +21,8 @@ class Weighting(ABC):
     """
 
     uses_unlabeled = False
+    by_class = False
+    """Whether it gives one weight to each class, which then serves a label or a pixel too."""
 
     def __init__(self, *, power: float = 1.0, cap: float | None = None) -> None:
         require(0 <= power < math.inf, f"the weighting's power must be 0 or more, got {power}")
@@ -98,6 +100,8 @@ def as_tensor(values: Tensor) -> Tensor:
 
 class Uniform(Weighting):
     """Every row weighs 1."""
+
+    by_class = True
 
     def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.ones(len(y), device=y.device)

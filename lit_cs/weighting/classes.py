@@ -13,6 +13,8 @@ from lit_cs.weighting.base import Weighting
 
 
 class _PerClass(Weighting):
+    by_class = True
+
     @abstractmethod
     def _class_weights(self, counts: Tensor) -> Tensor: ...
 

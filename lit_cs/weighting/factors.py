@@ -13,7 +13,9 @@ _SHUFFLES = 3
 _TOLERANCE = 0.02
 
 
-def measured_class_factors(weighting: Weighting, x: Any, y: Tensor, class_means: Tensor) -> tuple[Tensor, bool]:
+def measured_class_factors(
+    weighting: Weighting, x: Any, y: Tensor, training_weight: Tensor, class_means: Tensor
+) -> tuple[Tensor, bool]:
     """Each class's factor, and whether the weights are such factors times a function of x.
 
     A function of x leaves P(class | x) as it is, even where it makes one class heavier on average. So the factors are
@@ -22,12 +24,11 @@ def measured_class_factors(weighting: Weighting, x: Any, y: Tensor, class_means:
     generator = torch.Generator().manual_seed(0)
     orders = [torch.randperm(len(y), generator=generator) for _ in range(_SHUFFLES)]
     weight = weighting(x, y).double()
+    if not _depends_on_the_row_alone(weighting, x, y, training_weight, orders[0]):
+        return class_means, False
     other_y = torch.cat([y[order] for order in orders])
     other_weight = torch.cat([weighting(x, y[order]) for order in orders]).double()
     if other_weight.equal(weight.repeat(_SHUFFLES)):
-        shuffled_x = map_parts(lambda part: part[orders[0]], x) if isinstance(x, Tensor | dict | tuple) else x
-        if weighting(shuffled_x, y).double().equal(weight):  # a list of weights, which may have come from anything
-            return class_means, False
         return torch.ones_like(class_means), True
 
     change = (other_weight / weight.repeat(_SHUFFLES)).log()
@@ -45,6 +46,12 @@ def measured_class_factors(weighting: Weighting, x: Any, y: Tensor, class_means:
         )
     factors = log_factors.exp().masked_fill(class_means == 0, 0.0)
     return factors / factors[y].mean(), exact
+
+
+def _depends_on_the_row_alone(weighting: Weighting, x: Any, y: Tensor, weight: Tensor, order: Tensor) -> bool:
+    """If not, the weighting remembers something for each position, which may have come from its class."""
+    shuffled_x = map_parts(lambda part: part[order], x) if isinstance(x, Tensor | dict | tuple) else x
+    return torch.allclose(weighting(shuffled_x, y[order]).double(), weight[order].double(), rtol=1e-4)
 
 
 def _differences_fitted(before: Tensor, after: Tensor, change: Tensor, classes: int) -> Tensor:

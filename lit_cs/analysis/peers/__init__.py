@@ -46,17 +46,17 @@ def _fitted(learner: Any, findings: Findings) -> tuple[TrainedModel, Tensor]:
     """The peer's calibrator and rule in a model of their own, and its scores of the test rows."""
     task, data = findings.task, findings.data
     splits, limit = data.splits, max(1000, min(_MOST_ROWS, _MOST_VALUES // task.model.description.input_shape[0]))
-    chosen, factor = balanced_sample(data.target, splits.train.y, splits.train.column_weight(), limit, data.seed)
+    chosen, factor = balanced_sample(data.target_kind, splits.train.y, splits.train.column_weight(), limit, data.seed)
     train, weight = splits.train.take(chosen.numpy()), data.train_weight[chosen].double() * factor
     held, held_weight, column = train, weight, splits.train.column_weight()[chosen].double() * factor
     if splits.val:  # which may be later in time than the training rows
-        chosen, factor = balanced_sample(data.target, splits.val.y, splits.val.column_weight(), limit, data.seed)
+        chosen, factor = balanced_sample(data.target_kind, splits.val.y, splits.val.column_weight(), limit, data.seed)
         held, column = splits.val.take(chosen.numpy()), splits.val.column_weight()[chosen].double() * factor
-        held_weight = data.prepared.held_out.weight[chosen].double() * factor
+        held_weight = data.prepared_rows.held_out.weight[chosen].double() * factor
         held_weight = column * (held_weight / column).nan_to_num(0.0) ** data.temper
         parts = [(torch.ones(len(train), dtype=torch.bool), torch.ones(len(held), dtype=torch.bool))]
     else:
-        fold = train.cross_fit(data.target, _FOLDS, data.seed).fold
+        fold = train.cross_fit(data.target_kind, _FOLDS, data.seed).fold
         parts = [(fold != number, fold == number) for number in range(_FOLDS)]
     inputs, held_inputs = learner.inputs(train.x), learner.inputs(held.x)
     members, scores = [], torch.full((len(held), task.model.description.num_outputs), torch.nan, dtype=torch.float64)

@@ -12,12 +12,13 @@ import yaml
 from lit_cs._util.files import write_whole
 from lit_cs._util.formatting import formatted
 from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.report import answer, classes, common, targets
+from lit_cs.analysis.report import answer, classes, common, labels, targets
 from lit_cs.analysis.report.boundary import boundary_picture
 from lit_cs.analysis.report.common import Plot
+from lit_cs.analysis.report.overlays import overlays
 from lit_cs.analysis.report.thumbnails import thumbnails
 from lit_cs.nn.prototypes import Prototypes
-from lit_cs.targets import Classes, Numbers
+from lit_cs.targets import Classes, Labels, Numbers, Pixels
 
 _SPLIT_NAMES = {"test": "test", "val": "validation"}
 
@@ -25,9 +26,11 @@ _SPLIT_NAMES = {"test": "test", "val": "validation"}
 def analyse(findings: Findings) -> None:
     task, data = findings.task, findings.data.description
     evaluation = task.evaluations.get(findings.split or "")
-    context: dict[str, Any] = {"classes": [], "sizes": [], "notes": []}
+    context: dict[str, Any] = {"classes": [], "sizes": [], "notes": [], "labels": None}
     if evaluation and isinstance(task.model.target, Classes):
-        context = classes.class_tables(task.model, data, evaluation.rows)
+        context |= classes.class_tables(task.model, data, evaluation.rows)
+    if evaluation and isinstance(task.model.target, Labels):
+        context["labels"] = labels.label_table(task.model.target, evaluation)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     page.filters |= {"formatted": formatted, "cell": _cell, "base64": lambda image: base64.b64encode(image).decode()}
     html = page.from_string(files(__name__).joinpath("template.html").read_text(encoding="utf-8")).render(
@@ -60,5 +63,9 @@ def _plots(findings: Findings) -> Iterator[Plot]:
         yield from classes.class_plots(task.model, task.evaluations[findings.split])
     elif findings.split and isinstance(task.model.target, Numbers):
         yield from targets.target_plots(task.model, data, task.evaluations[findings.split].rows)
+    elif findings.split and isinstance(task.model.target, Labels):
+        yield from labels.label_plots(labels.label_table(task.model.target, task.evaluations[findings.split]))
+    elif findings.split and isinstance(task.model.target, Pixels):
+        yield from overlays(findings, findings.split, task.model.target)
     if (folder / "metrics.csv").exists():
         yield from common.learning_curves(pd.read_csv(folder / "metrics.csv"))

@@ -7,7 +7,7 @@ import numpy as np
 from lit_cs._util.plotting import drawing, short
 from lit_cs.analysis.findings import Findings, classes_of
 from lit_cs.analysis.report.common import Plot, legend, plot_of
-from lit_cs.targets import Classes
+from lit_cs.targets import Classes, Labels, Pixels
 
 _COLUMNS_SHOWN = 12
 _CAPTIONS = {
@@ -38,6 +38,12 @@ def sentences(findings: Findings) -> list[str]:
             found.append(f"That is {change} of {abs(figures['savings']):.1%} over the cheapest single answer.")
     elif isinstance(model.target, Classes):
         beside("balanced_accuracy", "The model's balanced accuracy is {}")
+    elif isinstance(model.target, Labels):
+        beside("average_precision", "Over the labels, the mean average precision is {}")
+    elif isinstance(model.target, Pixels):
+        if "dice" in figures:
+            found.append(f"Over all pixels, the Dice score is {figures['dice']:.3f}, and the IoU {figures['iou']:.3f}.")
+        found.append(model.target.of_pixel.rule.describe())
     else:
         beside("mae", "The model is off by {} on average")
         beside("balanced_mae", "With rare values counting as much as common ones, it is off by {}")

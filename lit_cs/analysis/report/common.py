@@ -11,7 +11,10 @@ from lit_cs._util.plotting import drawing, rendered, short
 
 _CURVES = {
     "Learning curves": (["train/loss", "val/loss"], "The weighted loss in each epoch."),
-    "Validation score": (["val/balanced_accuracy", "val/balanced_mae"], "The balanced score on the validation rows."),
+    "Validation score": (
+        ["val/dice", "val/balanced_accuracy", "val/balanced_mae"],
+        "The balanced score on the validation rows.",
+    ),
     "Boundary-ness": (
         ["train/boundaryness"],
         "The mean entropy of the posterior along the boundary; 1 on a Bayes boundary.",

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from lit_cs.data.rows import LazyInputs
@@ -45,7 +45,7 @@ def checked_levels(paths: Sequence[Path]) -> list[int]:
 
     def level(path: Path) -> int | str:
         try:
-            with _opened(path) as file:
+            with opened(path) as file:
                 if not file.mode.startswith("I") and ";16" in str(file.tile[:1]):
                     warn("Pillow reads 16-bit colour images at 8 bits; only grey ones keep all their levels")
                 file.draft(file.mode, (1, 1))  # a JPEG is then decoded at an eighth of its size
@@ -71,7 +71,7 @@ def white_of(levels: Sequence[int]) -> int:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     try:
         with Image.open(path) as file:
             require(file.mode != "F", "it has floating-point pixels, whose range is unknown")
@@ -83,18 +83,32 @@ def _opened(path: Path) -> Iterator[Any]:
 def read_image(path: Path, shape: Sequence[int], white: int = DataDescription.white) -> Tensor:
     """The upright image, scaled to cover `shape` (1 or 3 channels, height, width) and cut to it, from 0 to 1."""
     channels, height, width = shape
-    with _opened(path) as file:
+    return read_whole_image(path, white, channels, (width, height))
+
+
+def read_whole_image(path: Path, white: int, channels: int = 3, size: tuple[int, int] | None = None) -> Tensor:
+    """The same, by default at its own size."""
+    with opened(path) as file:
         image = ImageOps.exif_transpose(file)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
             image = Image.fromarray(np.asarray(image, np.float32))
         else:
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            image, white = image.convert("RGB" if channels == 3 else "L"), 255
-        pixels = torch.from_numpy(np.array(ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)))
+            image = image.convert("RGB" if channels == 3 else "L")
+            white = 255
+        image = ImageOps.fit(image, size, Image.Resampling.BILINEAR) if size else image
+        pixels = torch.from_numpy(np.array(image))
     if white > 255 and pixels.max() > white + 1:
         warn(f"some 16-bit images go past {white:,}, which is white for this model: are they scaled as in training?")
-    return pixels.view(height, width, -1).permute(2, 0, 1).expand(*shape) / white
+    return pixels.view(image.height, image.width, -1).permute(2, 0, 1).expand(channels, -1, -1) / white
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    with opened(path) as file:
+        width, height = file.size
+        lies_on_its_side = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return (height, width) if lies_on_its_side else (width, height)
 
 
 @dataclass(frozen=True)

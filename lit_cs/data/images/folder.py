@@ -19,6 +19,7 @@ from lit_cs.data.splitting import check_fractions, grouped, stratified
 from lit_cs.data.table.table import Dialect
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
+from lit_cs.targets import Classes, Labels, Target
 
 
 class ImageFolderDataModule(WeightedDataModule):
@@ -27,6 +28,7 @@ class ImageFolderDataModule(WeightedDataModule):
     Args:
         root: The folder that holds one folder for each class, or the files that `labels` lists.
         labels: A table with the columns `path`, relative to `root`, and `label`.
+        label_separator: For several labels, the mark between them in a cell of `label`.
         weight_column: A column of `labels` that says how much each image counts.
         group_column: A column of `labels`. The images of each group, such as one patient's, stay in one split.
         test_path: A second folder, with one folder for each class, to test on in place of a share of `root`.
@@ -47,6 +49,7 @@ class ImageFolderDataModule(WeightedDataModule):
         *,
         root: str | Path,
         labels: str | Path | pd.DataFrame | None = None,
+        label_separator: str | None = None,
         weight_column: str | None = None,
         group_column: str | None = None,
         test_path: str | Path | None = None,
@@ -69,6 +72,7 @@ class ImageFolderDataModule(WeightedDataModule):
         self.root, self.test_path = Path(root).expanduser(), Path(test_path).expanduser() if test_path else None
         self.shape, self.val_fraction, self.test_fraction = (3, size, size), val_fraction, test_fraction
         self.labels, self.weight_column, self.group_column = labels, weight_column, group_column
+        self.label_separator = label_separator
         self.dialect = Dialect(
             separator=separator,
             encoding=encoding,
@@ -89,19 +93,39 @@ class ImageFolderDataModule(WeightedDataModule):
             warn(f"{len(both):,} images under --data.test_path are under --data.root too, so the scores are too good")
         levels = np.array(checked_levels([*listing.paths, *(tested.paths if tested else ())]))
         fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
-        y, groups = listing.y, listing.groups
-        parts = stratified(y, *fractions, rng) if groups is None else grouped(y, groups, *fractions, rng)
+        strata = self._target.strata(torch.from_numpy(listing.y))
+        groups = listing.groups
+        parts = stratified(strata, *fractions, rng) if groups is None else grouped(strata, groups, *fractions, rng)
         earlier = self.needs.trained_on or self.needs.starts_from
         white = earlier.white if earlier else white_of(levels[parts.train].tolist())
         train, val, test = (self._rows(self.root, listing, part, white) for part in parts)
         if tested and self.test_path:
             test = self._rows(self.test_path, tested, np.arange(len(tested.y)), white)
-        return Splits(train=train, val=val, test=test, class_names=listing.class_names, white=white)
+        return Splits(
+            train=train, val=val, test=test, class_names=listing.class_names, target=self._target, white=white
+        )
+
+    @property
+    def _target(self) -> type[Target]:
+        wanted = self.needs.target
+        if wanted and issubclass(wanted, Classes | Labels):
+            return wanted
+        return Labels if self.label_separator else Classes
 
     def _listing(self) -> Listing:
+        several = self.label_separator or issubclass(self._target, Labels)
+        require(self.labels is not None or not several, "several labels for each image need --data.labels")
         require(self.root.is_dir(), f"{self.root} is not a folder")
         if self.labels is not None:
-            return read_listing(self.labels, self.root, self.dialect, self.weight_column, self.group_column)
+            return read_listing(
+                self.labels,
+                self.root,
+                self.dialect,
+                self._target,
+                self.label_separator,
+                self.weight_column,
+                self.group_column,
+            )
         by_class = _images_by_class(self.root)
         require(
             not {"train", "test"} <= set(by_class) and not {"train", "val"} <= set(by_class),
@@ -119,6 +143,10 @@ class ImageFolderDataModule(WeightedDataModule):
 
     def _test_listing(self, names: list[str]) -> Listing:
         assert self.test_path is not None
+        require(
+            not issubclass(self._target, Labels),
+            "--data.test_path takes class folders, which cannot give several labels",
+        )
         by_class = _images_by_class(self.test_path)
         unknown = [name for name in by_class if name not in names]
         require(

@@ -1,11 +1,13 @@
 """A table that lists images, with their labels."""
 
+import logging
 import os
 import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -13,7 +15,11 @@ from lit_cs.data.table import cells, labels
 from lit_cs.data.table.reading import Source, read_chunks
 from lit_cs.data.table.sampling import CHUNK_ROWS, joined
 from lit_cs.data.table.table import Dialect, Table
-from lit_cs.errors import listed, require
+from lit_cs.data.table.targets import JoinedLabels, LabelColumns, TargetColumns, target_columns
+from lit_cs.errors import UserError, listed, require
+from lit_cs.targets import Labels, Target
+
+log = logging.getLogger(__name__)
 
 
 class Listing(NamedTuple):
@@ -26,27 +32,60 @@ class Listing(NamedTuple):
     """The rows' numbers in the table."""
 
 
-def read_listing(source: Source, root: Path, dialect: Dialect, weight: str | None, group: str | None) -> Listing:
-    columns = ["path", "label"]
-    text = [*columns, group or ""]
-    chunks = read_chunks(source, dialect, text_columns=text, expected=columns, chunk_rows=CHUNK_ROWS)
+def read_listing(
+    source: Source,
+    root: Path,
+    dialect: Dialect,
+    target: type[Target],
+    separator: str | None,
+    weight: str | None,
+    group: str | None,
+) -> Listing:
+    """For several labels, an image may be listed once for each; or, with no column `label`, each has a column."""
+    chunks = read_chunks(
+        source, dialect, text_columns=["path", "label", group or ""], expected=["path", "label"], chunk_rows=CHUNK_ROWS
+    )
     table = joined(chunks)
-    for name, role in (("path", "labels"), ("label", "labels"), (weight, "weight_column"), (group, "group_column")):
+    for name, role in (("path", "labels"), (weight, "weight_column"), (group, "group_column")):
         table.require_columns([name] if name else [], f"--data.{role}")
-    classes = labels.find_classes(table, "label")
-    y = labels.class_numbers(table, "label", classes)
-    table = table.take(keep := labels.labelled(table, y))
-    return Listing(
-        _paths(table, Path(os.path.abspath(root))),
+    others = [name for name in table.frame if name not in ("path", weight, group)]
+    several = issubclass(target, Labels)
+    targets: TargetColumns
+    if several and others and "label" not in others and separator is None:
+        log.info("%s has no column 'label', so its labels are the columns %s", table.name, listed(others))
+        targets = LabelColumns(others)
+    else:
+        table.require_columns(["label"], "--data.labels")
+        targets = JoinedLabels(["label"], separator) if several else target_columns(target, ["label"], separator)
+    names = targets.names(table)
+    y = targets.read(table, names)
+    keep = labels.labelled(table, targets.is_known(y))
+    table = table.take(keep)
+    listing = Listing(
+        _paths(table, Path(os.path.abspath(root)), may_repeat=isinstance(targets, JoinedLabels)),
         y[keep],
-        classes,
+        names,
         torch.tensor(labels.row_weights(table, weight)) if weight else None,
         labels.group_numbers(table, group) if group else None,
         table.frame.index.to_numpy(),
     )
+    return _each_image_once(listing) if several else listing
 
 
-def _paths(table: Table, root: Path) -> list[Path]:
+def _each_image_once(listing: Listing) -> Listing:
+    """With the labels of all its rows."""
+    image = pd.factorize(pd.Series([path.resolve() for path in listing.paths], dtype=object))[0]
+    first = np.unique(image, return_index=True)[1]
+    for name, values in (("weight", listing.weight), ("group", listing.groups)):
+        if values is not None and (differs := np.asarray(values) != np.asarray(values)[first][image]).any():
+            raise UserError(f"{listing.paths[int(differs.argmax())]} is listed with more than one {name}")
+    y = listing.y[first]
+    np.fmax.at(y, image, listing.y)
+    weight, groups, rows = (None if values is None else values[first] for values in listing[3:])
+    return Listing([listing.paths[row] for row in first], y, listing.class_names, weight, groups, rows)  # type: ignore[arg-type,index]
+
+
+def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[Path]:
     def located(cell: str) -> Path:
         # Windows writes backslashes, and macOS may name a file with combining accents.
         spellings = [cell, cell.replace("\\", "/"), unicodedata.normalize("NFD", cell.replace("\\", "/"))]
@@ -57,8 +96,12 @@ def _paths(table: Table, root: Path) -> list[Path]:
     paths = written.map(located)
     outside = ~paths.map(lambda path: path.is_relative_to(root))
     missing = ~outside & ~paths.map(Path.is_file)
-    twice = ~outside & ~missing & paths.map(Path.resolve).duplicated()
-    faults = {f"lies outside {root}": outside, f"is not a file under {root}": missing, "is listed twice": twice}
+    twice = ~outside & ~missing & paths.map(Path.resolve).duplicated() & (not may_repeat)
+    faults = {
+        f"lies outside {root}": outside,
+        f"is not a file under {root}": missing,
+        "is listed twice (for several labels, give --model MultiLabelClassifier)": twice,
+    }
     found = [
         f"{table.error('path', wrong.to_numpy(bool), '{} ' + fault)}"
         + f". The same goes for {listed(written[wrong].iloc[1:])}" * bool(wrong.sum() > 1)

@@ -18,6 +18,8 @@ class Evidence:
             rarest = [number for number in np.argsort(mass, kind="stable") if mass[number]]
             y = y[:, None] == np.array(rarest[:-1][:_MOST_OUTPUTS], int)
         self.weight = weight * weight.sum() / (weight @ weight)  # so that their sum counts effective rows
+        if np.isnan(y).any():  # an unknown label says nothing
+            y = np.where(np.isnan(y), np.nansum(y, 0) / np.maximum(1, (~np.isnan(y)).sum(0)), y)
         self.mean = np.average(y[:, :_MOST_OUTPUTS], 0, self.weight)
         self.deviations = y[:, :_MOST_OUTPUTS] - self.mean
 

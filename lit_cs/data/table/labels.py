@@ -92,9 +92,8 @@ def numeric_targets(table: Table, columns: list[str]) -> np.ndarray:
     return np.stack([numbers(table, column, feature=False) for column in columns], axis=1)
 
 
-def labelled(table: Table, y: np.ndarray) -> np.ndarray:
-    """Which rows have a target. The others are left out, and that is said."""
-    keep = y >= 0 if y.ndim == 1 else ~np.isnan(y).any(axis=1)
+def labelled(table: Table, keep: np.ndarray) -> np.ndarray:
+    """The mask of the rows that have a target. The others are left out, and that is said."""
     require(keep.any(), f"{table.name}: the target is empty in every row")
     if not keep.all():
         rows = table.frame.index[~keep]

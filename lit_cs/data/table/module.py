@@ -24,9 +24,10 @@ from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.roles import Roles
 from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
 from lit_cs.data.table.table import CellError, Dialect, Table
+from lit_cs.data.table.targets import TargetColumns, target_columns
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
-from lit_cs.targets import Classes, Numbers, Target
+from lit_cs.targets import Classes, Labels, Numbers, Target
 
 _EFFECT_FOLDS = 10
 
@@ -36,7 +37,8 @@ class TableDataModule(WeightedDataModule):
 
     Args:
         path: The table. In Python it may be a DataFrame, as may `test_path` and `unlabeled_path`.
-        target: The column to predict; for regression, also a list of columns.
+        target: The column to predict; for several numbers or labels, a list of columns.
+        label_separator: The mark between a row's labels, where one column lists them.
         test_path: A table to test on, in place of a share of `path`.
         unlabeled_path: Rows from where the model will be used, for the DensityRatio weighting.
         weight_column: A column that says how much each row counts, in training and in every score.
@@ -68,6 +70,7 @@ class TableDataModule(WeightedDataModule):
         *,
         path: str | Path | pd.DataFrame,
         target: str | list[str | int],
+        label_separator: str | None = None,
         test_path: str | Path | pd.DataFrame | None = None,
         unlabeled_path: str | Path | pd.DataFrame | None = None,
         weight_column: str | None = None,
@@ -95,7 +98,10 @@ class TableDataModule(WeightedDataModule):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.path, self.test_path, self.unlabeled_path = path, test_path, unlabeled_path
+        self.path = path
+        self.test_path = test_path
+        self.unlabeled_path = unlabeled_path
+        self.label_separator = label_separator
         require(max_rows is None or max_rows >= 50, f"--data.max_rows must be 50 or more, or null; got {max_rows}")
         self.targets, self.numeric_target, self.max_rows = _names(target), numeric_target, max_rows
         self.weight_column, self.id_column, self.group_column, self.time_column = (
@@ -132,26 +138,30 @@ class TableDataModule(WeightedDataModule):
         wanted = self.needs.target
         if wanted and self.numeric_target in (None, wanted.numeric):
             return wanted
-        return Numbers if self.numeric_target else Classes
+        if self.numeric_target:
+            return Numbers
+        return Labels if wanted is None and (self.label_separator or len(self.targets) > 1) else Classes
+
+    @property
+    def _target_columns(self) -> TargetColumns:
+        return target_columns(self._target, self.targets, self.label_separator)
 
     def load_splits(self) -> Splits:
-        numeric = self._target.numeric
+        targets = self._target_columns
         kept = self.needs.basis and self._kept_encoding(self.needs.basis.description)
-        require(
-            numeric or len(self.targets) == 1, "several targets need the Regressor: use configs/table_regression.yaml"
-        )
-        text = {*self.categorical, self.id_column or "", self.group_column or "", *([] if numeric else self.targets)}
+        text = {*self.categorical, self.id_column or "", self.group_column or ""}
+        text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
         chunks = read_chunks(self.path, self.dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
-        strata, seed = labels.Strata(self.targets[0], numeric=numeric), derived_seed(self.split_seed, "sample")
-        table = sampled(map(self._roles.found_in, chunks), self._limit, strata, seed, self.weight_column)
+        seed = derived_seed(self.seed_of_split, "sample")
+        table = sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
         names, notes = self._roles.feature_names(table)
         try:
-            classes = [] if numeric else labels.find_classes(table, self.targets[0])
-            table, rows = self._roles.labelled(table, classes, self.needs.cost_columns)
+            y_names = targets.names(table)
+            table, rows = self._roles.labelled(table, targets, y_names, self.needs.cost_columns)
             if self.group_column:
                 rows = replace(rows, group=torch.from_numpy(labels.group_numbers(table, self.group_column)))
-            parts = self._split(table, rows, classes)
+            parts = self._split(table, rows, y_names)
         except CellError as error:  # the features' problems belong in the same message
             _, others = features.fit_columns(table, names, np.arange(0), None, self.categorical)
             raise self._one_error([error, *others]) from None
@@ -174,10 +184,10 @@ class TableDataModule(WeightedDataModule):
         return Splits(
             train=train,
             val=val,
-            test=test if self.test_path is None else self._separate_test(encoding, classes),
+            test=test if self.test_path is None else self._separate_test(encoding, y_names),
             unlabeled=None if self.unlabeled_path is None else self._unlabeled(encoding),
-            class_names=classes,
-            target_names=self.targets if numeric else [],
+            class_names=[] if self._target.numeric else y_names,
+            target_names=y_names if self._target.numeric else [],
             target=self._target,
             encoding=encoding.as_dict(),
             profile=profile_of(encoding, x[: len(train)], train.stands_for) if len(train) else {},
@@ -201,7 +211,7 @@ class TableDataModule(WeightedDataModule):
         return CellError.of_all(errors, given)
 
     def _evidence(self, train: Rows) -> Evidence:
-        fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.split_seed, "effects")).fold
+        fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.seed_of_split, "effects")).fold
         return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
 
     def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
@@ -221,7 +231,7 @@ class TableDataModule(WeightedDataModule):
         # Folds would train on rows that are later than those they score.
         return super().may_fold and not self.time_column
 
-    def _split(self, table: Table, rows: Rows, classes: list[str]) -> splitting.Parts:
+    def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
         fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
         strata = self._target.strata(rows.y)
         if rows.group is not None:
@@ -229,7 +239,9 @@ class TableDataModule(WeightedDataModule):
         if not self.time_column:
             return splitting.stratified(strata, *fractions, self.rng())
         parts = splitting.time_ordered(labels.times(table, self.time_column), *fractions, table.stands_for)
-        late = [classes[number] for number in np.setdiff1d(strata, strata[parts.train])] if classes else []
+        late = []
+        if issubclass(self._target, Classes):
+            late = [names[number] for number in np.setdiff1d(strata, strata[parts.train])]
         require(
             not late,
             f"{table.name}: class {listed(late)} first occurs after the training period. "
@@ -241,16 +253,17 @@ class TableDataModule(WeightedDataModule):
         if self.test_path is None or (self._prepared and self.splits.encoding is trained.encoding):
             return super().test_rows(trained)
         require(trained.encoding, "this model was not trained on a table")
-        return self._separate_test(TableEncoding.from_dict(trained.encoding or {}), trained.class_names)
+        return self._separate_test(TableEncoding.from_dict(trained.encoding or {}), trained.names)
 
-    def _separate_test(self, encoding: TableEncoding, classes: list[str]) -> Rows:
+    def _separate_test(self, encoding: TableEncoding, names: list[str]) -> Rows:
         assert self.test_path is not None
-        chunks = encoding.chunks(self.test_path, self.dialect, CHUNK_ROWS, self.targets if classes else ())
-        strata, seed = labels.Strata(self.targets[0], numeric=not classes), derived_seed(self.seed, "test sample")
-        table = sampled(chunks, self.max_rows, strata, seed, self.weight_column)
+        targets = self._target_columns
+        chunks = encoding.chunks(self.test_path, self.dialect, CHUNK_ROWS, self.targets if targets.are_text else ())
+        seed = derived_seed(self.seed, "test sample")
+        table = sampled(chunks, self.max_rows, targets.strata(), seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
-        table, rows = self._roles.labelled(table, classes, self.needs.cost_columns)
+        table, rows = self._roles.labelled(table, targets, names, self.needs.cost_columns)
         require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
         ((_, x),) = encoding.encoded([table])
         return replace(rows, x=x)

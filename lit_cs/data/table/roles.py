@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -12,6 +11,7 @@ from lit_cs.data.rows import Rows
 from lit_cs.data.table import labels
 from lit_cs.data.table.headers import unnamed
 from lit_cs.data.table.table import Table
+from lit_cs.data.table.targets import TargetColumns
 from lit_cs.errors import listed, require
 
 
@@ -74,14 +74,12 @@ class Roles:
                 names.append(name)
         return names, notes
 
-    def labelled(self, table: Table, classes: list[str], cost_columns: Sequence[str]) -> tuple[Table, Rows]:
+    def labelled(
+        self, table: Table, targets: TargetColumns, names: list[str], cost_columns: Sequence[str]
+    ) -> tuple[Table, Rows]:
         """The table's rows that have a target, and those as `Rows` that have no inputs yet."""
-        y = (
-            labels.class_numbers(table, self.targets[0], classes)
-            if classes
-            else labels.numeric_targets(table, self.targets).astype(np.float32)
-        )
-        keep = labels.labelled(table, y)
+        y = targets.read(table, names)
+        keep = labels.labelled(table, targets.is_known(y))
         table = table if keep.all() else table.take(keep)
         weight = torch.tensor(labels.row_weights(table, self.weight_column)) if self.weight_column else None
         stands_for = None if table.stands_for is None else torch.from_numpy(table.stands_for)

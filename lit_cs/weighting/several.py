@@ -1,0 +1,69 @@
+"""Class weights for rows that hold several classes: an image's pixels, or a row's labels."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lit_cs.weighting.base import Weighting
+
+FEW_ROWS = 10
+
+
+def _class_weights(weighting: Weighting, names: Sequence[str], counts: Tensor) -> Tensor:
+    """The weighting sees one row for each class that occurs, which stands for all of that class."""
+    present = counts.nonzero()[:, 0]
+    weighting.class_names = names
+    weighting.stands_for = counts[present].double()
+    weights = weighting.fit_weights(torch.empty(len(present), 0), present)
+    return torch.zeros(len(counts), dtype=torch.float64).index_put_((present,), weights.double())
+
+
+class OfPixels(Weighting):
+    """y holds each image's pixels by class, and an image weighs as much as its pixels together."""
+
+    def __init__(self, of_classes: Weighting, temper: float) -> None:
+        super().__init__()
+        self.of_classes = of_classes
+        self.temper = temper
+
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        self.class_weights = _class_weights(self.of_classes, self.class_names or (), y.sum(0))
+        self.pixel_weights = tempered(self.class_weights, y.sum(0), self.temper)
+
+    def raw_training_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        return y.double() @ self.pixel_weights
+
+    def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        """A held-out image is scored whole, so its pixels count by themselves."""
+        return torch.ones(len(y))
+
+
+def tempered(class_weights: Tensor, counts: Tensor, temper: float) -> Tensor:
+    """What a pixel of each class weighs in training. Over the pixels, the mean is 1."""
+    weights = class_weights.double() ** temper
+    return weights * counts.sum() / (weights @ counts.double())
+
+
+class OfRarestLabel(Weighting):
+    """A row weighs as much as its heaviest label. The rows with no label form one more class."""
+
+    def __init__(self, of_classes: Weighting) -> None:
+        super().__init__(cap=of_classes.cap)
+        self.of_classes = of_classes
+
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        stands_for = torch.ones(len(y)) if self.stands_for is None else self.stands_for
+        counts = stands_for.double() @ _with_no_label(y).double()
+        counts[-1] = counts.max()  # however few they are, they are not the rare cases
+        # A label with a few stray rows must not take the weight from the others.
+        counts = counts.clamp(min=FEW_ROWS)
+        self._weights = _class_weights(self.of_classes, [*(self.class_names or ()), ""], counts)
+
+    def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        return (_with_no_label(y) * self._weights).amax(1)
+
+
+def _with_no_label(y: Tensor) -> Tensor:
+    present = y == 1
+    return torch.cat([present, ~present.any(1, keepdim=True)], 1)
