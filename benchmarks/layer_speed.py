@@ -1,8 +1,9 @@
-"""Weighted batch norm against nn.BatchNorm, forward and backward: alone, and inside a ResNet-18."""
+"""Weighted batch norm against nn.BatchNorm, forward and backward: alone, in a U-Net and in a ResNet-18."""
 
 import argparse
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -10,7 +11,7 @@ from common import race
 from torch import Tensor, nn
 from torchvision.models import resnet18
 
-from lit_cs.nn import convert_batchnorm, sample_weights
+from lit_cs.nn import UNet, convert_batchnorm, sample_weights
 
 
 def saved_bytes(forward: Callable[[], Tensor]) -> int:
@@ -45,12 +46,40 @@ def compare(label: str, plain: nn.Module, x: Tensor, calls: int, half: bool = Fa
     print(f"  and {memory:.2f} times its memory saved for backward")
 
 
+def compare_positions(device: torch.device) -> None:
+    """A whole training step of the segmentation recipe's network, with a weight for each pixel."""
+    plain = UNet([3, 64, 64], 2).to(device)
+    weighted = convert_batchnorm(copy.deepcopy(plain))
+    x = torch.randn(8, 3, 64, 64, device=device)
+    mask = (torch.rand(8, 64, 64, device=device) < 0.1).long()
+
+    def step(network: nn.Module) -> Callable[[], object]:
+        optimizer = torch.optim.AdamW(network.parameters(), fused=True)
+
+        def run() -> None:
+            positions = 1.0 + 6 * mask
+            with (
+                sample_weights(network, x.new_ones(len(x)), positions=positions)
+                if network is weighted
+                else nullcontext()
+            ):
+                scores = network(x)
+            optimizer.zero_grad()
+            (nn.functional.cross_entropy(scores, mask, reduction="none") * positions).mean().backward()
+            optimizer.step()
+
+        return run
+
+    race("a U-Net's step with a weight for each pixel", step(weighted), step(plain), rounds=21, calls=10)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cpu")
     device = parser.parse_args().device
     for kind, shape, calls in ((nn.BatchNorm2d, (64, 32, 28, 28), 30), (nn.BatchNorm1d, (128, 300), 500)):
         compare(str(shape), kind(shape[1]).to(device), torch.randn(shape, device=device, requires_grad=True), calls)
+    compare_positions(device)
     if device.type == "cuda":
         for half, rows in ((False, 64), (False, 256), (True, 64), (True, 256)):
             label = f"ResNet-18, {rows} images of 224 x 224, {'bf16 autocast' if half else 'float32'}"

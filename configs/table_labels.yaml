@@ -3,19 +3,19 @@
 model:
   class_path: MultiLabelClassifier
   init_args:
-    network: {class_path: lit_cs.nn.TableEnsemble, init_args: {hidden_sizes: [128], dropout: 0.3, noise: 0.3}}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.01, fused: true}}
+    network: {class_path: lit_cs.nn.TableEnsemble, init_args: {hidden_sizes: [256], dropout: 0.5, noise: 0.5}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.004, fused: true}}
     averaging: 0.99
 data:
   class_path: TableDataModule
   init_args:
     weighting: {class_path: InverseClassFrequency}
-    temper: 0.25
+    temper: 0.5
     sampler: {class_path: Proportional, init_args: {min_steps: 12}}
     folds: 5
     ranks: true
     batch_size: 256
 trainer:
-  max_epochs: 16
+  max_epochs: 30
 checkpoints:
   patience: 3

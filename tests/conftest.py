@@ -4,7 +4,7 @@ from unittest import mock
 import pytest
 import threadpoolctl
 import torch
-from helpers import Cli, make_images, make_loans
+from helpers import Cli, make_images, make_loans, make_scans, with_tags
 
 # Processes that the tests start inherit these.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
@@ -36,5 +36,18 @@ def loans():
 
 
 @pytest.fixture
+def tagged(loans):
+    """The loans with a column of labels, saved as tagged.csv."""
+    table = with_tags(loans)
+    table.to_csv("tagged.csv", index=False)
+    return table
+
+
+@pytest.fixture
 def images(tmp_path):
     return make_images(tmp_path / "images")
+
+
+@pytest.fixture
+def scans(tmp_path):
+    return make_scans(tmp_path / "scans")

@@ -35,6 +35,16 @@ PROTOTYPES += ["--model.estimator.prototypes=2"]
 TINY_BACKBONE = ["--data.root=images", "--data.image_size=16", "--model.network.name=timm/test_resnet"]
 TINY_BACKBONE += ["--model.network.pretrained=false"]
 FROZEN = ["--config=configs/image_frozen.yaml", *TINY_BACKBONE]
+LABELS = [
+    "--config=configs/table_labels.yaml",
+    "--data.path=tagged.csv",
+    "--data.id_column=id",
+    "--data.target=tags",
+    "--data.label_separator=|",
+]
+LABELS += ["--trainer.max_epochs=2"]
+MASKS = ["--config=configs/segmentation.yaml", "--data.root=scans", "--data.crop_size=16", "--trainer.max_epochs=2"]
+MASKS += ["--data.sampler.min_steps=10", "--data.sampler.max_steps=10", "--model.network.channels=[4, 8]"]
 each_task = pytest.mark.parametrize(
     "recipe", [CLASSIFIER, REGRESSOR, PROTOTYPES], ids=["classifier", "regressor", "mbb"]
 )
@@ -244,6 +254,31 @@ def make_images(root, counts=(("dark", 20), ("light", 6))):
         for number in range(count):
             pixels = rng.integers(0, 100, (36, 40, 3), dtype=np.uint8) + np.uint8(150 * (name == "light"))
             Image.fromarray(pixels).save(root / name / f"{number}.png")
+    return root
+
+
+def with_tags(loans):
+    """Two labels that follow the columns, joined in one more."""
+    tags = np.where(loans["status"] == "bad", "late|", "") + np.where(loans["income"] > 62, "rich", "")
+    return loans.assign(tags=pd.Series(tags).str.strip("|"))
+
+
+def spotted(count, seed=0):
+    """Noisy grey images of several sizes, and masks of their one bright square."""
+    rng = np.random.default_rng(seed)
+    for number in range(count):
+        mask = np.zeros((24 + number % 3, 33 - number % 4), np.uint8)
+        top, left = rng.integers(0, 19, 2)
+        mask[top : top + 5, left : left + 5] = 1
+        yield (rng.integers(0, 140, mask.shape) + 100 * mask).astype(np.uint8), mask
+
+
+def make_scans(root, count=14, seed=0):
+    for folder in ("images", "masks"):
+        (root / folder).mkdir(parents=True)
+    for number, (image, mask) in enumerate(spotted(count, seed)):
+        Image.fromarray(image).save(root / f"images/{number}.png")
+        Image.fromarray(mask * 255).save(root / f"masks/{number}.png")
     return root
 
 

@@ -108,6 +108,14 @@ class NoWaiting(Callback):
         NoWaiting.in_step = False
 
 
+def files_for(recipe, output):
+    if "--data.root=scans" in recipe:
+        return ["--input=scans/images", f"--output={output}-masks"]
+    source = "images" if "--data.root=images" in recipe else "loans.csv"
+    reasons = ["--reasons=1"] * ("--data.path=loans.csv" in recipe)
+    return [f"--input={source}", f"--output={output}.csv", *reasons]
+
+
 if __name__ == "__main__":
     AcceleratorRegistry.register("standin", StandIn)
     strategy = {"class_path": "SingleDeviceStrategy", "init_args": {"device": str(DEVICE)}}
@@ -118,6 +126,5 @@ if __name__ == "__main__":
             main(["fit", *recipe, *flags, f"--trainer.default_root_dir=device/{number}"])
             (best,) = Path(f"device/{number}").glob("*/checkpoints/best.ckpt")
             main(["test", f"--ckpt_path={best}", *flags])
-            source = ["--input=images"] if "--data.root=images" in recipe else ["--input=loans.csv", "--reasons=1"]
-            main(["predict", f"--ckpt_path={best}", *flags, *source, f"--output=device/{number}.csv"])
+            main(["predict", f"--ckpt_path={best}", *flags, *files_for(recipe, f"device/{number}")])
     print(f"{NoWaiting.steps} steps did not wait")

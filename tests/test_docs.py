@@ -57,7 +57,7 @@ def run_script(page):
     exec(code, {"__name__": "script"})
 
 
-@pytest.mark.parametrize("page", ["own-module", "fine-tuning", "own-target"])
+@pytest.mark.parametrize("page", ["own-module", "fine-tuning", "own-target", "labels", "segmentation"])
 def test_a_page_s_script_passes_its_own_assertions(page):
     run_script(f"docs/{page}.md")
 

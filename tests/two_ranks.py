@@ -17,6 +17,7 @@ from torch.utils.data import TensorDataset
 from lit_cs import metrics
 from lit_cs.callbacks import CostSensitive
 from lit_cs.data import DatasetModule, Sampler
+from lit_cs.losses import DiceCrossEntropy
 from lit_cs.nn import CNN, MLP, convert_batchnorm, recalibrate, sample_weights
 from lit_cs.tasks import Classifier
 
@@ -45,6 +46,46 @@ def layer_case(network, x):
             assert_close(shared.state_dict(), alone.state_dict(), rtol=1e-10, atol=1e-10)
             recalibrate(shared, x[own], weight[own])
             assert_close(dict(shared.named_buffers()), dict(recalibrated.named_buffers()) | counts(shared))
+
+    return check
+
+
+def positions_case():
+    """With a 0/1 mask, against nn.BatchNorm1d on the unmasked positions of both processes."""
+    x, upstream = torch.randn(2, 5, 3, 6, dtype=torch.float64)
+    mask = torch.rand(5, 6) < 0.6
+    mask[0] = False
+    plain = nn.BatchNorm1d(3).double()
+    layer = convert_batchnorm(copy.deepcopy(plain), unbiased=False)
+    kept = x.mT[mask].requires_grad_()
+    expected = plain(kept)
+    expected.backward(upstream.mT[mask])
+
+    def check():
+        for cut in (3, 1, 0):  # uneven; a process with no unmasked position; one with no row
+            own = slice(cut, None) if dist.get_rank() else slice(cut)
+            shared, part = copy.deepcopy(layer), x[own].clone().requires_grad_()
+            with sample_weights(shared, torch.ones(len(part)), positions=mask[own]):
+                output = shared(part)
+            output.backward(upstream[own] * mask[own, None])
+            place = slice(mask[:cut].sum(), None) if dist.get_rank() else slice(mask[:cut].sum())
+            assert_close([output.mT[mask[own]], part.grad.mT[mask[own]]], [expected[place], kept.grad[place]])
+            dist.all_reduce(shared.weight.grad)
+            assert_close([shared.weight.grad, shared.running_var], [plain.weight.grad, plain.running_var])
+
+    return check
+
+
+def dice_case():
+    scores, y = torch.randn(4, 2, 5, 5, requires_grad=True), torch.randint(2, (4, 5, 5))
+    loss = DiceCrossEntropy()
+    loss.commonest = 0
+    (expected,) = torch.autograd.grad(loss(scores, y).mean(), scores)
+
+    def check():
+        own = slice(dist.get_rank(), None, 2)
+        (gradient,) = torch.autograd.grad(loss(scores[own], y[own]).mean(), scores)
+        assert_close(gradient[own] / 2, expected[own])
 
     return check
 
@@ -144,6 +185,8 @@ if __name__ == "__main__":
     checks = [
         layer_case(MLP([3], 2, hidden_sizes=[5, 4]), torch.randn(7, 3, dtype=torch.float64)),
         layer_case(CNN([2, 6, 6], 2, channels=[3, 4]), torch.randn(7, 2, 6, 6, dtype=torch.float64)),
+        positions_case(),
+        dice_case(),
         parts_case(2),
         parts_case(6),
         own_module_case(),

@@ -15,7 +15,7 @@ from lit_cs.data.rows import LazyInputs, Splits
 from lit_cs.data.standardizing import fit_standardizer
 from lit_cs.data.weights import RowWeights
 from lit_cs.description import DataDescription
-from lit_cs.errors import require
+from lit_cs.errors import UserError, require
 from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY
 from lit_cs.targets import Classes, Numbers, Target
@@ -169,6 +169,8 @@ class Prepared:
 
 def _target_of(splits: Splits, wanted: type[Target] | None) -> type[Target]:
     if splits.target:
+        if wanted and wanted.one_score_a_row != splits.target.one_score_a_row:
+            raise UserError(f"this data's target is {splits.target.__name__}, but the model's is {wanted.__name__}")
         return splits.target
     numeric = bool(splits.target_names)
     if wanted and wanted.numeric == numeric:

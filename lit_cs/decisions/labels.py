@@ -30,7 +30,7 @@ _MISTAKES = ("miss", "false_alarm")
 class LabelCalibrator(Calibrator):
     """Platt scaling for each label. Slopes are pulled towards a shared one, so a rare label borrows from the rest.
 
-    Until it is fitted, it undoes the factor by which the rows' weights raised each label's odds.
+    Until it is fitted, it undoes the factor by which its weight raised each label's odds.
     """
 
     def fit(self, rows: Scored) -> None:
@@ -71,7 +71,7 @@ class LabelCalibrator(Calibrator):
     def __call__(self, scores: Tensor) -> Tensor:
         """(rows, labels) logits, for the training rows' frequencies."""
         if not self.learned:
-            return scores - scores.new_tensor(self.data.class_weights).clamp(min=1e-12).log()
+            return scores - self.data.temper * scores.new_tensor(self.data.class_weights).clamp(min=1e-12).log()
         return scores * scores.new_tensor(self.learned["slope"]) + scores.new_tensor(self.learned["bias"])
 
 

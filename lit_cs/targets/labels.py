@@ -17,12 +17,12 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses.classes import ForClasses
 from lit_cs.targets.base import Evaluation, RowLosses, Target
+from lit_cs.weighting import InverseClassFrequency, Weighting
+from lit_cs.weighting.several import FEW_ROWS, OfLabels, cell_weights
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
-    from lit_cs.weighting import Weighting
 
-_FEW_ROWS = 10
 _NEVER = 1e30
 
 
@@ -47,6 +47,7 @@ class Labels(Target):
         balanced_from = self.trained_priors.logit(1e-9) * (1 + decisions.logit_adjustment)
         self._balanced_from = balanced_from.masked_fill(self.trained_priors == 0, _NEVER).tolist()
         self._priced = self.costs.priced.tolist()
+        self._weights_on_device: dict[torch.device, Tensor] = {}
 
     # The data.
 
@@ -87,16 +88,12 @@ class Labels(Target):
         return (rarest + 1) * present.any(1)
 
     @classmethod
-    def default_weighting(cls) -> "Weighting":
-        from lit_cs.weighting import InverseClassFrequency
-
+    def default_weighting(cls) -> Weighting:
         return InverseClassFrequency(power=0.5)
 
     @classmethod
-    def weighting_of_rows(cls, weighting: "Weighting", temper: float) -> tuple["Weighting", float]:
-        from lit_cs.weighting.several import OfRarestLabel
-
-        return OfRarestLabel(weighting) if weighting.by_class else weighting, temper
+    def weighting_of_rows(cls, weighting: Weighting, temper: float) -> tuple[Weighting, float]:
+        return OfLabels(weighting) if weighting.by_class else weighting, temper
 
     @classmethod
     def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
@@ -107,19 +104,23 @@ class Labels(Target):
         counts = present[column > 0].sum(0)
         require(counts.any(), "no training row has any label")
         fewest = counts.minimum(absent[column > 0].sum(0))
-        if few := [name for name, count in zip(names, fewest, strict=True) if count < _FEW_ROWS]:
+        if few := [name for name, count in zip(names, fewest, strict=True) if count < FEW_ROWS]:
             warn(
-                f"label {listed(few)} has under {_FEW_ROWS} training rows with it, or without it, so expect "
+                f"label {listed(few)} has under {FEW_ROWS} training rows with it, or without it, so expect "
                 "luck to decide much of its results"
             )
-        odds = (column @ present) / (column @ absent)
-        trained_odds = (weights.train.double() @ present) / (weights.train.double() @ absent)
+        by_label = isinstance(weights.weighting, OfLabels)
+        require(
+            not (by_label and weights.from_epoch),
+            "labels take no --data.weights_from_epoch: for two stages, use init_from",
+        )
+        label_weights = getattr(weights.weighting, "label_weights", torch.ones(len(names)))
         return {
             "class_names": names,
             "class_counts": counts.long().tolist(),
             "class_priors": ((column @ present) / (column @ (present + absent))).nan_to_num(0.0).tolist(),
-            "class_weights": (trained_odds / odds).nan_to_num(1.0, 1.0).tolist(),
-            "summary": {"has_enough_rows": (fewest >= _FEW_ROWS).tolist(), "has_unknown": bool(rows.y.isnan().any())},
+            "class_weights": label_weights.tolist(),
+            "summary": {"has_enough_rows": (fewest >= FEW_ROWS).tolist(), "has_unknown": bool(rows.y.isnan().any())},
         }
 
     @classmethod
@@ -147,12 +148,20 @@ class Labels(Target):
         else:
             losses = loss(scores, y)
         if losses.shape == y.shape:
-            return (losses * known).mean(1)
+            return (losses * known * self._shares_of_row(y)).mean(1)
         require(
             not self.data.summary["has_unknown"],
             "some labels are unknown, so the loss must return a value for each row and label",
         )
         return losses
+
+    def _shares_of_row(self, y: Tensor) -> Tensor:
+        """Each cell's weight over its row's. The row's on all its cells would bend what the other labels learn."""
+        if y.device not in self._weights_on_device:
+            with torch.inference_mode(False):
+                self._weights_on_device[y.device] = torch.tensor(self.data.class_weights, device=y.device)
+        cells = cell_weights(y, self._weights_on_device[y.device]) ** self.data.temper
+        return cells / cells.amax(1, keepdim=True).clamp(min=1e-30)
 
     # Held-out rows.
 
@@ -160,14 +169,14 @@ class Labels(Target):
         self.calibrator.fit(rows)
 
     def fit_rule(self, rows: Scored) -> None:
-        self.thresholds.fit(self.calibrator(rows.scores), rows, self.cell_weights(rows))
+        self.thresholds.fit(self.calibrator(rows.scores), rows, self.counted_cells(rows))
 
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         """Each label's log loss over that of knowing its rate alone, so that all labels count alike."""
-        weight = weighted.weight[:, None] * ~weighted.y.isnan()
+        heaviest = cell_weights(weighted.y, torch.tensor(self.data.class_weights)).amax(1).clamp(min=1e-30)
+        weight = (weighted.weight / heaviest)[:, None] * ~weighted.y.isnan()
         y = weighted.y.double().nan_to_num(0.0)
-        # The rows carry the weighting, which has raised each label's odds.
-        logits = self.calibrator(weighted.scores) + torch.tensor(self.data.class_weights).log()
+        logits = self.calibrator(weighted.scores)
         own = (binary_cross_entropy_with_logits(logits, y, reduction="none") * weight).sum(0) / weight.sum(0)
         rate = (y * weight).sum(0) / weight.sum(0)
         ratios = own / (torch.special.entr(rate) + torch.special.entr(1 - rate))
@@ -176,9 +185,14 @@ class Labels(Target):
         return float(ratios[enough if enough.any() else usable].mean().nan_to_num(float(own.nanmean())))
 
     def mean_loss(self, rows: Scored, losses: RowLosses) -> float:
-        return super().mean_loss(rows._replace(scores=self.calibrator(rows.scores)), losses)
+        """The log loss of the calibrated probabilities, over the known cells."""
+        weight = self.counted_cells(rows)
+        y = rows.y.double().nan_to_num(0.0)
+        return float(
+            binary_cross_entropy_with_logits(self.logits(rows.scores), y, weight, reduction="sum") / weight.sum()
+        )
 
-    def cell_weights(self, rows: Scored) -> Tensor:
+    def counted_cells(self, rows: Scored) -> Tensor:
         """(rows, labels): 0 where a label is unknown, and under `class_priors` such that it has its real share."""
         weight = rows.weight[:, None] * ~rows.y.isnan()
         rate = (weight * (rows.y == 1)).sum(0) / weight.sum(0)
@@ -195,7 +209,7 @@ class Labels(Target):
         if with_baseline:
             answers = self.priors > 0.5
             if self.costs.given:
-                if_no, if_yes = (self.costs.incurred(rows.y, rows.amounts) * self.cell_weights(rows)).sum(1)
+                if_no, if_yes = (self.costs.incurred(rows.y, rows.amounts) * self.counted_cells(rows)).sum(1)
                 answers = torch.where(self.costs.priced, if_yes < if_no, answers)
             logits = self.priors.logit(1e-12).expand_as(rows.scores)
             baseline = self._figures_of(rows, logits, answers.long().expand_as(logits))
@@ -205,7 +219,7 @@ class Labels(Target):
         from lit_cs.metrics.figures import label_figures
 
         costs = self.costs.incurred(rows.y, rows.amounts) if self.costs.given else None
-        return label_figures(rows.y, self.cell_weights(rows), logits, answers, self.names, costs)
+        return label_figures(rows.y, self.counted_cells(rows), logits, answers, self.names, costs)
 
     def check_fit(self, *, validates: bool) -> None:
         both = [self.names[number] for number in self.thresholds.of_label if self.costs.priced[number]]

@@ -47,7 +47,7 @@ class NetworkTask(WeightedTask):
         averaging: Score and save a moving average of the parameters, which keeps this share at each step.
         compile: Run the network through torch.compile.
         init_from: Start a new run from this checkpoint's network, with its encoding and scaling of the inputs.
-        train_only: Train only these of the network's modules, by name; or `last`, the last one with parameters.
+        train_only: Train only these of the network's modules, by name; or `last`, the output layer.
     """
 
     default_network: type[nn.Module] = MLP

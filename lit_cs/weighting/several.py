@@ -45,25 +45,26 @@ def tempered(class_weights: Tensor, counts: Tensor, temper: float) -> Tensor:
     return weights * counts.sum() / (weights @ counts.double())
 
 
-class OfRarestLabel(Weighting):
-    """A row weighs as much as its heaviest label. The rows with no label form one more class."""
+class OfLabels(Weighting):
+    """A cell that has its label weighs as that label does, and any other 1. A row weighs as its heaviest cell."""
 
     def __init__(self, of_classes: Weighting) -> None:
-        super().__init__(cap=of_classes.cap)
+        super().__init__()
         self.of_classes = of_classes
 
     def fit(self, x: Tensor, y: Tensor) -> None:
         stands_for = torch.ones(len(y)) if self.stands_for is None else self.stands_for
-        counts = stands_for.double() @ _with_no_label(y).double()
-        counts[-1] = counts.max()  # however few they are, they are not the rare cases
+        present = y == 1
+        # The rows with no label form one more class. However few they are, they are not the rare cases.
+        counts = stands_for.double() @ torch.cat([present, ~present.any(1, keepdim=True)], 1).double()
+        counts[-1] = counts.max()
         # A label with a few stray rows must not take the weight from the others.
-        counts = counts.clamp(min=FEW_ROWS)
-        self._weights = _class_weights(self.of_classes, [*(self.class_names or ()), ""], counts)
+        weights = _class_weights(self.of_classes, [*(self.class_names or ()), ""], counts.clamp(min=FEW_ROWS))
+        self.label_weights = weights[:-1] / weights[-1]
 
     def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
-        return (_with_no_label(y) * self._weights).amax(1)
+        return cell_weights(y, self.label_weights).amax(1)
 
 
-def _with_no_label(y: Tensor) -> Tensor:
-    present = y == 1
-    return torch.cat([present, ~present.any(1, keepdim=True)], 1)
+def cell_weights(y: Tensor, label_weights: Tensor) -> Tensor:
+    return torch.where(y == 1, label_weights, 1.0)

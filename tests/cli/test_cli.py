@@ -4,7 +4,19 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import CLASSIFIER, LOANS, ROOT, TRAIN, each_task, finish, make_mnist, only_run, start
+from helpers import (
+    CLASSIFIER,
+    LABELS,
+    LOANS,
+    MASKS,
+    ROOT,
+    TRAIN,
+    each_task,
+    finish,
+    make_mnist,
+    only_run,
+    start,
+)
 
 from lit_cs.cli import main
 
@@ -28,6 +40,10 @@ def flags_for(config):
         return [own, "--data.dataset=mnist", f"--data.root={root}", "--data.augmentation=[]", "--data.num_workers=0"]
     if name.startswith("image"):
         return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
+    if name == "segmentation":
+        return MASKS
+    if name == "table_labels":
+        return LABELS
     if name.startswith("table"):
         target = "amount" if name in ("table_regression", "table_shift") else "status"
         return [own, *LOANS, f"--data.target={target}", *["--data.unlabeled_path=loans.csv"] * (name == "table_shift")]
@@ -35,7 +51,7 @@ def flags_for(config):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(config, cli, loans, images):
+def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(config, cli, tagged, images, scans):
     flags = [*flags_for(config), "--trainer.max_epochs=1"]
     if Path(config).stem == "ddp":  # it starts a process group, which must not stay in this process
         finish(start(*TRAIN, "fit", *flags, "--trainer.accelerator=cpu"))

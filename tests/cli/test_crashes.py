@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.csv
 import pytest
-from helpers import CLASSIFIER, FROZEN, PROTOTYPES, QUIET, REGRESSOR, forked, only_run
+from helpers import CLASSIFIER, FROZEN, LABELS, MASKS, PROTOTYPES, QUIET, REGRESSOR, forked, only_run
 from pytorch_lightning import Callback
 from torch.testing import assert_close
 
@@ -67,10 +67,12 @@ def assert_identical(run, unbroken):
         [*DIGITS, "--data.augmentation=[torchvision.transforms.v2.RandomErasing]", "--data.val_fraction=0"],
         [*CLASSIFIER, "--data.max_rows=200"],
         [*FROZEN, "--trainer.max_epochs=4", "--checkpoints.every_n_epochs=1", "--checkpoints.patience=null"],
+        [*LABELS, "--trainer.max_epochs=4", "--model.required_recall={late: 0.8}"],
+        [*MASKS, "--trainer.max_epochs=4"],
     ],
-    ids=["classifier", "regressor", "mbb", "augmented", "sampled", "frozen"],
+    ids=["classifier", "regressor", "mbb", "augmented", "sampled", "frozen", "labels", "masks"],
 )
-def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, cli, loans, images):
+def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, cli, tagged, images, scans):
     run = crashed(cli, *recipe)
     cli("fit", f"--ckpt_path={run.last}", "--allow_modules", "test_crashes")
     assert_identical(only_run("broken"), cli.fit(*recipe, "--peers=true"))

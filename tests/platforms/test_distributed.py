@@ -1,7 +1,9 @@
 """Real processes, over gloo on loopback."""
 
+import os
 import shutil
 import sys
+from filecmp import cmpfiles
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +11,8 @@ import pytest
 from helpers import (
     CLASSIFIER,
     FROZEN,
+    LABELS,
+    MASKS,
     PROTOTYPES,
     QUIET,
     REGRESSOR,
@@ -20,6 +24,7 @@ from helpers import (
     on_devices,
     only_run,
     start,
+    with_tags,
 )
 from torch.testing import assert_close
 
@@ -48,7 +53,7 @@ def test_layers_loss_samplers_and_own_code_are_global():
         start(sys.executable, ROOT / "tests/two_ranks.py", RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", MASTER_PORT=port)
         for rank in "01"
     ]
-    assert all("9 checks passed" in finish(process) for process in ranks)
+    assert all("11 checks passed" in finish(process) for process in ranks)
 
 
 def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run(cli):
@@ -102,6 +107,28 @@ def test_two_devices_give_one_device_s_model_on_a_sampled_table_and_on_a_frozen_
         assert_close(
             only_run("two").state(), cli.fit(*recipe, *EXACT, "--data.batch_size=128").state(), rtol=0, atol=1e-6
         )
+
+
+def test_two_devices_give_one_device_s_labels_and_masks(cli, scans):
+    with_tags(make_loans(399)).to_csv("tagged.csv", index=False)
+    labels = [*LABELS, NO_NOISE, "--model.network.dropout=0"]
+    masks = [
+        *MASKS,
+        "--data.augmentation=[]",
+        "--data.crop_size=40",
+    ]  # whole images, as crops are drawn by each process
+    for recipe, batch_size in ((labels, 64), (masks, 2)):
+        shutil.rmtree("two", ignore_errors=True)
+        on_devices(2, "fit", *recipe, *EXACT, *TWO, f"--data.batch_size={batch_size}")
+        two, one = only_run("two"), cli.fit(*recipe, *EXACT, f"--data.batch_size={2 * batch_size}")
+        # Each process samples its own crops for batch norm's inference statistics, too.
+        learned = [name for name in one.state() if recipe is labels or "running" not in name]
+        assert_close(*([run.state()[name] for name in learned] for run in (two, one)), rtol=0, atol=1e-6)
+        assert two.results == pytest.approx(one.results, abs=1e-5 if recipe is labels else 0.03)
+    predict = ["predict", f"--ckpt_path={one.best}", "--input=scans/images"]
+    on_devices(2, *predict, "--output=of_two", *QUIET)
+    cli(*predict, "--output=of_one")
+    assert len(cmpfiles("of_one", "of_two", os.listdir("scans/masks"), shallow=False)[0]) == 14
 
 
 def test_a_strategy_that_would_lose_the_run_folder_is_refused(cli):

@@ -15,7 +15,7 @@ _LABELS_IN_BARS = 20
 def label_table(target: Labels, evaluation: Evaluation) -> pd.DataFrame:
     """Rarest first."""
     rows = evaluation.rows
-    weight = target.cell_weights(rows)
+    weight = target.counted_cells(rows)
     table = pd.DataFrame({"label": target.names, "training rows": target.data.class_counts})
     table["scored rows"] = (rows.y == 1).sum(0).numpy()
     table["rate"] = ((weight * (rows.y == 1)).sum(0) / weight.sum(0)).numpy()
