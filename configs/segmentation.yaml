@@ -2,10 +2,10 @@
 model:
   class_path: Segmenter
   init_args:
-    network: {class_path: lit_cs.nn.UNet}
+    network: {class_path: lit_cs.nn.UNet, init_args: {channels: [12, 24, 48, 64]}}
     loss: {class_path: DiceCrossEntropy}
     optimizer: {class_path: AdamW, init_args: {lr: 0.005, fused: true}}
-    scheduler: {class_path: CosineAnnealingLR, init_args: {T_max: 20}}
+    scheduler: {class_path: CosineAnnealingLR, init_args: {T_max: 14}}
     averaging: 0.99
 data:
   class_path: SegmentationDataModule
@@ -19,4 +19,4 @@ data:
       - class_path: torchvision.transforms.v2.RandomHorizontalFlip
       - class_path: torchvision.transforms.v2.RandomVerticalFlip
 trainer:
-  max_epochs: 20
+  max_epochs: 14

@@ -38,7 +38,7 @@ class Top:
     def __init__(self, model: TrainedModel, count: int) -> None:
         require(
             isinstance(model.target, Classes),
-            "--top ranks rows by their classes' probabilities, and this model has no classes",
+            "--top needs one class a row to rank by, and this model has no classes of that kind",
         )
         require(count > 0, f"--top must be positive, got {count}")
         self.model, self.count = model, count

@@ -12,9 +12,9 @@ from lit_cs._util.files import write_whole
 from lit_cs.batch import Batch
 from lit_cs.data.images.files import checked_levels, read_whole_image
 from lit_cs.data.masks.folder import by_stem
-from lit_cs.data.masks.format import MaskFormat
+from lit_cs.data.masks.format import MaskFormat, is_predicted
 from lit_cs.description import DataDescription
-from lit_cs.errors import require
+from lit_cs.errors import listed, require
 
 
 class MaskWriter(Callback):
@@ -28,6 +28,9 @@ class MaskWriter(Callback):
             and not (source.is_dir() and output.resolve().is_relative_to(folder.resolve())),
             f"--output would put masks among the images in {folder}: name another folder",
         )
+        there = [path for stem in images if (path := output / f"{stem}.png").exists()]
+        others = [path.name for path in there if not is_predicted(path)]
+        require(not others, f"--output would overwrite {listed(others)} in {output}, which `predict` did not write")
         checked_levels(list(images.values()))
         self.images = list(images.items())
         self.output = output

@@ -73,10 +73,6 @@ class Predict(Command):
     def _write_masks(self, run: Run, source: Path, output: Path) -> None:
         require(not (self.config.top or self.config.reasons), "--top and --reasons are not for masks")
         require(output.suffix not in (".csv", ".tsv", ".parquet"), "this model predicts masks: give --output FOLDER")
-        labelled = [
-            Path(root, "masks").resolve() for name in ("root", "test_path") if (root := getattr(run.data, name, None))
-        ]
-        require(output.resolve() not in labelled, f"--output would overwrite the true masks in {output}")
         writer = MaskWriter(source, output, run.task.model.description)
         run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
         run.trainer.predict(run.task, writer, return_predictions=False)

@@ -95,7 +95,7 @@ class LabelCosts:
                 if isinstance(cost, str):
                     self._of_column[mistake, self.columns.index(cost.strip()), label] = 1
                 else:
-                    require(math.isfinite(cost), f"model.costs must be finite, got {cost}")
+                    require(0 <= cost < math.inf, f"a label's costs must be finite and not negative, got {cost}")
                     self._fixed[mistake, label] = cost
 
     def _of_mistakes(self, like: Tensor, amounts: Tensor | None) -> Tensor:

@@ -10,9 +10,11 @@ from torch import nn
 
 from lit_cs.analysis import tool
 from lit_cs.data.inputs import Chunk, inputs_of
-from lit_cs.errors import require
+from lit_cs.errors import require, warn
 from lit_cs.model import TrainedModel
 from lit_cs.nn.recalibration import evaluating
+
+_FAR = 30
 
 
 class Predictor:
@@ -51,6 +53,7 @@ class Predictor:
         tables = []
         with evaluating(self._scorer):
             for chunk in self.chunks(source, cells=bool(reasons), **reading):
+                self._check_scale(chunk.x)
                 with torch.no_grad():
                     scores = self.model.target.score(self._scorer, self.model.moved(chunk.x))
                 tables += output.add(chunk, self.model.table(scores, chunk.amounts))
@@ -58,6 +61,17 @@ class Predictor:
         if isinstance(source, pd.DataFrame):
             return table.set_axis(source.index[table.index])
         return table.reset_index(drop=True)
+
+    def _check_scale(self, x: Any) -> None:
+        """A table's columns are watched for drift. Other inputs may come in other units, such as pixels up to 255."""
+        standardizer = self.model.standardizer
+        if self.model.description.encoding or not isinstance(x, torch.Tensor) or (standardizer.scale == 1).all():
+            return
+        if (distance := float(standardizer(self.model.moved(x[:16])).abs().mean())) > _FAR:
+            warn(
+                f"these inputs lie {distance:,.0f} standard deviations from the training rows: are they scaled alike? "
+                "Images from files go from 0 to 1"
+            )
 
     def chunks(self, source: Any, *, cells: bool = False, **reading: Any) -> Iterator[Chunk]:
         """The model's inputs for `source`, a bounded number of rows at a time."""

@@ -72,6 +72,10 @@ def takes_a_logit_for_each_class(loss: Any) -> bool:
     return isinstance(loss, Loss) and is_row_by_row(loss)
 
 
+def is_softmax_loss(loss: Any) -> bool:
+    return _torch_name(loss) in ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss")
+
+
 def is_binary_cross_entropy(loss: Any) -> bool:
     return _torch_name(loss) in ("BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
 

@@ -113,7 +113,7 @@ def label_figures(
     }
     if costs is not None:
         mean_costs = (costs * weight / total).nan_to_num(0.0)
-        cost = torch.where(answers.bool(), mean_costs[1], mean_costs[0]).sum()
+        cost = torch.where(answers.bool(), mean_costs[1], mean_costs[0]).sum(0).sum()
         single = mean_costs.sum(1).amin(0).sum()
         figures |= {"expected_cost": float(cost), "savings": float((single - cost) / single.abs())}
     for name in ("recall", "precision", "average_precision"):

@@ -15,6 +15,7 @@ from lit_cs.decisions.labels import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
+from lit_cs.losses.base import is_softmax_loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.targets.base import Evaluation, RowLosses, Target
 from lit_cs.weighting import InverseClassFrequency, Weighting
@@ -45,7 +46,9 @@ class Labels(Target):
             self.priors[number] = share
         self._prior_shift = (self.priors.logit() - self.trained_priors.logit()).nan_to_num(0.0, 0.0, 0.0)
         balanced_from = self.trained_priors.logit(1e-9) * (1 + decisions.logit_adjustment)
-        self._balanced_from = balanced_from.masked_fill(self.trained_priors == 0, _NEVER).tolist()
+        balanced_from[self.trained_priors == 0] = _NEVER
+        balanced_from[self.trained_priors == 1] = -_NEVER
+        self._balanced_from = balanced_from.tolist()
         self._priced = self.costs.priced.tolist()
         self._weights_on_device: dict[torch.device, Tensor] = {}
 
@@ -146,6 +149,7 @@ class Labels(Target):
             without = torch.zeros(len(pairs), dtype=torch.long, device=y.device)
             losses = torch.lerp(loss(pairs, without).view_as(y).to(y), loss(pairs, without + 1).view_as(y).to(y), y)
         else:
+            require(not is_softmax_loss(loss), "cross-entropy is for one class a row. Labels take BCEWithLogitsLoss")
             losses = loss(scores, y)
         if losses.shape == y.shape:
             return (losses * known * self._shares_of_row(y)).mean(1)
@@ -224,6 +228,8 @@ class Labels(Target):
     def check_fit(self, *, validates: bool) -> None:
         both = [self.names[number] for number in self.thresholds.of_label if self.costs.priced[number]]
         require(not both, f"give label {listed(both)} costs or a required recall or precision, not both")
+        absent = [self.names[number] for number in self.thresholds.of_label if not self.data.class_counts[number]]
+        require(not absent, f"no training row has the label {listed(absent)}, so no threshold can be tuned for it")
         require(
             validates or not self.thresholds.of_label,
             "a threshold is tuned on held-out rows: give --data.folds 5, or raise --data.val_fraction",

@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.dice import BestDice
@@ -205,12 +204,17 @@ class Pixels(Target):
             return self._checked_scores(network, x)
         stride = math.gcd(_COARSEST_STRIDE, *self.data.input_shape[1:])
         height, width = x.shape[2:]
-        padded = pad(
-            x,
-            (0, (width + stride - 1) // stride * stride - width, 0, (height + stride - 1) // stride * stride - height),
-            mode="replicate",
-        )
-        return self._checked_scores(network, padded)[..., :height, :width]
+        # By indexing, since an export of `pad` or of a slice takes only the sizes that need padding too.
+        padded = x
+        for axis, size in ((2, height), (3, width)):
+            repeating_the_last = torch.arange((size + stride - 1) // stride * stride, device=x.device).clamp(
+                max=size - 1
+            )
+            padded = padded.index_select(axis, repeating_the_last)
+        scores = self._checked_scores(network, padded)
+        for axis, size in ((2, height), (3, width)):
+            scores = scores.index_select(axis, torch.arange(size, device=x.device))
+        return scores
 
     def _checked_scores(self, network: Callable[[Any], Tensor], x: Tensor) -> Tensor:
         scores = self.scores(network(x))

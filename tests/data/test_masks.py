@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from torchvision.transforms import v2
 
 from lit_cs import UserError
 from lit_cs.data import SegmentationDataModule
-from lit_cs.data.masks.format import MaskFormat, read_mask
+from lit_cs.data.masks.format import MaskFormat, Tally, read_mask
 from lit_cs.data.samplers import Proportional
 from lit_cs.targets.pixels import IGNORED
 from lit_cs.weighting import InverseClassFrequency
@@ -27,7 +28,7 @@ def with_palette(mask):
 
 
 def on_a_clear_layer(mask):
-    return Image.fromarray(np.dstack([0 * mask] * 3 + [255 * mask]))
+    return Image.fromarray(np.dstack([0 * mask] * 3 + [100 * mask]))
 
 
 SAVED = {
@@ -80,6 +81,46 @@ def test_jpeg_strays_count_as_the_nearer_of_two_classes_and_more_classes_are_ref
         Image.fromarray(mask).save(tmp_path / f"masks/{number}.jpg")
     with pytest.raises(UserError, match="save them as PNG"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("resampling", [Image.Resampling.BILINEAR, Image.Resampling.BOX])
+def test_smoothed_edges_are_no_classes(resampling):
+    def format_of(to_image, size):
+        tallies = []
+        for number, (_, mask) in enumerate(spotted(6)):
+            to_image(mask.repeat(3, 0).repeat(3, 1)).resize(size, resampling).save(path := Path(f"{number}.png"))
+            tallies.append(Tally.of(read_mask(path, path)))
+        return MaskFormat.of(tallies, None)
+
+    with pytest.warns(match="stray grey values"):
+        assert format_of(SAVED["0 and 255"][1], (48, 36)).values == [0, 255]
+    with pytest.raises(UserError, match="smoothing"):
+        format_of(SAVED["colours"][1], (48, 36))
+
+
+def test_a_grey_class_or_small_numbers_among_jpeg_masks_are_refused(tmp_path):
+    masks = save(tmp_path, SAVED["0 and 255"][1], suffix="jpg")
+    Image.fromarray(masks[0] * 128).save(tmp_path / "masks/0.jpg")
+    with pytest.raises(UserError, match="save them as PNG"):
+        read(tmp_path)
+    (tmp_path / "masks/0.jpg").unlink()
+    Image.fromarray(masks[0]).save(tmp_path / "masks/0.png")
+    with pytest.raises(UserError, match=r"0\.png has small numbers"), pytest.warns(match="stray"):
+        read(tmp_path)
+
+
+def test_a_palette_in_another_order_is_read_by_its_colours(tmp_path):
+    mask = save(tmp_path, with_palette, 3)[0]
+    trained = MaskFormat(**read(tmp_path)[0].description.summary["masks"])
+    other = Image.fromarray(np.uint8([0, 2, 1])[mask])
+    other.putpalette(COLOURS.tobytes())
+    other.save(path := Path("other.png"))
+    assert trained.classes(read_mask(path, path), path).tolist() == mask.tolist()
+
+
+def test_an_ignore_value_that_no_mask_has_is_named(scans):
+    with pytest.warns(match="no mask has the value 25 "):
+        read(scans, ignore_value=25)
 
 
 def test_255_beside_small_numbers_needs_a_word_from_the_user(tmp_path):

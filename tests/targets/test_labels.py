@@ -142,6 +142,20 @@ def test_an_empty_cell_is_unknown_in_its_own_column_and_no_label_beside_a_separa
         read("x,a,b\n1.5,1,0\n2.5,-1,1\n", ["a", "b"])
 
 
+def test_parquet_s_lists_are_labels_and_printed_lists_are_refused(tagged):
+    def labels_in(path):
+        data = TableDataModule(path=path, target="tags", label_separator="|", id_column="id")
+        return data.splits.class_names, data.splits.train.y.tolist()
+
+    lists = [[tag for tag in cell.split("|") if tag] for cell in tagged["tags"]]
+    tagged.assign(tags=lists).to_parquet("lists.parquet")
+    assert labels_in("lists.parquet") == labels_in("tagged.csv")
+    for printed in (str, lambda tags: str(tuple(tags)), lambda tags: "{" + ",".join(tags) + "}"):
+        tagged.assign(tags=list(map(printed, lists))).to_csv("printed.csv", index=False)
+        with pytest.raises(UserError, match="printed list"):
+            labels_in("printed.csv")
+
+
 @pytest.mark.parametrize(
     ("text", "separator"),
     [

@@ -105,12 +105,22 @@ def test_the_masks_that_predict_writes_have_the_test_figures(cli, scans):
         "predict", f"--ckpt_path={run.best}", "--input=new/images", "--output=new/images/found"
     )
 
+    predict = ["predict", f"--ckpt_path={run.best}", "--input=new/images"]
+    assert "did not write" in cli.refusal(*predict, "--output=new/masks")
+    cli(*predict, "--output=found")
+
     first = np.array(Image.open("found/0.png")) // 255
     assert np.array_equal(lit_cs.load(run.best).predict("new/images")["prediction"].iloc[0], first)
     cli("export", f"--ckpt_path={run.best}", "--output=model.onnx")
     image = np.array(Image.open("new/images/0.png").convert("RGB"), np.float32).transpose(2, 0, 1) / 255
     _, exported = onnxruntime.InferenceSession("model.onnx").run(None, {"x": image[None]})
     assert np.array_equal(exported[0], first)
+    cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
+    model = lit_cs.load(run.best)
+    for x in (torch.from_numpy(image[None]), torch.rand(2, 3, 32, 64)):
+        assert np.array_equal(torch.export.load("model.pt2").module()(x)[1][0], model.predict(x)["prediction"][0])
+    with pytest.warns(match="scaled alike"):
+        model.predict(255 * x)
 
 
 def test_torchvision_s_models_train(cli, scans):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.ticker import LogLocator
 
 from lit_cs._util.plotting import drawing, short
 from lit_cs.analysis.report.common import Plot, legend, plot_of
@@ -42,6 +43,10 @@ def label_plots(table: pd.DataFrame) -> Iterator[Plot]:
         axes.loglog(scored["rate"], scored["mean probability"], "o", markersize=4)
         ends = [scored["rate"].min(), scored["rate"].max()]
         axes.plot(ends, ends, ":", color="0.5")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter("")
         axes.set(xlabel="rate", ylabel="mean probability")
         plot = plot_of(axes, "Calibration", "One point for each label. On the dotted line, it is right on average.")
     yield plot

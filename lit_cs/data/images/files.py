@@ -101,6 +101,8 @@ def read_whole_image(path: Path, white: int, channels: int = 3, size: tuple[int,
         pixels = torch.from_numpy(np.array(image))
     if white > 255 and pixels.max() > white + 1:
         warn(f"some 16-bit images go past {white:,}, which is white for this model: are they scaled as in training?")
+    if white == DataDescription.white and 0 < pixels.max() <= white // 16:
+        warn(f"some 16-bit images use only 12 bits, and are nearly black beside this model's white of {white:,}")
     return pixels.view(image.height, image.width, -1).permute(2, 0, 1).expand(channels, -1, -1) / white
 
 

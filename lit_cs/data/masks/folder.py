@@ -1,6 +1,7 @@
 """A folder of images, beside a folder of their masks."""
 
 import hashlib
+import logging
 import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +21,8 @@ from lit_cs.data.splitting import check_fractions, stratified
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Pixels
+
+log = logging.getLogger(__name__)
 
 _PIXELS_KEPT_IN_MEMORY = 2**24
 
@@ -67,12 +70,15 @@ class SegmentationDataModule(WeightedDataModule):
         require(not self.folds, "masks are not cross-fitted: give --data.folds 0")
         pairs = _pairs_in(self.root)
         mask_format = MaskFormat.of([pair.tally for pair in pairs], self.ignore_value)
+        log.info("The masks' classes are %s", listed(mask_format.names))
         earlier = self.needs.trained_on or self.needs.starts_from
         white = earlier.white if earlier else white_of([pair.level for pair in pairs])
         rows = self._rows(self.root, pairs, mask_format, white)
         parts = stratified(Pixels.strata(rows.y), self.val_fraction, self.test_fraction, self.rng())
         train, val, test = map(rows.take, parts)
         if self.test_path:
+            if self.test_path.resolve() == self.root.resolve():
+                warn("--data.test_path is --data.root, so the scores are too good")
             test = self._rows(self.test_path, _pairs_in(self.test_path), mask_format, white)
         return Splits(train=train, val=val, test=test, class_names=mask_format.names, target=Pixels, white=white)
 
@@ -80,6 +86,8 @@ class SegmentationDataModule(WeightedDataModule):
         if not self.test_path or (self._prepared and self._prepared.fingerprint == trained.fingerprint):
             return super().test_rows(trained)
         mask_format = MaskFormat(**trained.summary["masks"])
+        if mask_format.ignored is None:
+            mask_format = mask_format.ignoring(self.ignore_value)
         return self._rows(self.test_path, _pairs_in(self.test_path), mask_format, trained.white)
 
     def _rows(self, root: Path, pairs: Sequence[_Pair], mask_format: MaskFormat, white: int) -> Rows:

@@ -1,13 +1,13 @@
 """Masks as people save them: from a file's values to class numbers, and back."""
 
 import io
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
@@ -20,6 +20,10 @@ _MOST_CLASSES = 256
 _GREY = 0x010101
 """A grey level times this is its colour, as 0xRRGGBB."""
 _UPRIGHT = 1
+_FAINT = 40
+"""JPEG's strays stay within this of black and white, and class numbers are taken to stay under it."""
+_FEW_PIXELS = 10
+_WRITER = "lit_cs"
 
 
 class MaskFile(NamedTuple):
@@ -32,15 +36,27 @@ class MaskFile(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """A mask's distinct values, and how many pixels have each."""
+    """A mask's distinct values, and for each its pixels: all, those on a slope, and those inside a grey area."""
 
     distinct: MaskFile
     counts: np.ndarray
+    on_slopes: np.ndarray
+    in_grey: np.ndarray
 
     @classmethod
     def of(cls, mask: MaskFile) -> "Tally":
         values, counts = np.unique(mask.values, return_counts=True)
-        return cls(mask._replace(values=values), counts)
+        if len(values) <= 2 and not mask.is_jpeg:
+            return cls(mask._replace(values=values), counts, 0 * counts, 0 * counts)
+        pixels = mask.values.astype(np.int64)
+        middle = pixels[1:-1, 1:-1]
+        left, right, above, below = pixels[1:-1, :-2], pixels[1:-1, 2:], pixels[:-2, 1:-1], pixels[2:, 1:-1]
+        on_slope = ((middle - left) * (right - middle) > 0) | ((middle - above) * (below - middle) > 0)
+        in_grey = np.all([abs(one - 128) < 128 - _FAINT for one in (middle, left, right, above, below)], 0)
+        of_each = [
+            np.bincount(values.searchsorted(middle[some]), minlength=len(values)) for some in (on_slope, in_grey)
+        ]
+        return cls(mask._replace(values=values), counts, *of_each)
 
 
 def read_mask(path: Path, image: Path) -> MaskFile:
@@ -49,10 +65,16 @@ def read_mask(path: Path, image: Path) -> MaskFile:
         stored_size = file.size
         orientation = file.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
     with opened(path) as file:
+        require(file.format != "TIFF" or file.n_frames == 1, "it has several pages")
         is_jpeg = file.format == "JPEG"
         file.load()
-        if file.size == stored_size:
-            file.getexif().setdefault(ExifTags.Base.Orientation, orientation)
+        if file.size == stored_size and ExifTags.Base.Orientation not in file.getexif():
+            file.getexif()[ExifTags.Base.Orientation] = orientation
+            if orientation in (2, 3, 4) or (orientation in (5, 6, 7, 8) and file.width == file.height):
+                warn(
+                    "some images have an EXIF orientation, and their masks are turned with them. If the masks were "
+                    "drawn upright, save the images upright too"
+                )
         mask = ImageOps.exif_transpose(file)
     if mask.mode == "P":
         palette = _colours(np.array(mask.getpalette()).reshape(-1, 3))
@@ -60,10 +82,13 @@ def read_mask(path: Path, image: Path) -> MaskFile:
     if mask.mode == "L" or mask.mode.startswith("I"):
         return MaskFile(np.asarray(mask), is_jpeg=is_jpeg)
     pixels = np.asarray(mask.convert("RGBA"))
-    is_opaque = pixels[..., 3] >= 128
-    colours = _colours(pixels[..., :3]) * is_opaque
-    if not (colours.any() or is_opaque.all()):  # drawn in black on a clear layer
-        return MaskFile(is_opaque * np.uint8(255))
+    is_drawn = pixels[..., 3] > pixels[..., 3].max() // 2  # a brush may be faint
+    colours = _colours(pixels[..., :3]) * is_drawn
+    if not is_drawn.all() and not colours[is_drawn].all():
+        require(
+            not colours.any(), f"{path} has black beside other colours on a clear layer: fill the layer, or recolour"
+        )
+        return MaskFile(is_drawn * np.uint8(255))
     if (colours % _GREY).any():
         return MaskFile(colours, "colour", is_jpeg=is_jpeg)
     return MaskFile(colours // _GREY, is_jpeg=is_jpeg)
@@ -87,41 +112,41 @@ class MaskFormat:
     @classmethod
     def of(cls, tallies: Sequence[Tally], ignore_value: int | str | None) -> "MaskFormat":
         kind, palette = _kind_of([tally.distinct for tally in tallies])
-        unknown = cls(kind=kind, palette=palette)
-        counts: Counter[int] = Counter()
-        for tally in tallies:
-            for value, count in zip(unknown._in_kind(tally.distinct).tolist(), tally.counts.tolist(), strict=True):
-                counts[value] += count
+        totals = _totals(tallies, cls(kind=kind, palette=palette))
+        ignored = _ignored_value(ignore_value, kind)
+        if ignored is not None and ignored >= 0 and ignored not in totals.index:
+            warn(f"no mask has the value {ignore_value} of --data.ignore_value, so no pixel is ignored")
+        classes = totals[(totals.index != ignored) & (totals.index >= 0)]
         is_jpeg = any(tally.distinct.is_jpeg for tally in tallies)
-        if kind == "number" and ignore_value is None and _is_blurred(counts, is_jpeg=is_jpeg):
+        is_smoothed = kind != "palette" and _is_smoothed(classes)
+        if kind == "number" and ignore_value is None and (is_jpeg or is_smoothed) and _was_black_and_white(classes):
             warn("the masks have stray grey values, as JPEG leaves along edges. Each counts as the nearer of 0 and 255")
             return cls(values=[0, 255], blurred=True)
         require(
             not is_jpeg,
             "JPEG has changed these masks' values, and only black and white can be restored: save them as PNG",
         )
-
-        ignored = _ignored_value(ignore_value, kind)
-        values = sorted(value for value in counts if value != ignored and value >= 0)
+        values = classes.index.tolist()
         require(
-            len(values) <= _MOST_CLASSES and not (kind == "colour" and _has_blended_edges(counts)),
-            f"the masks have {len(values):,} values, as after smoothing their edges: save them again without it",
+            len(values) <= _MOST_CLASSES and not is_smoothed,
+            f"the masks have {len(values):,} values, as after smoothing their edges: save them again without it. If "
+            "each is a class, save them as 0, 1, 2, ...",
         )
+        is_255_unclear = kind != "colour" and len(values) > 2 and values[-1] == 255 and values[1] < 10
         require(
-            not (
-                ignore_value is None
-                and kind != "colour"
-                and len(values) > 2
-                and values[-1] == 255
-                and values[-2] < 200
-                and values[1] < 10
-            ),
+            not (ignore_value is None and is_255_unclear),
             f"the masks have the values {listed(values)}. If 255 marks pixels to ignore, give --data.ignore_value 255. "
-            "If it is a class, give --data.ignore_value -1",
+            "If it is a class, give --data.ignore_value -1. If it is what other masks call 1, save them all in one way",
         )
-        advice = ": leave out --data.ignore_value if that is a class" if ignored in counts else ""
+        advice = ": leave out --data.ignore_value if that is a class" if ignored in totals.index else ""
         require(len(values) >= 2, f"the masks need two classes, and have only the value {listed(values)}{advice}")
-        return cls(kind=kind, values=values, ignored=ignored, palette=palette)
+        found = cls(kind=kind, values=values, ignored=ignored, palette=palette)
+        if strays := [found._name(value) for value in classes.index[classes["all"] < _FEW_PIXELS]]:
+            warn(f"the masks' class {listed(strays)} has under {_FEW_PIXELS} pixels in all: are they strays?")
+        return found
+
+    def ignoring(self, value: int | str | None) -> "MaskFormat":
+        return replace(self, ignored=_ignored_value(value, self.kind))
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -137,6 +162,10 @@ class MaskFormat:
         """Class numbers, and IGNORED. A message calls the mask `source`."""
         values = torch.from_numpy(self._in_kind(mask).astype(np.int32))
         if self.blurred:
+            require(
+                not 0 < values.max() < _FAINT,
+                f"{source} has small numbers, but the other masks are black and white: save them all in one way",
+            )
             return (values >= 128).short()
         known = torch.tensor(self.values, dtype=torch.int32)
         numbers = torch.bucketize(values, known).clamp_(max=len(known) - 1)
@@ -153,16 +182,22 @@ class MaskFormat:
         return counts.index_add_(0, classes[classes >= 0], torch.from_numpy(tally.counts)[classes >= 0])
 
     def _in_kind(self, mask: MaskFile) -> np.ndarray:
-        if mask.kind == self.kind or (self.kind == "palette" and mask.kind == "number"):
+        same_meaning = mask.kind == self.kind and (mask.kind != "palette" or self._agrees_with(mask))
+        if same_meaning or (self.kind == "palette" and mask.kind == "number"):
             return mask.values
         if mask.kind == "number":
             return mask.values.astype(np.int32) * _GREY
         colours = np.array(mask.palette, np.int32)[mask.values] if mask.kind == "palette" else mask.values
         if self.kind == "palette":
-            return np.array(
-                [self.palette.index(one) if one in self.palette else one for one in colours.ravel().tolist()]
-            ).reshape(colours.shape)
+            distinct, place = np.unique(colours, return_inverse=True)
+            positions = [self.palette.index(one) if one in self.palette else one for one in distinct.tolist()]
+            return np.array(positions)[place].reshape(colours.shape)
         return colours if self.kind == "colour" else np.where(colours % _GREY, colours, colours // _GREY)
+
+    def _agrees_with(self, mask: MaskFile) -> bool:
+        """Whether the mask shows each position in the training masks' colour."""
+        shown = set(np.unique(mask.values).tolist()) & {*self.values, self.ignored}
+        return all(self.palette[value] == mask.palette[value] for value in shown if value < len(self.palette))
 
     def as_png(self, classes: Tensor) -> bytes:
         """A mask with the training masks' values."""
@@ -175,8 +210,15 @@ class MaskFormat:
             image.putpalette(_rgb(np.array(self.palette)).tobytes())
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = _UPRIGHT  # so that it is not turned with its image once more
+        exif[ExifTags.Base.Software] = _WRITER
         image.save(buffer := io.BytesIO(), "PNG", exif=exif)
         return buffer.getvalue()
+
+
+def is_predicted(path: Path) -> bool:
+    """Whether `as_png` wrote this file."""
+    with opened(path) as file:
+        return file.getexif().get(ExifTags.Base.Software) == _WRITER
 
 
 def _rgb(colours: np.ndarray) -> np.ndarray:
@@ -198,26 +240,27 @@ def _kind_of(masks: Sequence[MaskFile]) -> tuple[Any, list[int]]:
     if not has_colours and not any(colour % _GREY for _, colour in shown):
         return "number", []
     require(
-        not any(mask.kind == "number" and ((mask.values > 0) & (mask.values < 32)).any() for mask in masks),
+        not any(mask.kind == "number" and ((mask.values > 0) & (mask.values < _FAINT)).any() for mask in masks),
         "some masks hold colours and others class numbers: save them all in one way",
     )
     return "colour", []
 
 
-def _is_blurred(counts: Counter[int], *, is_jpeg: bool) -> bool:
-    """Whether the masks were black and white before a lossy format or smoothing."""
-    if max(counts) > 255 or not (is_jpeg or (sum(128 <= value < 255 for value in counts) >= 16 and 255 in counts)):
-        return False
-    white = sum(count for value, count in counts.items() if value > 200)
-    # A grey class would stand out from the values beside it, which strays do not.
-    grey = max(sum(counts[value] for value in range(start, start + 9)) for start in range(40, 192))
-    return white > 0 and grey < 0.2 * white
+def _totals(tallies: Sequence[Tally], unknown: MaskFormat) -> pd.DataFrame:
+    """The tallies' sums, by value."""
+    values = np.concatenate([unknown._in_kind(tally.distinct) for tally in tallies]).astype(np.int64)
+    counts = np.concatenate([np.column_stack(tally[1:]) for tally in tallies])
+    return pd.DataFrame(counts, columns=["all", "on_slopes", "in_grey"]).groupby(values).sum()
 
 
-def _has_blended_edges(counts: Counter[int]) -> bool:
-    total = sum(counts.values())
-    rare = [count for count in counts.values() if count < 1e-5 * total or count < 4]
-    return len(rare) > 16 and len(rare) > len(counts) / 2
+def _is_smoothed(totals: pd.DataFrame) -> bool:
+    """A blend of two classes lies on the slope between them. So might a thin class of small numbers."""
+    return (totals.index >= _FAINT).any() and (totals["on_slopes"] > totals["all"] / 2).any()
+
+
+def _was_black_and_white(totals: pd.DataFrame) -> bool:
+    white = totals["all"][totals.index > 255 - _FAINT].sum()
+    return totals.index.max() <= 255 and totals["in_grey"].sum() < 0.02 * white
 
 
 def _ignored_value(given: int | str | None, kind: str) -> int | None:

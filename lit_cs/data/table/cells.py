@@ -70,7 +70,10 @@ def text(table: Table, column: str) -> Text:
         if cells.dtype == object or isinstance(cells.dtype, pd.ArrowDtype):
             nested = cells.astype(object).map(lambda cell: isinstance(cell, list | dict | set | np.ndarray))
             if nested.any():
-                problem = "{} is not a single value. Spread it over columns, or list the column in --data.exclude"
+                problem = (
+                    "{} is not a single value. Spread it over columns, or list the column in --data.exclude. "
+                    "A target's lists need --data.label_separator '|'"
+                )
                 raise table.error(column, nested, problem, exclude=[column])
         codes, distinct = pd.factorize(cells)
         values = all_spelled(pd.Series(distinct), typed=table.typed)

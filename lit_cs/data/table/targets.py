@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ class LabelColumns(TargetColumns):
         spelled = text.values.str.lower().str.replace(r"^([01])[.,]0+$", r"\1", regex=True)
         values = spelled.map(cells.TRUTH | {"1": 1.0, "0": 0.0, "y": 1.0, "n": 0.0}).astype(float)
         if values.isna().any():
-            advice = "If it means unknown, list it in --data.missing_values"
+            advice = "If it means unknown, list it in --data.missing_values, in quotes and as it is written"
             if len(self.columns) == 1:
                 advice = "If the column lists labels, give --data.label_separator '|', or the mark between them"
             raise table.error(
@@ -126,6 +127,10 @@ class LabelColumns(TargetColumns):
         return self.columns
 
 
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | np.ndarray)
+
+
 class JoinedLabels(LabelColumns):
     """One column that lists each row's labels. An empty cell is a row with none."""
 
@@ -151,6 +156,8 @@ class JoinedLabels(LabelColumns):
             len(names) <= labels.MAX_CLASSES,
             f"{where} has {len(names):,} labels, and the limit is {labels.MAX_CLASSES:,}",
         )
+        if (empty := cells.means_no_value(pd.Series(names, dtype=str))).any():
+            warn(f"{where}: {names[empty.argmax()]!r} is a label. If it means none, list it in --data.missing_values")
         if mark := joining_mark(names):
             warn(
                 f"{where}: some labels look like several, joined by {mark!r}. If so, give "
@@ -170,12 +177,20 @@ class JoinedLabels(LabelColumns):
         of_cell[listing.index[found >= 0], found[found >= 0]] = 1
         return of_cell[text.codes]
 
+    def _joined(self, cell: Any) -> str:
+        return str(self.separator).join(map(cells.spelled, cell if _is_list(cell) else [cell]))
+
     def _listing(self, table: Table) -> tuple[cells.Text, pd.Series]:
         """The column, and each distinct cell's labels under that cell's number."""
         table.require_columns(self.columns, "--data.target")
+        column = table.frame[self.columns[0]]
+        if (
+            self.separator and column.dtype != "str" and column.astype(object).map(_is_list).any()
+        ):  # as Parquet has them
+            table.frame[self.columns[0]] = column.astype(object).map(self._joined, na_action="ignore")
         text = cells.text(table, self.columns[0])
         values = text.values.reset_index(drop=True)
-        if (printed := values.str.fullmatch(r"""\[(\s*['"].*)?\]""")).any():
+        if (printed := values.str.fullmatch(r"""\[(\s*['"].*)?\]|\((['"].*)?\)|\{.*\}""")).any():
             problem = "{} is a printed list. Join its labels by the separator alone, as in a|b"
             raise table.error(self.columns[0], text.spread(printed, False), problem)
         listing = values.str.split(self.separator, regex=False).explode() if self.separator else values
