@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, blocks, make_mnist, run_commands
+from helpers import ROOT, blocks, make_loans, make_mnist, run_commands
 
 import lit_cs
 from lit_cs.cli import main
@@ -152,3 +152,11 @@ def test_the_released_manual_s_own_parts_plug_in(cli, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.delitem(sys.modules, "own", raising=False)
     assert run_commands(cli, blocks(page, "bash")[-1]).results["test/balanced_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("name", ["labels", "masks"])
+def test_a_model_of_labels_or_masks_predicts_as_it_did(name, scans):
+    folder = ROOT / "tests/released/format-3" / name
+    found = lit_cs.load(folder / "best.ckpt").predict(make_loans(20, 1) if name == "labels" else scans / "images")
+    expected = pd.read_csv(folder / "predictions.csv", dtype={"id": str})
+    pd.testing.assert_frame_equal(found[list(expected)], expected, check_dtype=False, atol=1e-5)

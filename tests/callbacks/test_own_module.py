@@ -179,3 +179,21 @@ def test_a_task_keeps_its_callback_whatever_its_hooks_do_and_a_trainer_can_go_on
         assert "val" in task.evaluations and torch.load("weights.ckpt")["lit_cs"]["trained"]
         states.append(task.state_dict())
     assert_close(*states)
+
+
+def test_a_calibrator_that_training_has_outrun_is_named_until_it_is_fitted_again(recwarn):
+    callback, module, data = CostSensitive(), OwnModule(), rows(1000)
+    run = trainer(max_epochs=3, check_val_every_n_epoch=2, callbacks=[callback])
+    run.fit(module, data)
+    with pytest.warns(DataWarning, match="3 steps after its calibration"):
+        callback.predict(X[:5])
+    run.validate(module, data, verbose=False)
+    recwarn.clear()
+    callback.predict(X[:5])
+    assert not recwarn.list
+
+
+def test_a_fresh_module_and_callback_take_the_checkpoint_s_costs(fitted):
+    callback, module, data, run, path = fitted
+    expected = run.test(module, data, verbose=False)
+    assert trainer(callbacks=[CostSensitive()]).test(OwnModule(), rows(), ckpt_path=path, verbose=False) == expected

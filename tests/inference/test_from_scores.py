@@ -58,3 +58,9 @@ def test_what_would_mislead_is_named():
     for y, message in ((Y[1:], "19,999 labels"), (0 * Y, "two classes"), (np.arange(len(Y)) % 3, "for 2 classes")):
         with pytest.raises(UserError, match=message):
             lit_cs.from_scores(SCORES, y)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
+def test_scores_may_have_any_scale(scale):
+    table = lit_cs.from_scores(scale * (SCORES + 500), Y).predict(scale * (SCORES + 500))
+    assert np.abs(table["probability_1"] - TRUTH).mean() < 0.004

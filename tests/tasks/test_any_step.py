@@ -302,3 +302,18 @@ def test_a_released_subclass_s_overrides_are_still_obeyed():
 
     trainer(max_epochs=1).fit(Released(**LINEAR), Given(X, Y, folds=2))
     assert calls == ["calibrate", pytest.approx(100.5, abs=0.5)]
+
+
+def test_rows_from_outside_a_batch_get_a_warning_under_folds():
+    class Remembers(Classifier):
+        def training_step(self, batch, batch_idx):
+            return cross_entropy(self(torch.cat([batch.x, X[:7]])), torch.cat([batch.y, Y[:7]]))
+
+    with pytest.warns(DataWarning, match="more rows than its batch"):
+        trainer(max_epochs=1).fit(Remembers(**LINEAR), Given(X[:300], Y[:300], folds=3))
+
+
+def test_torch_s_binary_cross_entropy_trains_one_logit():
+    task = Classifier(network=lambda shape, outputs: nn.Linear(6, 1), loss=nn.BCEWithLogitsLoss(), optimizer=FAST)
+    trainer(max_epochs=5).fit(task, DatasetModule(train=TensorDataset(X, Y), val_fraction=0.3))
+    assert (probabilities_of(task, X)[:, 1] - TRUTH).abs().mean() < 0.02

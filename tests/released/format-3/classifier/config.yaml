@@ -104,6 +104,7 @@ data:
   init_args:
     path: loans.csv
     target: status
+    label_separator: null
     test_path: null
     unlabeled_path: null
     weight_column: null

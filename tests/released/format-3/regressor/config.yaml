@@ -90,6 +90,7 @@ data:
   init_args:
     path: loans.csv
     target: amount
+    label_separator: null
     test_path: null
     unlabeled_path: null
     weight_column: null
