@@ -194,6 +194,6 @@ def test_a_calibrator_that_training_has_outrun_is_named_until_it_is_fitted_again
 
 
 def test_a_fresh_module_and_callback_take_the_checkpoint_s_costs(fitted):
-    callback, module, data, run, path = fitted
+    _, module, data, run, path = fitted
     expected = run.test(module, data, verbose=False)
     assert trainer(callbacks=[CostSensitive()]).test(OwnModule(), rows(), ckpt_path=path, verbose=False) == expected
