@@ -25,6 +25,7 @@ def write_images(root: Path, count: int) -> None:
 
 def fit_and_score(train: Path, test: Path) -> None:
     short = ["--trainer.max_epochs=1", "--data.sampler.min_steps=1", "--data.sampler.max_steps=1"]
+    short.append("--model.network.channels=[4, 8]")  # the network's own memory does not depend on the number of images
     with fitted("--config=configs/segmentation.yaml", f"--data.root={train}", f"--data.test_path={test}", *short):
         pass
 
