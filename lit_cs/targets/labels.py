@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_cs._util.class_names import by_class_number
+from lit_cs._util.labels import FEW_ROWS, cell_weights
 from lit_cs.batch import Scored
 from lit_cs.decisions.labels import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.decisions.options import Decisions
@@ -18,11 +19,10 @@ from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses.base import is_softmax_loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.targets.base import Evaluation, RowLosses, Target
-from lit_cs.weighting import InverseClassFrequency, Weighting
-from lit_cs.weighting.several import FEW_ROWS, OfLabels, cell_weights
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
+    from lit_cs.weighting import Weighting
 
 _NEVER = 1e30
 
@@ -91,11 +91,15 @@ class Labels(Target):
         return (rarest + 1) * present.any(1)
 
     @classmethod
-    def default_weighting(cls) -> Weighting:
+    def default_weighting(cls) -> "Weighting":
+        from lit_cs.weighting import InverseClassFrequency  # here, since predicting needs no scikit-learn
+
         return InverseClassFrequency(power=0.5)
 
     @classmethod
-    def weighting_of_rows(cls, weighting: Weighting, temper: float) -> tuple[Weighting, float]:
+    def weighting_of_rows(cls, weighting: "Weighting", temper: float) -> tuple["Weighting", float]:
+        from lit_cs.weighting.several import OfLabels
+
         return OfLabels(weighting) if weighting.by_class else weighting, temper
 
     @classmethod
@@ -112,7 +116,7 @@ class Labels(Target):
                 f"label {listed(few)} has under {FEW_ROWS} training rows with it, or without it, so expect "
                 "luck to decide much of its results"
             )
-        by_label = isinstance(weights.weighting, OfLabels)
+        by_label = hasattr(weights.weighting, "label_weights")
         require(
             not (by_label and weights.from_epoch),
             "labels take no --data.weights_from_epoch: for two stages, use init_from",

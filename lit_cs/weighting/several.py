@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lit_cs._util.labels import FEW_ROWS, cell_weights
 from lit_cs.weighting.base import Weighting
-
-FEW_ROWS = 10
 
 
 def _class_weights(weighting: Weighting, names: Sequence[str], counts: Tensor) -> Tensor:
@@ -46,7 +45,7 @@ def tempered(class_weights: Tensor, counts: Tensor, temper: float) -> Tensor:
 
 
 class OfLabels(Weighting):
-    """A cell that has its label weighs as that label does, and any other 1. A row weighs as its heaviest cell."""
+    """Each label gets a weight, and a row weighs as its heaviest cell."""
 
     def __init__(self, of_classes: Weighting) -> None:
         super().__init__()
@@ -64,7 +63,3 @@ class OfLabels(Weighting):
 
     def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
         return cell_weights(y, self.label_weights).amax(1)
-
-
-def cell_weights(y: Tensor, label_weights: Tensor) -> Tensor:
-    return torch.where(y == 1, label_weights, 1.0)
