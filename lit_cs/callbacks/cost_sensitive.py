@@ -285,7 +285,7 @@ class CostSensitive(Callback):
         if not isinstance(outputs, Scored):  # a step of the user's has left the scoring to us
             with trainer.precision_plugin.forward_context():
                 outputs = self.task.score(batch)
-        self.scored.parts.append(outputs)
+        self.scored.add(outputs)
 
     on_test_batch_end = on_validation_batch_end
 

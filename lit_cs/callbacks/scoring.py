@@ -40,6 +40,12 @@ class ScoredRows:
         self.plain_rows += rows
         return Batch(x, y, weight, index)
 
+    def add(self, part: Scored) -> None:
+        """Parts of like size are joined. Thousands of small ones would fragment the heap, by a megabyte an image."""
+        self.parts.append(part)
+        while len(self.parts) > 1 and len(self.parts[-1].index) >= len(self.parts[-2].index):
+            self.parts[-2:] = [Scored(*_joined([one[:4] for one in self.parts[-2:]]))]
+
     def checked(self) -> Scored:
         """The collected rows in float64."""
         rows = collected(self.parts)
