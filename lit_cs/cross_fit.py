@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_cs._util.per_device import PerDevice
 from lit_cs._util.strata import group_strata
 from lit_cs.batch import PADDING
 from lit_cs.errors import require, warn
@@ -35,7 +36,7 @@ class CrossFit:
     def __init__(self, fold: Tensor, folds: int) -> None:
         self.fold = fold
         self.folds = folds
-        self._fold_on_device = {fold.device: fold}
+        self._fold_on_device = PerDevice(fold)
 
     @classmethod
     def draw(
@@ -60,10 +61,7 @@ class CrossFit:
 
     def held_out(self, index: Tensor) -> Tensor:
         """(rows, folds): whether each of these training rows lies in each fold."""
-        if index.device not in self._fold_on_device:
-            with torch.inference_mode(False):
-                self._fold_on_device[index.device] = self.fold.to(index.device)
-        return self._fold_on_device[index.device][index, None] == torch.arange(self.folds, device=index.device)
+        return self._fold_on_device.on(index.device)[index, None] == torch.arange(self.folds, device=index.device)
 
     def weights(self, weight: Tensor, index: Tensor) -> Tensor:
         """(rows, folds): what these training rows weigh for each fold's member."""

@@ -66,6 +66,10 @@ class DataDescription:
     """For each target, evenly spaced values and their shares of the training weight."""
 
     @property
+    def commonest_class(self) -> int:
+        return self.class_priors.index(max(self.class_priors))
+
+    @property
     def names(self) -> list[str]:
         """Of the classes, or of the targets."""
         return self.class_names or self.target_names

@@ -80,9 +80,8 @@ class CostSensitive(Callback):
         """A sample of the rows that the model has learned from."""
         self.scored = ScoredRows()
 
-        self._bound = (
-            ExitStack()
-        )  # holds a batch's weights and folds on the layers, until the next batch or the epoch's end
+        # It holds a batch's weights and folds on the layers, until the next batch or the epoch's end.
+        self._bound = ExitStack()
         self._parameters_changed = False
         self._frozen_layers: list[nn.Module] = []
         self._epoch = EpochLog(0, 0.0)

@@ -11,15 +11,11 @@ from lit_cs.decisions.threshold import log_odds
 class BestDice(DecisionRule):
     """Each class but the commonest is answered from its own threshold on. Of several, the one furthest past it is."""
 
-    @property
-    def commonest(self) -> int:
-        return self.data.class_priors.index(max(self.data.class_priors))
-
     def fit(self, log_probabilities: Tensor, rows: Scored) -> None:
         thresholds = [0.0] * len(self.data.class_names)
         for number in range(len(thresholds)):
             hits = rows.weight * (rows.y == number)
-            if number == self.commonest or not hits.any():
+            if number == self.data.commonest_class or not hits.any():
                 continue
             negated, place = (-log_odds(log_probabilities, number)).unique(return_inverse=True)
             dice = place.bincount(hits).cumsum(0) / (place.bincount(rows.weight).cumsum(0) + hits.sum())
@@ -33,7 +29,7 @@ class BestDice(DecisionRule):
             return log_probabilities.argmax(1)
         leads = [
             torch.zeros_like(log_probabilities[:, 0])
-            if number == self.commonest
+            if number == self.data.commonest_class
             else log_odds(log_probabilities, number) - threshold
             for number, threshold in enumerate(self.learned["thresholds"])
         ]
@@ -46,6 +42,6 @@ class BestDice(DecisionRule):
         parts = [
             f"{name!r} from a probability of {probabilities[number]:.3g}"
             for number, name in enumerate(self.data.class_names)
-            if number != self.commonest
+            if number != self.data.commonest_class
         ]
         return f"A pixel is {', '.join(parts)}, which gave the best Dice score on the validation images."

@@ -24,7 +24,7 @@ class DiceCrossEntropy(Loss):
 
     def setup(self, data: DataDescription) -> None:
         require("masks" in data.summary, "DiceCrossEntropy is a loss for the Segmenter")
-        self.commonest = data.class_priors.index(max(data.class_priors))
+        self.commonest = data.commonest_class
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         classes = torch.arange(scores.shape[1], device=y.device)

@@ -14,7 +14,7 @@ from lit_cs.nn.timm_models import timm_config, timm_network
 
 # Their auxiliary heads return a tuple in training.
 _WITHOUT_AUXILIARY_HEADS = {name: {"aux_logits": False, "init_weights": True} for name in ("googlenet", "inception_v3")}
-_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 
 
 def config_of(name: str, saved: dict[str, Any] | None = None) -> dict[str, Any] | None:
@@ -74,7 +74,7 @@ class Backbone(nn.Module):
         self.config, self.size, self.outputs = config_of(name, config), tuple(input_shape[1:]), num_outputs
         self.standardizes = bool(not num_outputs or (self.config and (pretrained or weights_file)))
         """Whether it takes pixels from 0 to 1, and scales them as its weights expect."""
-        for key, usual in _IMAGENET.items():
+        for key, usual in IMAGENET.items():
             self.register_buffer(key, torch.tensor((self.config or {}).get(key, usual)).view(-1, 1, 1), False)
         try:
             if self.config:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d
 
 from lit_cs.errors import UserError, listed, require
+from lit_cs.nn.backbone import IMAGENET
 
 
 class UNet(nn.Module):
@@ -80,8 +81,8 @@ class SegmentationBackbone(nn.Module):
         self.name = name
         self.standardizes = pretrained
         self.body = models.get_model(name, num_classes=num_outputs, weights_backbone=None)
-        self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1), persistent=False)
+        for key, values in IMAGENET.items():
+            self.register_buffer(key, torch.tensor(values).view(3, 1, 1), persistent=False)
 
     def load_pretrained(self) -> None:
         from torchvision import models

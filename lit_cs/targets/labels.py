@@ -11,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_cs._util.class_names import by_class_number
 from lit_cs._util.labels import FEW_ROWS, cell_weights
+from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Scored
 from lit_cs.decisions.labels import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.decisions.options import Decisions
@@ -50,7 +51,7 @@ class Labels(Target):
         balanced_from[self.trained_priors == 1] = -_NEVER
         self._balanced_from = balanced_from.tolist()
         self._priced = self.costs.priced.tolist()
-        self._weights_on_device: dict[torch.device, Tensor] = {}
+        self._label_weights = PerDevice(data.class_weights)
 
     # The data.
 
@@ -165,10 +166,7 @@ class Labels(Target):
 
     def _shares_of_row(self, y: Tensor) -> Tensor:
         """Each cell's weight over its row's. The row's on all its cells would bend what the other labels learn."""
-        if y.device not in self._weights_on_device:
-            with torch.inference_mode(False):
-                self._weights_on_device[y.device] = torch.tensor(self.data.class_weights, device=y.device)
-        cells = cell_weights(y, self._weights_on_device[y.device]) ** self.data.temper
+        cells = cell_weights(y, self._label_weights.on(y.device)) ** self.data.temper
         return cells / cells.amax(1, keepdim=True).clamp(min=1e-30)
 
     # Held-out rows.

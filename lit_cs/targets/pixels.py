@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.dice import BestDice
 from lit_cs.decisions.options import Decisions
@@ -67,10 +68,10 @@ class Pixels(Target):
         self.calibrator = self.of_pixel.calibrator
         self.rule = self.of_pixel.rule
         self.costs = self.of_pixel.costs
-        self.commonest = data.class_priors.index(max(data.class_priors))
+        self.commonest = data.commonest_class
         self._sample_size = max(256, _VALUES_KEPT_OF_AN_IMAGE // (len(self.names) + 2))
         self._counted_by: dict[str, Any] | None = None
-        self._weights_on_device: dict[torch.device, Tensor] = {}
+        self._ignored_then_class_weights = PerDevice([0.0, *data.summary["pixel_weights"]])
 
     # The data.
 
@@ -139,12 +140,7 @@ class Pixels(Target):
         return CrossEntropy()
 
     def position_weights(self, y: Tensor) -> Tensor:
-        if y.device not in self._weights_on_device:
-            with torch.inference_mode(False):
-                self._weights_on_device[y.device] = torch.tensor([0.0, *self.data.summary["pixel_weights"]]).to(
-                    y.device
-                )
-        return self._weights_on_device[y.device][(y + 1).clamp(min=0)]
+        return self._ignored_then_class_weights.on(y.device)[(y + 1).clamp(min=0)]
 
     def scores(self, outputs: Tensor) -> Tensor:
         maps = outputs[:, None] if outputs.dim() == 3 else outputs
