@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     results: dict[str, float]
     seconds: float
     folder: Path
+    output: str
 
 
 @contextlib.contextmanager
@@ -49,7 +50,7 @@ def fitted(*flags: str) -> Iterator[Fit]:
         except SystemExit:
             raise SystemExit(output.getvalue()) from None
         seconds, (folder,) = time.perf_counter() - start, Path(root).iterdir()
-        yield Fit(json.loads((folder / "results.json").read_text()), seconds, folder)
+        yield Fit(json.loads((folder / "results.json").read_text()), seconds, folder, output.getvalue())
 
 
 def warm_up() -> None:

@@ -90,9 +90,10 @@ def main() -> None:
                 found[model] = peer.fit(train[columns], train["target"], **text).predict_proba(new[columns])[:, 1]
             for model, probability in found.items():
                 cost = case.cost(probability, truth) / case.cost(truth, truth)
-                rows.append({"table": name, "model": model, "cost": cost, "mean": probability.mean() / truth.mean()})
+                mean = probability.mean() / train["target"].mean()
+                rows.append({"table": name, "model": model, "cost": cost, "mean": mean})
     show_by_table("Expected cost over the true model's", rows, "cost", 3)
-    show_by_table("Mean probability over the truth's", rows, "mean", 2)
+    show_by_table("Mean probability over the training rows' rate", rows, "mean", 2)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,10 @@ class Scored(NamedTuple):
     amounts: Tensor | None = None
     """The rows' values of the columns that costs name."""
 
+    def units(self) -> Tensor:
+        """A number that rows share unless they are independent."""
+        return self.index if self.group is None else self.group
+
     def take(self, rows: Tensor) -> "Scored":
         return Scored(*(values if values is None else values[rows] for values in self))  # type: ignore[arg-type]
 

@@ -42,17 +42,35 @@ class CrossFit:
     def draw(
         cls, folds: int, seed: int, *, strata: np.ndarray, counts: np.ndarray, groups: np.ndarray, keep_strata: bool
     ) -> Self:
-        """Stratified folds of whole groups. Rows whose weight is 0 are false in `counts`.
-
-        With `keep_strata`, every member must see every stratum, as it must every class. One that would lie in a
-        single fold is then in none.
-        """
+        """Stratified folds of whole groups. Rows whose weight is 0 are false in `counts`."""
         weightless = np.bincount(groups, counts) == 0
         shuffled = np.random.default_rng(seed).permutation(len(weightless))
         keys = (group_strata(strata, groups) + weightless * len(strata))[shuffled]
         fold_of_group = np.empty_like(shuffled)
         fold_of_group[shuffled[np.argsort(keys, kind="stable")]] = np.arange(len(shuffled)) % folds
+        return cls._of_groups(folds, fold_of_group, groups, strata, counts, keep_strata)
 
+    @classmethod
+    def in_blocks(
+        cls, folds: int, times: np.ndarray, *, strata: np.ndarray, counts: np.ndarray, keep_strata: bool
+    ) -> Self:
+        """Consecutive spans of time, with about as many rows in each. Rows of one time stay together."""
+        moments = np.unique(times, return_inverse=True)[1]
+        rows = np.bincount(moments)
+        fold_of_moment = ((rows.cumsum() - rows / 2) * folds // len(times)).astype(int)
+        return cls._of_groups(folds, fold_of_moment, moments, strata, counts, keep_strata)
+
+    @classmethod
+    def _of_groups(
+        cls,
+        folds: int,
+        fold_of_group: np.ndarray,
+        groups: np.ndarray,
+        strata: np.ndarray,
+        counts: np.ndarray,
+        keep_strata: bool,
+    ) -> Self:
+        """With `keep_strata`, every member must see every stratum, so one that lies in a single fold is in none."""
         pairs = np.unique((strata * folds + fold_of_group[groups])[counts])
         if keep_strata or len(set(pairs % folds)) == 1:
             in_one_fold = np.flatnonzero(np.bincount(pairs // folds) == 1)

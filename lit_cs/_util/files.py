@@ -1,5 +1,6 @@
 """Where the recipes lie, and writing files so that a crash or a full disk never leaves half of one."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -34,6 +35,11 @@ def replacing(path: Path, *, shared: bool = False) -> Iterator[Path]:
         raise OSError(error.errno, f"could not write {path}: {error.strerror}") from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def write_whole(path: Path, content: str | bytes | memoryview) -> None:

@@ -23,11 +23,16 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription) -> Iterator[Chunk
         return
     spreads, spans = trained.profile["columns"], TableEncoding.from_dict(trained.encoding).spans()
     counts = {name: np.zeros(len(spread["counts"])) for name, spread in spreads.items()}
+    total = squares = 0.0
     for chunk in chunks:
         x = chunk.x.detach().cpu().float()
+        weight = np.ones(len(x)) if chunk.weight is None else chunk.weight.numpy()
+        total += weight.sum()
+        squares += float(weight @ weight)
         for column, inputs in spans:
-            counts[column.name] += bin_counts(column_values(column, x[:, inputs]), spreads[column.name])
+            counts[column.name] += bin_counts(column_values(column, x[:, inputs]), spreads[column.name], weight)
         yield chunk
+    counts = {name: values * total / (squares or 1) for name, values in counts.items()}  # in effective rows
     if drifted := [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]:
         warn(
             f"the values of column {listed(drifted)} are spread very differently than in training, so these "

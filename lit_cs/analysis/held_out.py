@@ -24,7 +24,10 @@ def source_rows(data: "WeightedDataModule", split: str) -> Rows:
 
 def held_out_table(model: TrainedModel, data: "WeightedDataModule", split: str, rows: Scored) -> pd.DataFrame:
     keys = source_rows(data, split).keys_of(rows.index.numpy())
-    return pd.concat([keys, model.target.held_out_table(rows)], axis=1)
+    table = pd.concat([keys, model.target.held_out_table(rows)], axis=1)
+    # On the weight column's own scale, and times the rows that a sampled row stands for.
+    given = source_rows(data, split).weight
+    return table.assign(weight=rows.weight.numpy() * (1.0 if given is None else float(given.double().mean())))
 
 
 def write_held_out(task: "WeightedTask", data: "WeightedDataModule", folder: Path) -> None:

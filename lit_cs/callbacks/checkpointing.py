@@ -123,10 +123,12 @@ class BestAndLast(Checkpoint):
         return checkpoint["epoch"] if checkpoint else None
 
     def renew_best(self, trainer: Trainer, task: "WeightedTask") -> None:
-        """A resumed run may decide by new options and yet find no new best. Its file must be what was scored."""
+        """Its file must be what was scored: calibrated on all held-out rows, and with a resumed run's options."""
         checkpoint = read_checkpoint(self.best_path)
-        if task.run_config and (entry := own_entry(checkpoint))["config"]["model"] != task.run_config["model"]:
-            renewed: dict[str, Any] = {}
-            task.on_save_checkpoint(renewed)
-            checkpoint[KEY] = entry | {key: renewed[KEY][key] for key in ("config", "blueprint", "model")}
-            trainer.strategy.checkpoint_io.save_checkpoint(checkpoint, self.best_path)
+        renewed: dict[str, Any] = {}
+        task.on_save_checkpoint(renewed)
+        entry = own_entry(checkpoint)
+        has_new_options = task.run_config and entry["config"]["model"] != task.run_config["model"]
+        keys = ("config", "blueprint", "model") if has_new_options else ("model",)
+        checkpoint[KEY] = entry | {key: renewed[KEY][key] for key in keys}
+        trainer.strategy.checkpoint_io.save_checkpoint(checkpoint, self.best_path)

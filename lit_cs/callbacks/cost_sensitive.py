@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
-from torch import nn
+from torch import Tensor, nn
 from torchmetrics import Metric
 
+from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch, Scored
-from lit_cs.callbacks import starting
+from lit_cs.callbacks import checks, starting
 from lit_cs.callbacks.averaging import MovingAverage
 from lit_cs.callbacks.epoch_log import EpochLog
 from lit_cs.callbacks.own_module import OwnModule
 from lit_cs.callbacks.scoring import ScoredRows
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
-from lit_cs.data.seen import Seen, joined, seen_in
+from lit_cs.data.seen import Seen, joined, sampled_digests, seen_in, trained_on
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.errors import listed, require, warn
@@ -76,12 +77,17 @@ class CostSensitive(Callback):
         self.trained = False
         self.evaluations: dict[str, Evaluation] = {}
         """The latest of "val" and of "test"."""
+        self.doubts: list[str] = []
+        """The warnings about those."""
         self.seen: Seen | None = None
         """A sample of the rows that the model has learned from."""
         self.scored = ScoredRows()
+        self.checks_after_training = True
+        """Whoever goes on to score the best checkpoint turns this off, as the last epoch's is not the model."""
 
         # It holds a batch's weights and folds on the layers, until the next batch or the epoch's end.
         self._bound = ExitStack()
+        self._by_fold: Tensor | None = None
         self._parameters_changed = False
         self._frozen_layers: list[nn.Module] = []
         self._epoch = EpochLog(0, 0.0)
@@ -206,8 +212,8 @@ class CostSensitive(Callback):
         self.ready_for_inference()
         if self._epoch.batches and self._epoch.number < self.model.description.weights_from_epoch:
             warn("training ended before --data.weights_from_epoch, so the weighting was never used")
-        for caveat in self.model.target.caveats(needs_calibrator=self.task.needs_calibrator):
-            warn(caveat)
+        if self.checks_after_training:
+            self.check_training()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.unbind()
@@ -264,6 +270,7 @@ class CostSensitive(Callback):
         if not self.scored.plain_rows and (cross_fit := self.data.cross_fit):
             one_fold = "val" in self.data.needs.one_fold_batches
             self._bound.enter_context(cross_fit.scoring(self.model.members, batch.index, one_fold=one_fold))
+            self._bound.enter_context(self.model.members.recording(self.scored.calls))
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
@@ -285,6 +292,7 @@ class CostSensitive(Callback):
             with trainer.precision_plugin.forward_context():
                 outputs = self.task.score(batch)
         self.scored.add(outputs)
+        self.scored.add_by_fold(outputs, self.model.target)
 
     on_test_batch_end = on_validation_batch_end
 
@@ -294,39 +302,54 @@ class CostSensitive(Callback):
         if trainer.sanity_checking:
             return
         weighted = self.scored.checked()
-        rows = self._by_weight_column(weighted, "val")
-        loss = {}
-        if not self.scored.plain_rows:  # as those of a plain DataLoader, which are only scored
-            self.learn_from(rows, weighted)
-            # val/loss chooses the best epoch, so unlike the other figures it counts rows as training does.
-            loss = {"loss": self.validation_loss(weighted)}
-        self._record("val", self.evaluate(rows, self.model).overridden(loss))
+        if self.scored.plain_rows:  # those of a plain DataLoader are only scored
+            self._record("val", self.evaluate(self.as_in_use(weighted), self.model))
+            return
+        self._by_fold = self.scored.by_fold(len(weighted.y))
+        by_column = self.data.held_out(weighted, "val")  # figures count a row by the weight column alone
+        self.learn_from(self.as_in_use(by_column), weighted)
+        target = self.model.target
+        by_column = target.as_averaged(by_column)
+        target.kept = target.sample_to_keep(by_column)
+        # val/loss chooses the best epoch, so unlike the other figures it counts rows as training does.
+        loss = {"loss": self.validation_loss(target.as_averaged(weighted))}
+        self._record("val", self.evaluate(self.as_in_use(by_column), self.model).overridden(loss))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._note_other_logs()
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        rows = self._by_weight_column(self.scored.checked(), "test")
+        rows = self.scored.checked()
+        rows = self.as_in_use(rows if self.scored.plain_rows else self.data.held_out(rows, "test"))
         self._record("test", self.evaluate(rows, self.model))
         self.model.warn_if_stale()
         for caveat in self.model.target.caveats(tested=rows):
-            warn(caveat)
-
-    def _by_weight_column(self, weighted: Scored, split: str) -> Scored:
-        """Figures count a row by the weight column alone, and not by the weighting that it was served with."""
-        return self.as_in_use(weighted if self.scored.plain_rows else self.data.held_out(weighted, split))
+            self._doubt(caveat)
+        if self.scored.plain_rows:
+            digests = torch.cat(distributed.gathered(torch.cat(self.scored.digests)))
+            overlap = trained_on(self.seen, digests, len(digests))
+        else:
+            overlap = trained_on(self.seen, sampled_digests(self.data.tested, self.model.description), len(rows.y))
+        if overlap:
+            self._doubt(overlap)
+        self._check("test")
 
     def as_in_use(self, rows: Scored) -> Scored:
         return self.model.target.as_in_use(rows)
 
     def learn_from(self, rows: Scored, weighted: Scored) -> None:
-        target = self.model.target
+        model = self.model
+        target = model.target
         was_fitted = target.calibrator is not None and target.calibrator.learned
-        is_new = self.trainer.state.fn == "fit" or self.model.steps_since_validation
-        self.model.steps_since_validation = 0
+        fitting = self.trainer.state.fn == "fit"
+        is_new = fitting or model.steps_since_validation or model.fitted_on_a_sample
+        model.steps_since_validation = 0
+        model.fitted_on_a_sample = bool(model.description.revision) and self.data.validates_on_a_sample
         if is_new and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted):
             target.fit_calibrator(rows, weighted, self.task.held_out_losses)
-        target.fit_rule(rows)
+            if target.calibrator and self._by_fold is not None and model.description.revision:
+                target.calibrator.allow_for_averaging(self._by_fold, rows)
+        target.fit_rule(target.as_averaged(rows))
 
     def validation_loss(self, weighted: Scored) -> float:
         return self.model.target.validation_loss(weighted, self.task.held_out_losses)
@@ -337,7 +360,29 @@ class CostSensitive(Callback):
         with_baseline = self.trainer.state.fn != "fit"
         evaluation = target.evaluate(rows, self.task.held_out_losses, with_baseline=with_baseline)
         own = self.metrics.of(target, rows, "prediction") | self.probability_metrics.of(target, rows, "probabilities")
-        return evaluation.overridden(own)
+        bias = checks.bias_figures(target, self._at_own_priors(rows)) if with_baseline else {}
+        return evaluation.overridden(bias | own)
+
+    def check_training(self, *, will_be_tested: bool = False) -> None:
+        """Warn of what the user must know of a trained model. A test says more than the validation rows can."""
+        for caveat in self.model.target.caveats(needs_calibrator=self.task.needs_calibrator):
+            self._doubt(caveat)
+        if "val" in self.evaluations and not will_be_tested:
+            self._check("val")
+
+    def _check(self, split: str) -> None:
+        rows = self.evaluations[split].rows
+        for doubt in checks.doubts_about(self.model.target, rows, self._at_own_priors(rows), split):
+            self._doubt(doubt)
+
+    def _doubt(self, message: str) -> None:
+        warn(message)
+        if message not in self.doubts:
+            self.doubts.append(message)
+
+    def _at_own_priors(self, rows: Scored) -> Scored:
+        drawn_by_class = getattr(getattr(self.trainer, "datamodule", None), "imbalance", None)
+        return self.model.target.at_own_priors(rows) if drawn_by_class else rows
 
     def _record(self, split: str, evaluation: Evaluation) -> None:
         self.evaluations[split] = evaluation

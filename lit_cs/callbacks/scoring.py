@@ -10,6 +10,7 @@ from lit_cs._util import distributed
 from lit_cs._util.nested import map_parts, parts_of, row_count
 from lit_cs.batch import PADDING, Batch, Scored
 from lit_cs.data.inputs import check_shape
+from lit_cs.data.seen import digests_of_values
 from lit_cs.errors import require
 from lit_cs.targets import Target
 
@@ -21,6 +22,11 @@ class ScoredRows:
         self.parts: list[Scored] = []
         self.plain_rows = 0
         """How many came from a plain DataLoader, and so have no folds, groups or weighting."""
+        self.calls: list[Tensor] = []
+        """What `Members.recording` has heard of the current batch."""
+        self.digests: list[Tensor] = []
+        """Of a plain DataLoader's inputs."""
+        self._by_fold: list[Scored] = []
 
     def as_batch(self, batch: Any, target: Target, *, labelled: bool) -> Batch:
         """A plain DataLoader's x, (x, y) or (x, y, weight), as a `Batch`."""
@@ -38,7 +44,25 @@ class ScoredRows:
         # A DistributedSampler deals rows out in turn.
         index = (self.plain_rows + torch.arange(rows)) * distributed.world_size() + distributed.rank()
         self.plain_rows += rows
+        if labelled:
+            self.digests.append(digests_of_values(x, target.data))
         return Batch(x, y, weight, index)
+
+    def add_by_fold(self, part: Scored, target: Target) -> None:
+        """Keep every member's scores of this batch, as the network's first call gave them."""
+        if self.calls and len(self.calls[0]) == len(part.index):
+            by_fold = self.calls[0]
+            scores = target.scores(by_fold if by_fold.dim() == 3 else by_fold[:, :, None])
+            self._by_fold.append(part._replace(scores=scores))
+        self.calls.clear()
+
+    def by_fold(self, rows: int) -> Tensor | None:
+        """(rows, folds, outputs), in the order of `checked`; or None, if some of the rows were scored another way."""
+        if not all(distributed.gathered(bool(self._by_fold))):
+            return None
+        scores = collected(self._by_fold).scores.double()
+        self._by_fold = []
+        return scores if len(scores) == rows else None
 
     def add(self, part: Scored) -> None:
         """Parts of like size are joined. Thousands of small ones would fragment the heap, by a megabyte an image."""

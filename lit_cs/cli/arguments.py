@@ -4,6 +4,7 @@ import argparse
 import inspect
 import json
 import pkgutil
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from lit_cs.cli.recipes import find_configs
 from lit_cs.errors import UserError, require
 from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
 from lit_cs.model.imports import importing_only_allowed
+from lit_cs.model.options import still_in_force
 from lit_cs.nn import Backbone, FrozenBackbone
 from lit_cs.nn.backbone import config_of
 
@@ -52,7 +54,10 @@ def completed(command: str, args: list[str]) -> Iterator[list[str]]:
         default = [] if asks_help or "--config" in flags else ["--config", str(RECIPES / "digits.yaml")]
         yield [*default, *flags]
         return
-    config = task_config(own_entry(read_checkpoint(given.ckpt_path)))
+    entry = own_entry(read_checkpoint(given.ckpt_path))
+    config = task_config(entry)
+    requirements = [found[1] for flag in flags if (found := re.match(r"--model\.(?:init_args\.)?(required_\w+)", flag))]
+    config["model"]["init_args"] = still_in_force(config["model"]["init_args"], requirements, entry)
     config = config if command == "fit" else _for_scoring(config)
     with TemporaryDirectory() as folder, importing_only_allowed(config, given.allow_modules):
         saved = Path(folder, "checkpoint.yaml")

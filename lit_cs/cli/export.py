@@ -18,6 +18,14 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import require
 from lit_cs.tasks import WeightedTask
 
+_DECISIONS: dict[str, tuple[Any, str]] = {
+    "costs": (dict[Any, dict[Any, float | str]] | None, "Costs to decide by, in place of the saved ones."),
+    "class_priors": (dict[Any, float] | None, "The classes' real shares."),
+    "required_recall": (dict[Any, float] | None, "A class and the recall that it must reach."),
+    "required_precision": (dict[Any, float] | None, "The same, for precision."),
+    "confidence": (float, "The chance with which a required recall must hold on new rows."),
+}
+
 
 class _Exported(nn.Module):
     """Standardization, the network and the decision rule."""
@@ -35,18 +43,8 @@ def run(args: list[str]) -> None:
     parser = ArgumentParser(prog="lit-cs export", description=__doc__)
     parser.add_argument("--ckpt_path", type=str, required=True, help="The checkpoint.")
     parser.add_argument("--output", type=str, default="model.onnx", help="A .onnx file, or .pt2 for torch.export.")
-    parser.add_argument(
-        "--model.costs",
-        type=dict[Any, dict[Any, float | str]] | None,
-        default=argparse.SUPPRESS,
-        help="Costs to decide by, in place of the saved ones.",
-    )
-    parser.add_argument(
-        "--model.class_priors",
-        type=dict[Any, float] | None,
-        default=argparse.SUPPRESS,
-        help="The classes' real shares.",
-    )
+    for name, (kind, summary) in _DECISIONS.items():
+        parser.add_argument(f"--model.{name}", type=kind, default=argparse.SUPPRESS, help=summary)
     add_checkpoint_options(parser)
     options = parser.parse_args(args[1:])
     output = Path(options.output).expanduser()

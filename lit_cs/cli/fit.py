@@ -112,19 +112,13 @@ class Fit(Command):
     def _close(self) -> None:
         run = self.run
         trainer = run.trainer
-        logged: Any = self.history.figures_of(run.best_epoch)
-        run.task.evaluations.clear()
-        last: Any = {}
-        if run.data.validates and trainer.limit_val_batches:
-            (last,) = trainer.validate(run.task, datamodule=run.data, verbose=False)
-            logged |= last
-        if run.data.splits.test and trainer.limit_test_batches:
+        logged = self.history.figures_of(run.best_epoch) | dict(run.validated)
+        last = run.validated
+        if run.has_test_rows:
             (last,) = trainer.test(run.task, datamodule=run.data, verbose=False)
             logged |= last
         if not trainer.is_global_zero:
             return
-        if run.keeper and run.best_epoch is not None:
-            run.keeper.renew_best(trainer, run.task)
         findings = self._analyse()
         results = results_of(run.task, logged) | findings.figures
         for tracker in self.trackers:
@@ -147,7 +141,7 @@ class Fit(Command):
         for name in ("report.html", "importance.csv"):  # those of a resumed run, in case they are now skipped
             (self.folder / name).unlink(missing_ok=True)
         write_held_out(self.run.task, self.run.data, self.folder)
-        findings = Findings(self.run.task, self.run.data, self.folder)
+        findings = Findings(self.run.task, self.run.data, self.folder, doubts=list(self.run.task.cost_sensitive.doubts))
         for name in ("prototypes", "peers", "importance", "review", "report"):
             if self.config.get(name, True) and (module := tool(name)):
                 module.analyse(findings)

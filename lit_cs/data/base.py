@@ -125,6 +125,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
             needs.target in (None, loaded.target, loaded.needs.target)
             and set(needs.cost_columns) <= set(loaded.needs.cost_columns)
             and needs.origin == loaded.needs.origin
+            and needs.revision == loaded.needs.revision
         )
 
     @property
@@ -173,6 +174,11 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
     @property
     def validates(self) -> bool:
         return bool(self.splits.val or self.cross_fit)
+
+    @property
+    def validates_on_a_sample(self) -> bool:
+        """As between the epochs of a large run."""
+        return not self._scores_every_row and self.prepared_rows.held_out.is_sampled
 
     @property
     def may_fold(self) -> bool:
@@ -245,7 +251,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         rows = self.test_rows(self._trained_on())
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
-        self._tested = rows
+        self.tested = rows
         reader = self._scoring_reader(rows)
         index = torch.arange(len(rows))
         return scoring_loader(reader, index, rows.column_weight(), self.batch_size, self._workers("test"))
@@ -261,7 +267,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
     def held_out(self, rows: Scored, split: str) -> Scored:
         """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
         if split == "test":
-            return self._tested.annotated(rows, self.needs.cost_columns)
+            return self.tested.annotated(rows, self.needs.cost_columns)
         held_out = self.prepared_rows.held_out
         rows = held_out.by_column(rows, every_row=self._scores_every_row)
         return held_out.rows.annotated(rows, self.needs.cost_columns)

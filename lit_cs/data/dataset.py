@@ -12,11 +12,15 @@ from torch.utils.data import Dataset, IterableDataset
 
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.copies import copies_among_rows
 from lit_cs.data.dataset_rows import DatasetInputs, class_names_of
 from lit_cs.data.masks.dataset import looks_like_a_mask, masked_rows
+from lit_cs.data.reading import read_rows
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
+
+_VALUES_TO_COMPARE = 2**26
 
 
 class DatasetModule(WeightedDataModule):
@@ -95,6 +99,9 @@ class DatasetModule(WeightedDataModule):
             parts, names, target = self._labelled_rows(target)
         groups = self._group_numbers()
         parts = {name: replace(rows, group=groups.get(name)) for name, rows in parts.items()}
+        holds_out = self.val_fraction or (self.folds and "val" not in parts)
+        if holds_out and "train" not in groups and self.needs.revision:
+            parts["train"] = parts["train"].grouped_by(self._copies(parts["train"], target))
         if self.val_fraction:
             parts["train"], parts["val"] = self._divided(parts["train"], target, self.val_fraction)
         return Splits(
@@ -144,10 +151,17 @@ class DatasetModule(WeightedDataModule):
                 warn(f"the group {listed(shared)} is in both train and {name}, so the {name} scores are too good")
         return {name: torch.from_numpy(pd.factorize(values)[0]) for name, values in ids.items()}
 
+    def _copies(self, rows: Rows, target: type[Target]) -> np.ndarray | None:
+        """Sought only where one more pass over the Dataset costs little."""
+        if not (isinstance(rows.x, DatasetInputs) and rows.x.stacks):
+            return None
+        if len(rows) * rows.x.values_per_row() > _VALUES_TO_COMPARE:
+            return None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            x = torch.cat(list(read_rows(rows.x, torch.arange(len(rows)), 0))).reshape(len(rows), -1)
+        return copies_among_rows(list(x.T.numpy()), target.strata(rows.y), "train")
+
     def _divided(self, rows: Rows, target: type[Target], val_fraction: float) -> tuple[Rows, Rows]:
-        strata = target.strata(rows.y)
-        if rows.group is None:
-            parts = splitting.stratified(strata, val_fraction, 0.0, self.rng())
-        else:
-            parts = splitting.grouped(strata, rows.group.numpy(), val_fraction, 0.0, self.rng())
+        parts = splitting.random_parts(target.strata(rows.y), rows.group, val_fraction, 0.0, self.rng())
         return rows.take(parts.train), rows.take(parts.val)

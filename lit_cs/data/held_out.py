@@ -31,6 +31,10 @@ class HeldOut:
         chosen, factor = balanced_sample(target, self.rows.y, self.rows.column_weight() * self._all, limit, seed)
         self._sampled = torch.zeros_like(self._all).index_put_((chosen,), factor.float()) * self._all
 
+    @property
+    def is_sampled(self) -> bool:
+        return not self._sampled.equal(self._all)
+
     def chosen(self, *, every_row: bool) -> tuple[Tensor, Tensor]:
         """The numbers of the rows to score, and their weights."""
         factor = self._all if every_row else self._sampled

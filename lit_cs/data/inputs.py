@@ -20,6 +20,7 @@ from lit_cs.data.items import Collate, as_input, collated, stacked
 from lit_cs.data.table import labels
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.reading import Source
+from lit_cs.data.table.table import CellError, Table
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.model import TrainedModel
@@ -41,6 +42,8 @@ class Chunk(NamedTuple):
     """The feature columns as the file has them, if they were asked for."""
     rows: pd.Series | None = None
     """The rows' numbers in the file."""
+    weight: Tensor | None = None
+    """Their values in training's weight column, if they have it. Only the check for drift uses them."""
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"], order: np.ndarray) -> "Chunk":
@@ -194,4 +197,16 @@ class _Table(Inputs):
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
             amounts = list(labels.amounts(table, model.target.costs.columns).values())
             cells = table.frame[names] if self.with_cells else None
-            yield Chunk(x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series())
+            weight = _weights(table, model.description.profile.get("weight_column"))
+            yield Chunk(
+                x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series(), weight
+            )
+
+
+def _weights(table: Table, column: str | None) -> Tensor | None:
+    if column is None or column not in table.frame:
+        return None
+    try:
+        return torch.tensor(labels.row_weights(table, column))
+    except CellError:  # predictions do not need it, so it may be blank or hold anything
+        return None

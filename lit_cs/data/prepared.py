@@ -15,7 +15,7 @@ from lit_cs.data.rows import LazyInputs, Splits
 from lit_cs.data.standardizing import fit_standardizer
 from lit_cs.data.weights import RowWeights
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, require
+from lit_cs.errors import UserError, require, warn
 from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY
 from lit_cs.targets import Classes, Numbers, Target
@@ -40,7 +40,10 @@ class Prepared:
         if not self.module.may_fold or self.splits.val:
             return None
         fold = self.module.folded(self.module.folds)
-        return CrossFit(fold, self.module.folds) if fold.max() >= 0 else None
+        if fold.max() < 0:
+            warn("the training rows are too few, or of too few groups or times, to form folds, so none are held out")
+            return None
+        return CrossFit(fold, self.module.folds)
 
     @cached_property
     def weights(self) -> RowWeights:
@@ -48,7 +51,13 @@ class Prepared:
         weighting, temper = self.target.weighting_of_rows(
             module.weighting or self.target.default_weighting(), module.temper
         )
-        return RowWeights(self.splits, weighting, temper, module.weights_from_epoch)
+        return RowWeights(self.splits, weighting, temper, module.weights_from_epoch, self.counts)
+
+    @cached_property
+    def counts(self) -> Tensor | None:
+        """How many rows each training row stands for, or None if each is one."""
+        train = self.splits.train
+        return train.counts() if self.needs.revision else train.stands_for
 
     @property
     def pixel_weights(self) -> Tensor | None:
@@ -83,6 +92,7 @@ class Prepared:
             encoding=self.splits.encoding,
             profile=self.splits.profile,
             white=self.splits.white,
+            revision=self.needs.revision,
             seed=module.seed,
             split_seed=module.seed_of_split,
             fingerprint=self.fingerprint,
@@ -160,7 +170,7 @@ class Prepared:
                 self.pixel_weights if module.weighted_standardization else torch.ones_like(self.pixel_weights)
             )
             return dict(fit_standardizer_on_pixels(unfitted, train, class_weights).state_dict())
-        weight = self.weights.train if module.weighted_standardization else train.multiplicity().float()
+        weight = self.weights.train if module.weighted_standardization else self.weights.counts.float()
         ranks = module.ranks if self.needs.ranks is None else self.needs.ranks
         return dict(
             fit_standardizer(unfitted, train.x, weight, ranks=ranks, num_workers=module.num_workers).state_dict()

@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from lit_cs.cross_fit import CrossFit
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.targets import Target
+
+_MOST_REPEATS = 100  # whole weights that are larger on average are amounts, such as dollars
 
 
 class LazyInputs(ABC):
@@ -39,12 +41,9 @@ class LazyInputs(ABC):
     def identity(self) -> bytes:
         """Bytes that change when the inputs do."""
 
-    def digest(self, row: int) -> bytes:
-        """Bytes by which another run can know one row again."""
-        with torch.random.fork_rng(devices=[]):  # random transforms then do the same to every row
-            torch.default_generator.manual_seed(0)
-            parts = parts_of(self[torch.tensor([row])])
-            return hashlib.sha256(b"".join(part.detach().double().numpy().tobytes() for part in parts)).digest()
+    def digest(self, row: int) -> bytes | None:
+        """Bytes by which another run can know one row again, if there are better ones than its values."""
+        return None
 
     def values_per_row(self) -> int:
         return sum(part.numel() for part in parts_of(self[torch.tensor([0])]))
@@ -70,7 +69,7 @@ class _SomeOf(LazyInputs):
     def identity(self) -> bytes:
         return self.inputs.identity() + self.rows.numpy().tobytes()
 
-    def digest(self, row: int) -> bytes:
+    def digest(self, row: int) -> bytes | None:
         return self.inputs.digest(int(self.rows[row]))
 
 
@@ -84,6 +83,8 @@ class Rows:
     _: KW_ONLY
     group: Tensor | None = None
     """A number for each row. Cross-fitting keeps the rows of one group in one fold."""
+    time: Tensor | None = None
+    """If given, folds are blocks of it."""
     stands_for: Tensor | None = None
     """In a sample of a larger table, how many rows each stands for. `weight` already includes it."""
     amounts: Mapping[str, Tensor] = field(default_factory=dict)
@@ -102,24 +103,31 @@ class Rows:
     def take(self, rows: np.ndarray) -> "Rows":
         index = torch.from_numpy(rows)
         x = self.x[index] if isinstance(self.x, Tensor) else self.x.take(index)
-        weight, group, stands_for = (
-            None if values is None else values[index] for values in (self.weight, self.group, self.stands_for)
-        )
+
+        def taken(values: Tensor | None) -> Tensor | None:
+            return None if values is None else values[index]
+
         return Rows(
             x,
             self.y[index],
-            weight,
-            group=group,
-            stands_for=stands_for,
+            taken(self.weight),
+            group=taken(self.group),
+            time=taken(self.time),
+            stands_for=taken(self.stands_for),
             amounts={name: values[index] for name, values in self.amounts.items()},
             keys=self.keys_of(rows),
         )
 
+    def grouped_by(self, groups: np.ndarray | None) -> "Rows":
+        return self if groups is None else replace(self, group=torch.from_numpy(groups))
+
     def cross_fit(self, target: type[Target], folds: int, seed: int) -> CrossFit:
-        groups = np.arange(len(self)) if self.group is None else np.unique(self.group, return_inverse=True)[1]
         counts = self.column_weight().numpy() > 0
-        strata = target.strata(self.y)
-        return CrossFit.draw(folds, seed, strata=strata, counts=counts, groups=groups, keep_strata=not target.numeric)
+        options: Any = {"strata": target.strata(self.y), "counts": counts, "keep_strata": not target.numeric}
+        if self.time is not None:
+            return CrossFit.in_blocks(folds, self.time.numpy(), **options)
+        groups = np.arange(len(self)) if self.group is None else np.unique(self.group, return_inverse=True)[1]
+        return CrossFit.draw(folds, seed, groups=groups, **options)
 
     def annotated(self, scored: Scored, cost_columns: Sequence[str]) -> Scored:
         """Some of these rows' scores, with their groups and amounts."""
@@ -132,9 +140,15 @@ class Rows:
     def keys_of(self, rows: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({"row": rows}) if self.keys is None else self.keys.iloc[rows].reset_index(drop=True)
 
-    def multiplicity(self) -> Tensor:
-        """How many rows of the source each stands for."""
-        return torch.ones(len(self), dtype=torch.float64) if self.stands_for is None else self.stands_for
+    def counts(self) -> Tensor | None:
+        """How many rows each stands for, by its weight and as one of a sample. The weights' own scale plays no part."""
+        if self.weight is None:
+            return self.stands_for
+        sampled = 1.0 if self.stands_for is None else self.stands_for
+        own = self.weight.double() / sampled
+        multiples = own / own[own > 0].min()
+        are_repeats = torch.allclose(multiples, multiples.round()) and multiples.mean() <= _MOST_REPEATS
+        return (multiples.round() if are_repeats else own / own[own > 0].mean()) * sampled
 
     def column_weight(self) -> Tensor:
         """The weight column at mean 1, or ones."""

@@ -1,14 +1,16 @@
-"""Whether a model has already learned from the rows that a later run holds out.
+"""Whether a model has already learned from the rows that a test, or a later run, holds out.
 
-A checkpoint keeps digests of a sample of its training rows' inputs, with their folds. A run that starts from it looks
-for those among its own held-out rows.
+A checkpoint keeps digests of a sample of its training rows' inputs, with their folds. A test, or a run that starts from
+it, looks for those among its own held-out rows.
 """
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from lit_cs._util.nested import parts_of, row_count
 from lit_cs.cross_fit import NO_FOLD
 from lit_cs.data.rows import LazyInputs, Rows
 from lit_cs.data.table.encoding import TableEncoding
@@ -19,10 +21,13 @@ if TYPE_CHECKING:
     from lit_cs.data.base import WeightedDataModule
 
 Seen = dict[str, Tensor]
-"""For each sampled row: its `digest`, the `fold` whose member never saw it, and how many `rows` it stands for."""
+"""For each sampled row: its `digest`, the `fold` whose member never saw it, and how many `rows` it stands for; and
+how many `equals` it has in the sample, itself included and its copies apart."""
 
-_SAMPLE_IN_MEMORY = 1024
-_SAMPLE_TO_READ = 256
+_SAMPLE_IN_MEMORY = 16_384
+_SAMPLE_TO_READ = 512
+_TESTED_TO_READ = 1024
+_OVERLAP_MATTERS = 0.025
 _VALUES_AT_ONCE = 2**22
 # In place of the fold whose member scores a row.
 _NOT_SCORED = NO_FOLD
@@ -36,7 +41,38 @@ def seen_in(data: "WeightedDataModule") -> Seen:
     index = counting[torch.randperm(len(counting), generator=torch.Generator().manual_seed(0))[:size]]
     fold = data.cross_fit.fold[index] if data.cross_fit else torch.full_like(index, NO_FOLD)
     stands_for = torch.full((len(index),), len(counting) / len(index))
-    return {"digest": _digests(rows, index, data.description), "fold": fold, "rows": stands_for}
+    digests = _digests(rows, index, data.description)
+    units = index if rows.group is None else rows.group[index].long()
+    distinct, counts = torch.stack([digests, units], 1).unique(dim=0)[:, 0].unique(return_counts=True)
+    equals = counts[torch.searchsorted(distinct, digests)].clamp(max=3)
+    return {"digest": digests, "fold": fold.to(torch.int8), "rows": stands_for, "equals": equals.to(torch.int8)}
+
+
+def sampled_digests(rows: Rows, data: DataDescription) -> Tensor:
+    index = torch.arange(len(rows))
+    if isinstance(rows.x, LazyInputs):
+        index = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_TESTED_TO_READ]
+    return _digests(rows, index, data)
+
+
+def trained_on(seen: Seen | None, digests: Tensor, rows: int) -> str | None:
+    """A warning, if more of these test rows equal a training row than chance explains. They stand for `rows`."""
+    if seen is None or "equals" not in seen:
+        return None
+    seen = {name: values.cpu() for name, values in seen.items()}
+    lone_matches = int(torch.isin(digests, seen["digest"][seen["equals"] == 1]).sum())
+    # Good and Turing: a new row equals one that occurred once about as often as a row has exactly one equal.
+    by_chance = len(digests) * (int((seen["equals"] == 2).sum()) + 1) / len(seen["equals"])
+    stands_for = float(seen["rows"].mean())
+    excess = (lone_matches - by_chance) * stands_for / len(digests)
+    if lone_matches <= 1.5 * by_chance + 4 * math.sqrt(by_chance) or excess < _OVERLAP_MATTERS:
+        return None
+    factor = stands_for * rows / len(digests)
+    count = min(rows, round(int(torch.isin(digests, seen["digest"]).sum()) * factor))
+    return (
+        f"{'' if factor == 1 else 'about '}{count:,} of the {rows:,} test rows are rows that the model trained on, or "
+        "copies of them, so the scores are too good. Test on rows that it has never seen"
+    )
 
 
 def inherited(seen: Seen | None, earlier: DataDescription, data: "WeightedDataModule") -> Seen | None:
@@ -62,6 +98,7 @@ def inherited(seen: Seen | None, earlier: DataDescription, data: "WeightedDataMo
 def joined(own: Seen, earlier: Seen | None) -> Seen:
     if earlier is None:
         return own
+    earlier = {"equals": torch.ones_like(earlier["fold"])} | earlier
     new = ~torch.isin(own["digest"], earlier["digest"])
     return {name: torch.cat([earlier[name], values[new]]) for name, values in own.items()}
 
@@ -90,12 +127,27 @@ def _scored_again(seen: Seen, data: "WeightedDataModule") -> int:
 
 def _digests(rows: Rows, index: Tensor, data: DataDescription) -> Tensor:
     x: Any = rows.x
-    if isinstance(x, LazyInputs):
-        return torch.tensor([int.from_bytes(x.digest(row)[:8], signed=True) for row in index.tolist()])
-    factors = torch.randint(2**62, (x[0].numel(),), generator=torch.Generator().manual_seed(0)) * 2 + 1
+    if isinstance(x, Tensor):
+        parts = index.split(max(1, _VALUES_AT_ONCE // x[0].numel()))
+        return torch.cat([digests_of_values(x[part], data) for part in parts])
+    return torch.tensor([_digest(x, row, data) for row in index.tolist()])
+
+
+def _digest(x: LazyInputs, row: int, data: DataDescription) -> int:
+    if digest := x.digest(row):
+        return int.from_bytes(digest[:8], signed=True)
+    with torch.random.fork_rng(devices=[]):  # random transforms then do the same to every row
+        torch.default_generator.manual_seed(0)
+        return int(digests_of_values(x[torch.tensor([row])], data))
+
+
+def digests_of_values(x: Any, data: DataDescription) -> Tensor:
+    """One number for each row of a batch's raw inputs."""
+    rows = row_count(x)
+    parts = [part.detach().cpu().float() for part in parts_of(x)]
+    values = torch.cat([part.reshape(rows, -1) for part in parts if part.numel() % rows == 0], 1)
+    factors = torch.randint(2**62, values.shape[1:], generator=torch.Generator().manual_seed(0)) * 2 + 1
     for column, span in TableEncoding.from_dict(data.encoding).spans() if data.encoding else ():
         if column.effects:  # they depend on the other rows
             factors[span][column.effect_inputs] = 0
-    parts = index.split(max(1, _VALUES_AT_ONCE // len(factors)))
-    bits = (x[part].float().reshape(len(part), -1).contiguous().view(torch.int32) for part in parts)
-    return torch.cat([(values.long() * factors).sum(1) for values in bits])
+    return (values.view(torch.int32).long() * factors).sum(1)

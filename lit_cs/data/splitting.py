@@ -1,6 +1,6 @@
 """Dividing row numbers into training, validation and test rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,15 @@ def check_fractions(val_fraction: float | None, test_fraction: float) -> None:
         min(val_fraction, test_fraction) >= 0 and val_fraction + test_fraction < 1,
         f"val_fraction ({val_fraction}) and test_fraction ({test_fraction}) must be 0 or more, and under 1 together",
     )
+
+
+def random_parts(
+    strata: np.ndarray, groups: Any, val_fraction: float, test_fraction: float, rng: np.random.Generator
+) -> Parts:
+    """Stratified, and of whole groups if there are any."""
+    if groups is None:
+        return stratified(strata, val_fraction, test_fraction, rng)
+    return grouped(strata, np.asarray(groups), val_fraction, test_fraction, rng)
 
 
 def stratified(strata: np.ndarray, val_fraction: float, test_fraction: float, rng: np.random.Generator) -> Parts:

@@ -17,14 +17,18 @@ _MOST_VALUES_AT_ONCE = 2**29
 class RowWeights:
     """The weighting's weights, tempered, times the weight column."""
 
-    def __init__(self, splits: Splits, weighting: Weighting, temper: float, from_epoch: int) -> None:
+    def __init__(
+        self, splits: Splits, weighting: Weighting, temper: float, from_epoch: int, counts: Tensor | None
+    ) -> None:
         self.splits = splits
         self.weighting = weighting
         self.from_epoch = from_epoch
+        self.counts = torch.ones(len(splits.train), dtype=torch.float64) if counts is None else counts
+        """How many rows each training row stands for. The weighting balances these."""
         self._samples: dict[object, tuple[Tensor, Tensor]] = {}
         weighting.class_names = splits.class_names
         weighting.unlabeled = splits.unlabeled
-        weighting.stands_for = splits.train.stands_for
+        weighting.stands_for = counts
         if splits.unlabeled is not None and not weighting.uses_unlabeled:
             warn(
                 "the unlabeled rows are not used: they serve DensityRatio, "

@@ -1,6 +1,6 @@
 """From scores to probabilities for the real class frequencies, or to a target's own units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -14,7 +14,9 @@ from lit_cs.description import DataDescription
 _NEVER = -30.0
 # How far the slope, the multiple of the log prior, and one class's own bias are expected to stray.
 _SLOPE_STD, _PRIOR_STD, _BIAS_STD = 2.0, 1.0, 0.5
-_LEAST_SLOPE = 0.01
+LEAST_SLOPE = 0.01
+MATCHING_STD = 0.3
+"""How far a bias is expected to move when the probabilities' sum is matched, so that a few rows move it little."""
 
 
 def class_log_factors(data: DataDescription) -> Tensor:
@@ -41,6 +43,22 @@ class Calibrator(Stage):
 
     def fit(self, rows: Scored) -> None:
         """Learn from float64 held-out scores."""
+
+    def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
+        """After `fit` under cross-fitting, with the same rows' (rows, folds, outputs) scores by every fold's member.
+
+        `fit` saw single members' scores. New rows get their mean, which varies less, and so gives a rare class too
+        little probability on average.
+        """
+
+    def as_averaged(self, out_of_fold: Tensor) -> Tensor:
+        """Single members' scores, moved so that `allow_for_averaging` leaves their probabilities as they were."""
+        shift = self.learned.get("averaging_shift")
+        return out_of_fold if shift is None else out_of_fold - out_of_fold.new_tensor(shift)
+
+    def _raise_by(self, change: Tensor, bias: str, slope: Sequence[float] | float) -> None:
+        self.learned[bias] = (change + change.new_tensor(self.learned[bias])).tolist()
+        self.learned["averaging_shift"] = (change / change.new_tensor(slope)).tolist()
 
     def __call__(self, scores: Tensor) -> Tensor:
         """(rows, classes) log probabilities. As logs, those that would round to 0 or 1 keep their order."""
@@ -73,11 +91,41 @@ class TemperatureAndBias(Calibrator):
         bias[scored] += torch.tensor(own_bias, dtype=torch.float64)
         bias = (bias + class_log_factors(self.data)).masked_fill(priors == 0, _NEVER)
         self.learned = {"temperature": 1 / slope, "bias": bias.tolist()}
+        if self.data.revision:  # the milder weights have made the sums right for other frequencies than the real ones
+            weight = self._at_training_priors(rows)
+            real = rows.y.bincount(weight, len(priors))
+            self.learned["bias"] = (bias + _matching_shift(self(rows.scores), rows.y, weight, real)).tolist()
+
+    def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
+        if not self.learned:
+            return
+        weight = self._at_training_priors(rows)
+        of_members = torch.stack([weight @ self(scores).exp() for scores in by_fold.unbind(1)]).mean(0)
+        change = _matching_shift(self(by_fold.mean(1)), rows.y, weight, of_members)
+        self._raise_by(change, "bias", 1 / self.learned["temperature"])
+
+    def _at_training_priors(self, rows: Scored) -> Tensor:
+        priors = torch.tensor(self.data.class_priors, dtype=torch.float64)
+        return rows.weight * (priors / rows.y.bincount(rows.weight, len(priors))).nan_to_num(0.0, posinf=0.0)[rows.y]
 
     def __call__(self, scores: Tensor) -> Tensor:
         if self.learned:
             scores = scores / self.learned["temperature"] + scores.new_tensor(self.learned["bias"])
         return super().__call__(scores)
+
+
+def _matching_shift(log_probabilities: Tensor, y: Tensor, weight: Tensor, sums: Tensor) -> Tensor:
+    """What to add to each class's logit, so that its weighted probabilities come close to `sums`."""
+    classes = len(sums)
+    weight_of_a_row = y.bincount(weight.square(), classes) / y.bincount(weight, classes)
+    stiffness = weight_of_a_row.nan_to_num(torch.inf) / MATCHING_STD**2
+    shift = torch.zeros_like(sums)
+    for _ in range(8):
+        probabilities = (log_probabilities + shift).softmax(1)
+        excess = weight @ probabilities - sums + (stiffness * shift).nan_to_num(0.0)
+        # Half a Newton step for each class, since two classes that trade probability both move.
+        shift -= (excess / (2 * weight @ (probabilities * (1 - probabilities)) + stiffness)).clamp(-0.5, 0.5)
+    return shift
 
 
 def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tensor, shift: Tensor) -> list[float]:
@@ -99,7 +147,7 @@ def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tens
             gradient + pull
         ) / total
 
-    bounds = [(_LEAST_SLOPE, None), *[(None, None)] * (1 + classes)]
+    bounds = [(LEAST_SLOPE, None), *[(None, None)] * (1 + classes)]
     options = {"ftol": 1e-13, "gtol": 1e-7, "maxiter": 100}
     return minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x.tolist()
 

@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 from lit_cs._util.class_names import by_class_number, class_number
 from lit_cs._util.stats import effective_sample_size
 from lit_cs.batch import Scored
-from lit_cs.decisions.calibrators import Calibrator
+from lit_cs.decisions.calibrators import LEAST_SLOPE, MATCHING_STD, Calibrator
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.threshold import Threshold
@@ -23,7 +23,6 @@ from lit_cs.errors import UserError, listed, require
 _SHARED_SLOPE_STD = 2.0
 _SLOPE_STD = 0.25
 _INTERCEPT_STD = 4.0
-_LEAST_SLOPE = 0.01
 _MISTAKES = ("miss", "false_alarm")
 
 
@@ -59,7 +58,7 @@ class LabelCalibrator(Calibrator):
             by_intercept = residual.sum(0) + intercept / _INTERCEPT_STD**2
             return float(value), (torch.cat([by_shared, by_slope, by_intercept]) * units).numpy()
 
-        lowest = [*((_LEAST_SLOPE - 1) / units[: 1 + len(usual)]).tolist(), *[None] * len(usual)]
+        lowest = [*((LEAST_SLOPE - 1) / units[: 1 + len(usual)]).tolist(), *[None] * len(usual)]
         options = {"maxiter": 200, "gtol": 1e-4, "ftol": 1e-13}
         start = torch.zeros_like(units).numpy()
         found = minimize(
@@ -67,6 +66,15 @@ class LabelCalibrator(Calibrator):
         )
         _, slope, intercept = (torch.from_numpy(found.x) * units).tensor_split([1, 1 + len(usual)])
         self.learned = {"slope": (1 + slope).tolist(), "bias": (usual + intercept - (1 + slope) * centre).tolist()}
+
+    def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
+        if not self.learned:
+            return
+        weight = rows.weight * effective_sample_size(rows.weight) / rows.weight.sum()
+        averaged = self(by_fold.mean(1)).sigmoid()
+        missing = weight @ (self(by_fold).sigmoid().mean(1) - averaged)
+        change = missing / (weight @ (averaged * (1 - averaged)) + MATCHING_STD**-2 / 2)
+        self._raise_by(change, "bias", self.learned["slope"])
 
     def __call__(self, scores: Tensor) -> Tensor:
         """(rows, labels) logits, for the training rows' frequencies."""
@@ -140,6 +148,9 @@ class LabelThresholds:
             )
             own = own.take(~rows.y[:, number].isnan())
             threshold.fit(own.scores, own)
+
+    def untuned(self) -> list[int]:
+        return [number for number, threshold in self.of_label.items() if not threshold.is_tuned]
 
     def over(self, others: Sequence[float], priced: Sequence[bool]) -> Tensor:
         """Each label's logit from which it is answered: a tuned one, or else that of `others`."""

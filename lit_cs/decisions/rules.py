@@ -44,7 +44,13 @@ class Balanced(DecisionRule):
         super().setup(data)
         priors = torch.tensor(data.class_priors, dtype=torch.float64)
         unit = class_log_factors(data) / data.temper
-        self.shift = unit - self.logit_adjustment * priors.masked_fill(priors == 0, 1.0).log()
+        self._full_shift = unit - self.logit_adjustment * priors.masked_fill(priors == 0, 1.0).log()
+        self.shift = self._full_shift.clone()
+
+    def trust(self, factors: Tensor) -> None:
+        """Multiply each class's weight by its factor, though never to below the commonest class's."""
+        least = self._full_shift.minimum(self._full_shift[self.data.commonest_class])
+        self.shift = (self._full_shift + factors.log()).maximum(least)
 
     def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
         return (log_probabilities + self.shift.to(log_probabilities)).argmax(1)

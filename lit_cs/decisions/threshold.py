@@ -52,6 +52,10 @@ class Threshold(Balanced):
         self.requirement = [self.figure, self.number, self.level]
         self.shift[self.number] = _BARRED
 
+    def trust(self, factors: Tensor) -> None:
+        super().trust(factors)
+        self.shift[self.number] = _BARRED
+
     def fit(self, log_probabilities: Tensor, rows: Scored) -> None:
         is_class = rows.y == self.number
         if not rows.weight[is_class].any():
@@ -103,8 +107,8 @@ class Threshold(Balanced):
         saved = self.learned and self._named(self.learned["requirement"], self.learned.get("confidence"))
         return (
             f"this model has {f'a threshold for {saved}' if saved else 'no threshold'}. One for "
-            f"{self._named(self.requirement, self.confidence)} is tuned by `fit`, on held-out rows of that class. "
-            "Without a new fit, --model.costs can move the decisions"
+            f"{self._named(self.requirement, self.confidence)} is tuned by `fit`, on held-out rows of that class, and "
+            "this model keeps none. Without a new fit, --model.costs can move the decisions"
         )
 
     def _named(self, requirement: list[Any], confidence: float | None) -> str:

@@ -4,6 +4,7 @@ from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import LDAM, BalancedSoftmax, CrossEntropy, Focal
 from lit_cs.losses.pixels import DiceCrossEntropy
 from lit_cs.losses.targets import Absolute, BalancedMSE, Huber, Squared
+from lit_cs.losses.totals import FrequencyAndSeverity
 
 __all__ = [
     "LDAM",
@@ -13,6 +14,7 @@ __all__ = [
     "CrossEntropy",
     "DiceCrossEntropy",
     "Focal",
+    "FrequencyAndSeverity",
     "Huber",
     "Loss",
     "Squared",

@@ -1,5 +1,6 @@
 """Losses for classes."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
@@ -74,8 +75,9 @@ class LDAM(ForClasses):
 
     def setup(self, data: DataDescription) -> None:
         super().setup(data)
-        counts = torch.tensor(data.class_counts)
-        margins = self.max_margin * (counts[counts > 0].min() / counts.clamp(min=1)) ** 0.25
+        counts = torch.tensor(data.class_priors if data.revision else data.class_counts)
+        fewest = counts[counts > 0].min()
+        margins = self.max_margin * (fewest / counts.clamp(min=fewest)) ** 0.25
         self.register_buffer("margins", margins.diag(), persistent=False)
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
@@ -97,7 +99,7 @@ class BalancedSoftmax(ForClasses):
         super().setup(data)
         shares = torch.tensor(data.class_priors) * torch.tensor(data.class_weights) ** data.temper
         shares = shares / shares.max()
-        if shares[shares > 0].min() > 0.999 and len(set(data.class_counts)) > 1:
+        if shares[shares > 0].min() > 0.999 and not np.allclose(data.class_priors, data.class_priors[0]):
             warn(
                 "the weighting already balances the classes, so BalancedSoftmax is plain cross-entropy. "
                 "To let the loss do it, give --data.weighting Uniform"

@@ -73,7 +73,9 @@ def common_ranges(y: np.ndarray, rows: np.ndarray | None = None) -> list[list[fl
 
     In a sample, each value stands for so many `rows`.
     """
-    how: Any = {"method": "nearest"} if rows is None or rows.max() == 1 else {"method": "inverted_cdf", "weights": rows}
+    how: Any = (
+        {"method": "nearest"} if rows is None or (rows == 1).all() else {"method": "inverted_cdf", "weights": rows}
+    )
     low, high = np.quantile(y, [0.005, 0.995], **how)
     if low == high:
         return [[float(low), float(high)]]

@@ -14,6 +14,7 @@ from lit_cs.errors import UserError, listed, require
 from lit_cs.model.checkpoints import own_entry
 from lit_cs.model.imports import importing_only_allowed
 from lit_cs.model.networks import OwnNetwork, network_for, prototypes_for
+from lit_cs.model.options import still_in_force
 from lit_cs.model.trained_model import TrainedModel
 from lit_cs.targets import Target
 
@@ -62,7 +63,7 @@ def load_model(
         require(
             name in options, f"this model was trained with a {name} that no config can describe: pass it as {name}="
         )
-    kept = {name: value for name, value in saved["options"].items() if name not in options}
+    kept = still_in_force(saved["options"], options, entry)
     blueprint = Blueprint(**instantiated(kept, allow_modules), **options)
     if callable(configure_model := getattr(module, "configure_model", None)):
         configure_model()

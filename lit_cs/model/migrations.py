@@ -5,6 +5,8 @@ from dataclasses import fields
 from typing import Any
 
 from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.priors import real_priors
+from lit_cs.description import DataDescription
 from lit_cs.model.imports import TRUSTED_MODULES
 
 _TARGETS = {"Classifier": "Classes", "Regressor": "Numbers", "PrototypeClassifier": "Classes"}
@@ -47,7 +49,11 @@ def _from_format_2(entry: dict[str, Any]) -> dict[str, Any]:
         "unsaved": [key for key in entry["unsaved_options"] if key in wanted],
         "made_by": "blueprint" if is_stock and "estimator" not in entry["unsaved_options"] else "task",
     }
-    return entry | {"format_version": 3, "blueprint": blueprint, "seen": None}
+    model = entry["model"]
+    if given.get("required_precision"):
+        priors = real_priors(given.get("class_priors"), DataDescription(**entry["description"]))
+        model = model | {"learned": {"tuned_for_priors": priors.tolist()}}
+    return entry | {"format_version": 3, "blueprint": blueprint, "seen": None, "model": model}
 
 
 def _prototypes_of(estimator: dict[str, Any]) -> int:

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import PurePath
 from typing import Any
@@ -12,6 +12,8 @@ import numpy as np
 from lit_cs.decisions.stage import Stage
 from lit_cs.losses import Loss
 from lit_cs.mbb import PosteriorEstimator
+
+_REQUIREMENTS = {"required_recall", "required_precision"}
 
 
 def config_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -24,6 +26,13 @@ def config_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
         except TypeError:
             unsaved.append(name)
     return config, unsaved
+
+
+def still_in_force(saved: Mapping[str, Any], new: Collection[str], entry: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's options that no new one replaces. Any requirement replaces the classes' one threshold."""
+    labels = "thresholds" in entry["model"]
+    replaced = {*new, *(_REQUIREMENTS if not labels and _REQUIREMENTS & set(new) else ())}
+    return {name: value for name, value in saved.items() if name not in replaced}
 
 
 def blueprint_config(options: Mapping[str, Any], known: Mapping[str, Any], *, made_by: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from lit_cs.nn.copies import Copies, checked_scores
 from lit_cs.nn.members import Members
 from lit_cs.nn.ranks import IDENTITY, standardizer_from
 from lit_cs.targets import Classes, Numbers, Target
+from lit_cs.targets.kept import packed
 
 
 class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names alone
@@ -37,6 +38,8 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
     """Whether each of the network's copies returns (rows,), so that the last axis of their scores is our own."""
 
     steps_since_validation = 0
+    fitted_on_a_sample = False
+    """Whether the calibration rests on the sample of the held-out rows that is scored between epochs."""
 
     def __init__(
         self,
@@ -121,10 +124,17 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
     def state(self) -> dict[str, Any]:
         """What a checkpoint needs beside the state_dict."""
         weights = {"class_weights": self.description.class_weights, "temper": self.description.temper}
-        return {"weights": weights, "steps_since_validation": self.steps_since_validation, **self.target.state()}
+        return {
+            "weights": weights,
+            "steps_since_validation": self.steps_since_validation,
+            "fitted_on_a_sample": self.fitted_on_a_sample,
+            "kept": None if self.target.kept is None else packed(self.target.kept),
+            **self.target.state(),
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         description = replace(self.description, **state.get("weights", {}))
         self.target = type(self.target)(description, self.target.decisions)
         self.target.restore(state)
         self.steps_since_validation = state.get("steps_since_validation", 0)
+        self.fitted_on_a_sample = state.get("fitted_on_a_sample", False)

@@ -14,6 +14,8 @@ class Members:
     Under cross-fitting, each of the `folds` has an equal run of the members, and `CrossFit` says which of them count.
     """
 
+    _recorded: list[Tensor] | None = None
+
     def __init__(self, folds: int = 0) -> None:
         self.folds = folds
         self.most_rows = 0
@@ -42,8 +44,12 @@ class Members:
         """
         return self._while("_only", folds)
 
+    def recording(self, into: list[Tensor]) -> AbstractContextManager[None]:
+        """Inside the block, each call of the network adds its scores by fold, as (rows, folds, ...)."""
+        return self._while("_recorded", into)
+
     def watch(self, network: nn.Module) -> None:
-        """Make `only` hold for this network."""
+        """Make `only` and `recording` hold for this network."""
         network.register_forward_hook(self._drop_others)
 
     @property
@@ -81,6 +87,8 @@ class Members:
         return self._counted.to(values.device)[:, :, None].expand(-1, -1, per_fold).flatten(1)
 
     def _drop_others(self, network: nn.Module, inputs: Any, scores: Tensor) -> Tensor:
+        if self._recorded is not None:
+            self._recorded.append(scores.detach().unflatten(1, (self.folds, -1)).float().mean(2))
         if self._only is not None:
             self.most_rows = max(self.most_rows, len(scores))
         return self.taking_part(scores)

@@ -1,6 +1,6 @@
 """A parsed config's task, data and Trainer, and the one way in which they are fitted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ class Run:
         self.data: Any = made.get("data")
         self.ckpt_path: str | None = config.get("ckpt_path")
         self.best_epoch: int | None = None
+        self.validated: Mapping[str, float] = {}
+        """What the last validation logged."""
         settings = made.trainer
         self.keeper: BestAndLast | None = None if settings.enable_checkpointing is False else made.get("checkpoints")
 
@@ -54,7 +56,7 @@ class Run:
         self.trainer.strategy.checkpoint_io = WholeCheckpointIO()
 
     def fit(self, when_ready: Callable[[], None] | None = None) -> None:
-        """Train, and leave the task with its best epoch's model.
+        """Train, and leave the task and best.ckpt with the best epoch's model, calibrated on all held-out rows.
 
         The first process meets the data before it calls `when_ready`, so that a mistake leaves no folder behind and
         starts no other process.
@@ -68,9 +70,21 @@ class Run:
             self.data.train_dataloader()
             if when_ready:
                 when_ready()
-        self.trainer.fit(self.task, datamodule=self.data, ckpt_path=self.ckpt_path)
+        trainer = self.trainer
+        self.task.cost_sensitive.checks_after_training = False
+        trainer.fit(self.task, datamodule=self.data, ckpt_path=self.ckpt_path)
         if self.keeper:
-            self.best_epoch = self.keeper.restore_best(self.trainer, self.task)
+            self.best_epoch = self.keeper.restore_best(trainer, self.task)
+        self.task.evaluations.clear()
+        if self.data.validates and trainer.limit_val_batches:
+            (self.validated,) = trainer.validate(self.task, datamodule=self.data, verbose=False)
+        if self.keeper and self.best_epoch is not None and trainer.is_global_zero:
+            self.keeper.renew_best(trainer, self.task)
+        self.task.cost_sensitive.check_training(will_be_tested=self.has_test_rows)
+
+    @property
+    def has_test_rows(self) -> bool:
+        return bool(self.data.splits.test and self.trainer.limit_test_batches)
 
 
 def as_list(value: Any) -> list[Any]:

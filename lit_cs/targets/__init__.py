@@ -5,5 +5,6 @@ from lit_cs.targets.classes import Classes
 from lit_cs.targets.labels import Labels
 from lit_cs.targets.numbers import Numbers
 from lit_cs.targets.pixels import Pixels
+from lit_cs.targets.totals import Totals
 
-__all__ = ["Classes", "Evaluation", "Labels", "Numbers", "Pixels", "Target"]
+__all__ = ["Classes", "Evaluation", "Labels", "Numbers", "Pixels", "Target", "Totals"]

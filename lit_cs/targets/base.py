@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs._util.estimates import Estimate
 from lit_cs._util.nested import plain, row_count
 from lit_cs._util.stats import weighted_mean
 from lit_cs._util.strata import quantile_strata
@@ -22,6 +23,7 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require
+from lit_cs.targets.kept import unpacked
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
@@ -43,6 +45,18 @@ class Evaluation(NamedTuple):
         """With more figures, or others under the same names, which the baseline's then no longer match."""
         baseline = {name: value for name, value in self.baseline.items() if name not in figures}
         return self._replace(figures=self.figures | figures, baseline=baseline)
+
+
+class Outcomes(NamedTuple):
+    """Held-out rows' (rows, names) probabilities or predicted numbers, beside the truth and each cell's weight."""
+
+    expected: Tensor
+    truth: Tensor
+    weight: Tensor
+    units: Tensor
+    """Rows that share this number are not independent."""
+    main: int
+    """The column that `bias` is of."""
 
 
 class Target(ABC):
@@ -68,6 +82,8 @@ class Target(ABC):
         self.rule: DecisionRule | None = None
         self.learned: dict[str, Any] = {}
         """What `fit_calibrator` or `fit_rule` found, as plain values or tensors. Checkpoints keep it."""
+        self.kept: Scored | None = None
+        """What `sample_to_keep` gave of the last validation. Checkpoints keep it."""
 
     # The data, before there is a model.
 
@@ -184,6 +200,14 @@ class Target(ABC):
         """Held-out rows, weighted to stand for those that the model will meet."""
         return rows
 
+    def as_averaged(self, rows: Scored) -> Scored:
+        """Out-of-fold rows, with scores that the calibrator reads as it does the members' mean for a new row."""
+        return rows._replace(scores=self.calibrator.as_averaged(rows.scores)) if self.calibrator else rows
+
+    def sample_to_keep(self, rows: Scored) -> Scored | None:
+        """A bounded sample of the validation rows, on which to tune new thresholds and to compare a later test."""
+        return None
+
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:  # noqa: B027
         """Learn from validation rows, after each epoch. `weighted` is the same rows under the weighting."""
 
@@ -212,6 +236,26 @@ class Target(ABC):
     def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
         """Warnings, after a fit or a test."""
         return iter(())
+
+    # What the model checks itself by. None skips a check.
+
+    def outcomes(self, rows: Scored) -> Outcomes | None:
+        return None
+
+    def at_own_priors(self, rows: Scored) -> Scored:
+        """Rows that were drawn class by class, weighted to the frequencies that the model assumes."""
+        return rows
+
+    def cause_of_bias(self) -> str:
+        return "These rows have probably drifted from the training rows: train again on recent ones"
+
+    def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
+        """A named figure that is 1 for a perfect model, and does not depend on the classes' frequencies."""
+        return None
+
+    def regret(self, rows: Scored) -> tuple[str, Estimate] | None:
+        """How much worse the decisions are, in a named figure, than the best answer that ignores the input."""
+        return None
 
     # New rows.
 
@@ -246,6 +290,7 @@ class Target(ABC):
 
     def restore(self, state: dict[str, Any]) -> None:
         self.learned = state.get("learned", {})
+        self.kept = unpacked(state["kept"]) if state.get("kept") else None
         if self.calibrator:
             self.calibrator.restore(state.get("calibrator", {}))
         if self.rule:

@@ -10,19 +10,22 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
 from lit_cs._util.class_names import joining_mark
+from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TemperatureAndBias, class_log_factors, milder_weights
 from lit_cs.decisions.costs import Costs
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.priors import real_priors
-from lit_cs.decisions.rules import DecisionRule
+from lit_cs.decisions.rules import Balanced, DecisionRule
 from lit_cs.decisions.threshold import Threshold
+from lit_cs.decisions.trust import trust_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
-from lit_cs.targets.base import Evaluation, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, Target
+from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 _MAX_CLASSES = 100_000
 _FEW_ROWS = 10
+_DISTRUSTED = 0.2
 
 
 class Classes(Target):
@@ -170,16 +174,43 @@ class Classes(Target):
     # Held-out rows.
 
     def as_in_use(self, rows: Scored) -> Scored:
-        if not self.decisions.class_priors:
-            return rows
-        weight = rows.weight * (self.priors / rows.y.bincount(rows.weight, len(self.names)))[rows.y]
-        return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
+        return self.at_own_priors(rows) if self.decisions.class_priors else rows
+
+    def sample_to_keep(self, rows: Scored) -> Scored:
+        # A precision rests on those few of the commonest class's rows that look like another class.
+        is_common = rows.y == self.data.commonest_class
+        alarm = (1 - self.calibrator(rows.scores)[:, self.data.commonest_class].exp()) * is_common
+        return rare_rows_first(rows, rows.y, 1 + (alarm / alarm[is_common].mean()).nan_to_num(0.0))
 
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
         self.calibrator.fit(rows)
 
     def fit_rule(self, rows: Scored) -> None:
-        self.rule.fit(self.calibrator(rows.scores), rows)
+        log_probabilities = self.calibrator(rows.scores)
+        self.rule.fit(log_probabilities, rows)
+        if self.threshold is self.rule:
+            self.learned["tuned_for_priors"] = self.priors.tolist()
+        if self.data.revision:
+            self._weigh_trust(log_probabilities, rows)
+
+    def _weigh_trust(self, log_probabilities: Tensor, rows: Scored) -> None:
+        """Of two classes, a weak one is worth answering, unless its rows are very few."""
+        doubtful = [
+            number
+            for number, count in enumerate(self.data.class_counts)
+            if number != self.data.commonest_class and (len(self.names) > 2 or count < _FEW_ROWS)
+        ]
+        trust = torch.ones(len(self.names), dtype=torch.float64)
+        if doubtful:
+            has = rows.y[:, None] == torch.tensor(doubtful)
+            weight = rows.weight[:, None].expand_as(has)
+            trust[doubtful] = trust_in(log_probabilities[:, doubtful], has, weight, rows.group)
+        self.learned["trust"] = trust.tolist()
+        self._apply_trust()
+
+    def _apply_trust(self) -> None:
+        if isinstance(self.rule, Balanced) and "trust" in self.learned:
+            self.rule.trust(torch.tensor(self.learned["trust"], dtype=torch.float64))
 
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         """The cross-entropy of the probabilities, under the training weights or, once those are fitted, milder ones."""
@@ -239,6 +270,51 @@ class Classes(Target):
                 yield f"no test row has the class {listed(absent)}, so it is left out of the averages"
         if isinstance(self.rule, Threshold) and self.rule.is_tuned:
             yield from self.rule.caveats()
+        if isinstance(self.rule, Balanced):
+            trust = zip(self.names, self.learned.get("trust", ()), self.data.class_priors, strict=False)
+            usual = max(self.data.class_priors)
+            if unfound := [name for name, factor, prior in trust if factor < _DISTRUSTED and 0 < prior < usual / 2]:
+                yield f"held-out rows show no sign that class {listed(unfound)} can be found, so it is seldom answered"
+
+    # Checks.
+
+    def outcomes(self, rows: Scored) -> Outcomes:
+        truth = one_hot(rows.y, len(self.names)).double()
+        weight = rows.weight[:, None].expand_as(truth)
+        return Outcomes(self.log_probabilities(rows.scores).exp(), truth, weight, rows.units(), self.rarest)
+
+    def at_own_priors(self, rows: Scored) -> Scored:
+        weight = rows.weight * (self.priors / rows.y.bincount(rows.weight, len(self.names)))[rows.y]
+        return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
+
+    def cause_of_bias(self) -> str:
+        if not (self.calibrator.learned or self.decisions.calibrator):
+            return "They are not calibrated on held-out rows: give --data.folds 5"
+        return (
+            "The class's rate has probably changed, or one of the two sets of rows was sampled by class: give its real "
+            "rate as --model.class_priors, give a --data.weight_column, or train again on recent rows"
+        )
+
+    def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
+        numbers = [self.rarest] if len(self.names) == 2 else list(range(len(self.names)))
+        has = rows.y[:, None] == torch.tensor(numbers)
+        scores = self.calibrator(rows.scores)[:, numbers]
+        auroc = mean_auroc(scores, has, rows.weight[:, None].expand_as(has), rows.units())
+        return auroc and ("AUROC", auroc)
+
+    def regret(self, rows: Scored) -> tuple[str, Estimate] | None:
+        if isinstance(self.rule, Threshold):
+            return None
+        answers = self.predictions(rows.scores, rows.amounts)["prediction"]
+        if self.costs.given:
+            costs = self.costs.incurred(rows.y, rows.amounts)
+            single = costs[:, (rows.weight @ costs).argmin()]
+            excess = (costs.gather(1, answers[:, None])[:, 0] - single) / weighted_mean(single.abs(), rows.weight)
+            return "cost", stratified_mean(excess, rows.weight, torch.zeros_like(rows.y), rows.units())
+        present = int(rows.y.bincount(rows.weight).count_nonzero())
+        shortfall = 1 / present - (answers == rows.y).double()
+        estimate = stratified_mean(shortfall, rows.weight, rows.y, rows.units(), least_variance=0.25)
+        return ("balanced accuracy", estimate) if present > 1 else None
 
     # New rows.
 
@@ -268,10 +344,34 @@ class Classes(Target):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         if self.threshold and self.threshold is not self.rule:
-            # New costs may take the place of a saved threshold, but saved costs must not hide a new requirement.
+            # New costs take the place of a saved threshold, and a new requirement takes that of saved costs.
             self.threshold.setup(self.data)
             self.threshold.restore(state["rule"])
-            require(self.threshold.is_tuned, "a required recall or precision is tuned by `fit`, without costs")
+            if not self.threshold.is_tuned:
+                require(self.kept is not None, "a required recall or precision is tuned by `fit`, without costs")
+                self.rule = self.threshold
+        self._apply_trust()
+        if isinstance(self.rule, Threshold):
+            self._retune(self.rule)
+
+    def _retune(self, threshold: Threshold) -> None:
+        """For a new requirement, or for a precision under new priors."""
+        tuned_for = self.learned.get("tuned_for_priors", self.priors)
+        is_outdated = threshold.figure == "precision" and not np.allclose(tuned_for, self.priors)
+        if threshold.is_tuned and not is_outdated:
+            return
+        if self.kept is None:
+            if is_outdated:
+                warn(
+                    "this threshold was tuned for other class_priors, and its precision will not hold. The "
+                    "checkpoint keeps no held-out rows to tune it on again: fit with the new priors"
+                )
+            return
+        rows = self.as_in_use(self.kept)
+        threshold.fit(self.calibrator(rows.scores), rows)
+        self.learned = self.learned | {"tuned_for_priors": self.priors.tolist()}
+        for caveat in threshold.caveats() if threshold.is_tuned else ():
+            warn(caveat)
 
 
 def _advice_for(labels: np.ndarray) -> str:

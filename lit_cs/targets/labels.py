@@ -1,5 +1,6 @@
 """Any number of labels for each row. Each is a two-class problem, with its own logit, calibration and threshold."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +11,19 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_cs._util.class_names import by_class_number
+from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
 from lit_cs._util.labels import FEW_ROWS, cell_weights
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Scored
 from lit_cs.decisions.labels import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.trust import trust_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses.base import is_softmax_loss
 from lit_cs.losses.classes import ForClasses
-from lit_cs.targets.base import Evaluation, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, Target
+from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
@@ -175,7 +179,21 @@ class Labels(Target):
         self.calibrator.fit(rows)
 
     def fit_rule(self, rows: Scored) -> None:
+        self._tune(rows)
+        few = [number for number, count in enumerate(self.data.class_counts) if count < FEW_ROWS]
+        trust = torch.ones(len(self.names), dtype=torch.float64)
+        if few:
+            trust[few] = trust_in(
+                rows.scores[:, few], rows.y[:, few] == 1, self.counted_cells(rows)[:, few], rows.group
+            )
+        self.learned["trust"] = trust.tolist()
+
+    def _tune(self, rows: Scored) -> None:
         self.thresholds.fit(self.calibrator(rows.scores), rows, self.counted_cells(rows))
+        self.learned = self.learned | {"tuned_for_priors": self.priors.tolist()}
+
+    def sample_to_keep(self, rows: Scored) -> Scored:
+        return rare_rows_first(rows, self.rarity_strata(rows.y))
 
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         """Each label's log loss over that of knowing its rate alone, so that all labels count alike."""
@@ -249,6 +267,37 @@ class Labels(Target):
                 yield f"no test row has the label {listed(absent)}, or all do, so it is left out of the averages"
         yield from self.thresholds.caveats()
 
+    # Checks.
+
+    def outcomes(self, rows: Scored) -> Outcomes:
+        rarest = int(self.priors.masked_fill(self.priors == 0, 2).argmin())
+        truth = (rows.y == 1).double()
+        return Outcomes(self.logits(rows.scores).sigmoid(), truth, self.counted_cells(rows), rows.units(), rarest)
+
+    def cause_of_bias(self) -> str:
+        return "The label's rate has probably changed: give it as --model.class_priors, or train again on recent rows"
+
+    def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
+        auroc = mean_auroc(rows.scores, rows.y == 1, self.counted_cells(rows), rows.units())
+        return auroc and ("AUROC", auroc)
+
+    def regret(self, rows: Scored) -> tuple[str, Estimate] | None:
+        answers = self.predictions(rows.scores, rows.amounts)["prediction"].bool()
+        weight = self.counted_cells(rows)
+        if any(self._priced):
+            costs = self.costs.incurred(rows.y, rows.amounts) * weight * torch.tensor(self._priced)
+            single = torch.where(costs[1].sum(0) < costs[0].sum(0), costs[1], costs[0])
+            excess = (torch.where(answers, costs[1], costs[0]) - single).sum(1) / single.abs().sum(1).mean()
+            return "cost", stratified_mean(excess, torch.ones(len(excess)), torch.zeros_like(rows.index), rows.units())
+        has = rows.y == 1
+        weight = weight * ((weight * has).any(0) & (weight * ~has).any(0))
+        weight[:, list(self.thresholds.of_label)] = 0
+        if not weight.any():
+            return None
+        strata = 2 * torch.arange(len(self.names)) + has
+        units = rows.units()[:, None].expand_as(has)
+        return "balanced accuracy", stratified_mean(0.5 - (answers == has).double(), weight, strata, units, 0.25)
+
     # New rows.
 
     def logits(self, scores: Tensor) -> Tensor:
@@ -258,10 +307,14 @@ class Labels(Target):
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
         """A label is answered by its costs, or from its tuned threshold, or else where it is likelier than usual."""
         probabilities = self.logits(scores).sigmoid()
-        answers = self.calibrator(scores) >= self.thresholds.over(self._balanced_from, self._priced).to(scores)
+        trust = self.learned.get("trust", [1.0] * len(self.names))
+        balanced_from = [logit - math.log(factor) for logit, factor in zip(self._balanced_from, trust, strict=True)]
+        answers = self.calibrator(scores) >= self.thresholds.over(balanced_from, self._priced).to(scores)
         if self.costs.given:
             answers = torch.where(
-                self.costs.priced.to(scores.device), self.costs.pays(probabilities, amounts).long(), answers.long()
+                torch.tensor(self._priced, device=scores.device),
+                self.costs.pays(probabilities, amounts).long(),
+                answers.long(),
             )
         return {"probabilities": probabilities, "prediction": answers.long()}
 
@@ -284,9 +337,11 @@ class Labels(Target):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.thresholds.restore(state["thresholds"])
-        hidden = [
-            self.names[number]
-            for number, one in self.thresholds.of_label.items()
-            if self.costs.priced[number] and not one.is_tuned
-        ]
-        require(not hidden, f"a required recall or precision for {listed(hidden)} is tuned by `fit`, without costs")
+        new = self.thresholds.untuned()
+        for number in new:  # a new requirement takes the place of saved costs
+            self._priced[number] = False
+        has_new_priors = not np.allclose(self.learned.get("tuned_for_priors", self.priors), self.priors)
+        if self.kept is not None and (new or has_new_priors):
+            self._tune(self.kept)
+            for caveat in self.thresholds.caveats():
+                warn(caveat)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.estimates import Estimate, stratified_mean
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TargetUnits
@@ -15,7 +16,8 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import warn
 from lit_cs.losses import Squared
 from lit_cs.nn.standardizer import Standardizer
-from lit_cs.targets.base import Evaluation, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, Target
+from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
@@ -27,7 +29,7 @@ _HISTOGRAM_POINTS = 129
 class Numbers(Target):
     """y is (rows, targets). Scores and losses are in standard deviations of each target, so that all count alike."""
 
-    kept_by_init_from = ("target_mean", "target_std")
+    kept_by_init_from: tuple[str, ...] = ("target_mean", "target_std")
     calibrator: Calibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
@@ -50,14 +52,16 @@ class Numbers(Target):
         y = rows.y.double().numpy()
         if len(names) > 1 and np.isin(y, (0, 1)).all():
             warn("every target is 0 or 1, and is read as a number. For several labels, use the MultiLabelClassifier")
-        standardizer = Standardizer().fit(rows.y, weights.train)
+        # A float64 target lies so far from 0 that a float32 mean would miss it.
+        origin = rows.y[0] if rows.y.dtype == torch.float64 else torch.zeros(len(names))
+        standardizer = Standardizer().fit(rows.y - origin, weights.train)
         medians = np.quantile(y, 0.5, axis=0, weights=rows.column_weight().numpy(), method="inverted_cdf")
         return {
             "target_names": names,
-            "target_mean": standardizer.mean.tolist(),
+            "target_mean": (origin + standardizer.mean).tolist(),
             "target_std": standardizer.scale.tolist(),
             "target_median": medians.tolist(),
-            "target_common_ranges": [common_ranges(column, rows.multiplicity().numpy()) for column in y.T],
+            "target_common_ranges": [common_ranges(column, weights.counts.numpy()) for column in y.T],
             "target_histogram": [_histogram(column, weights.train.double().numpy()) for column in y.T],
         }
 
@@ -76,7 +80,7 @@ class Numbers(Target):
         key = (y.device, y.dtype)
         if key not in self._scalings:
             with torch.inference_mode(False):
-                self._scalings[key] = torch.tensor([self.data.target_mean, self.data.target_std]).to(y)
+                self._scalings[key] = y.new_tensor([self.data.target_mean, self.data.target_std])
         mean, std = self._scalings[key]
         return (y - mean) / std
 
@@ -103,7 +107,7 @@ class Numbers(Target):
         figures = {"loss": self._loss_of(rows, predicted, losses)} | self.figures(rows)
         baseline = {}
         if with_baseline:
-            medians = predicted.new_tensor(self.data.target_median).expand_as(predicted)
+            medians = self._single_answer(rows)
             baseline = {"loss": self._loss_of(rows, medians, losses)} | self._figures_of(rows, medians)
         return Evaluation(rows, figures, baseline, "always median")
 
@@ -115,6 +119,43 @@ class Numbers(Target):
         from lit_cs.metrics.figures import target_figures
 
         return target_figures(rows, predicted, self.data)
+
+    def _single_answer(self, rows: Scored) -> Tensor:
+        return rows.scores.new_tensor(self.data.target_median).expand_as(rows.y)
+
+    def sample_to_keep(self, rows: Scored) -> Scored:
+        return rare_rows_first(rows, self.rarity_strata(rows.y))
+
+    def outcomes(self, rows: Scored) -> Outcomes:
+        weight = rows.weight[:, None].expand_as(rows.y)
+        return Outcomes(self.calibrator(rows.scores), rows.y.double(), weight, rows.units(), main=0)
+
+    def cause_of_bias(self) -> str:
+        return (
+            "Weights for rare values, and an absolute or Huber loss, move predictions away from the mean. If totals "
+            "matter, use configs/table_totals.yaml, or NetTotalsRegressor. Otherwise these rows may have drifted"
+        )
+
+    def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
+        single = weighted_mean(self._errors(rows, self._single_answer(rows)), rows.weight)
+        if not single:
+            return None
+        errors = self._errors(rows, self.calibrator(rows.scores))
+        ratio = weighted_mean(errors, rows.weight) / single
+        # The divisor has its luck too, and this is the ratio's to first order.
+        deviations = (errors - ratio * self._errors(rows, self._single_answer(rows))) / single
+        error = stratified_mean(deviations, rows.weight, torch.zeros_like(rows.index), rows.units()).error
+        return "the share of a single answer's error that is saved", Estimate(1 - ratio, error)
+
+    def regret(self, rows: Scored) -> tuple[str, Estimate]:
+        single = self._errors(rows, self._single_answer(rows))
+        excess = self._errors(rows, self.calibrator(rows.scores)) - single
+        strata = self.rarity_strata(rows.y)
+        unit = stratified_mean(single, rows.weight, strata, rows.units()).value
+        return "balanced MAE", stratified_mean(excess / (unit or 1), rows.weight, strata, rows.units())
+
+    def _errors(self, rows: Scored, predicted: Tensor) -> Tensor:
+        return ((predicted - rows.y).abs() / predicted.new_tensor(self.data.target_std)).mean(1)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
         return {"prediction": self.calibrator(scores)}

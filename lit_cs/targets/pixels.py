@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs._util.estimates import Estimate
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.dice import BestDice
@@ -25,7 +26,7 @@ from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
 from lit_cs.losses.classes import ForClasses
-from lit_cs.targets.base import Evaluation, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, Target
 from lit_cs.targets.classes import Classes
 
 if TYPE_CHECKING:
@@ -279,7 +280,20 @@ class Pixels(Target):
         chosen = torch.arange(self._sample_size) % stride == first
         weight = (kept.stands_for * rows.weight[:, None])[chosen]
         require(weight.any(), "every pixel of the held-out images is ignored")
-        return Scored(rows.scores[chosen], kept.classes[chosen], weight, torch.arange(len(weight)))
+        image = rows.units()[:, None].expand_as(chosen)[chosen]
+        return Scored(rows.scores[chosen], kept.classes[chosen], weight, torch.arange(len(weight)), image)
+
+    def sample_to_keep(self, rows: Scored) -> Scored:
+        return self.of_pixel.sample_to_keep(self._sample(rows))
+
+    def outcomes(self, rows: Scored) -> Outcomes:
+        return self.of_pixel.outcomes(self._sample(rows))
+
+    def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
+        return self.of_pixel.skill(rows if rows is self.kept else self._sample(rows))
+
+    def regret(self, rows: Scored) -> tuple[str, Estimate] | None:
+        return self.of_pixel.regret(self._sample(rows))
 
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
         self.of_pixel.calibrator.fit(self._sample(rows))
@@ -333,8 +347,15 @@ class Pixels(Target):
             yield "the probabilities are not calibrated, nor the thresholds tuned: raise --data.val_fraction"
         yield from self.of_pixel.caveats(tested=None if tested is None else self._sample(tested))
 
+    def state(self) -> dict[str, Any]:
+        return self.of_pixel.state()
+
     def restore(self, state: dict[str, Any]) -> None:
         self.of_pixel.restore(state)
+        self.rule = self.of_pixel.rule
+        self.kept = self.of_pixel.kept
+        if self.kept is not None and isinstance(self.rule, BestDice) and not self.rule.learned:
+            self.of_pixel.fit_rule(self.kept)
         require(
             self.of_pixel.rule.learned or not isinstance(self.rule, BestDice) or state["rule"]["kind"] == "BestDice",
             "the threshold for the best Dice score is tuned by a `fit` without costs or a required recall",

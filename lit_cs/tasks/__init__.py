@@ -7,6 +7,7 @@ from lit_cs.tasks.network import NetworkTask
 from lit_cs.tasks.prototype import PrototypeClassifier
 from lit_cs.tasks.regressor import Regressor
 from lit_cs.tasks.segmenter import Segmenter
+from lit_cs.tasks.totals import TotalsRegressor
 
 __all__ = [
     "Classifier",
@@ -15,5 +16,6 @@ __all__ = [
     "PrototypeClassifier",
     "Regressor",
     "Segmenter",
+    "TotalsRegressor",
     "WeightedTask",
 ]

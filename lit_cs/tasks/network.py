@@ -122,7 +122,7 @@ class NetworkTask(WeightedTask):
         return losses if losses.dim() == 1 else losses.flatten(1).mean(1)
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
-        y = self.model.moved(y) if y.is_floating_point() else y.to(self.device)
+        y = self.model.moved(y) if y.dtype == torch.float32 else y.to(self.device)
         return self.row_losses(self.model.moved(scores), y).cpu().double()
 
     # The optimizer.

@@ -13,7 +13,7 @@ from lit_cs.errors import UserError, require
 from lit_cs.model.blueprint import load_state
 from lit_cs.model.checkpoints import KEY, own_entry, task_config
 from lit_cs.model.imports import importing_only_allowed
-from lit_cs.model.options import blueprint_config, config_of, import_path
+from lit_cs.model.options import blueprint_config, config_of, import_path, still_in_force
 
 if TYPE_CHECKING:
     from lit_cs.tasks.base import WeightedTask
@@ -87,7 +87,7 @@ def load_task(base: type, checkpoint: dict[str, Any], options: Mapping[str, Any]
         require(
             name not in lost, f"this model was trained with a {name} that no config can describe: pass it as {name}="
         )
-    kept = {name: value for name, value in saved["init_args"].items() if name not in options}
+    kept = still_in_force(saved["init_args"], options, entry)
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(base, "model", fail_untyped=False)
     try:

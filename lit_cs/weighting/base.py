@@ -11,6 +11,8 @@ from torch import Tensor
 from lit_cs._util.stats import check_weights, scale_under_ceiling
 from lit_cs.errors import require
 
+_ENOUGH_ROWS = 1000
+
 
 class Weighting(ABC):
     """A rule for row weights. A subclass writes `raw_weights`, and `fit` if it learns from the training rows.
@@ -33,7 +35,7 @@ class Weighting(ABC):
         self.unlabeled: Tensor | None = None
         """Set by a DataModule: inputs from where the model will be used, if there are any."""
         self.stands_for: Tensor | None = None
-        """Set by a DataModule, where the training rows are a sample: how many rows each stands for."""
+        """Set by a DataModule, where the training rows have weights or are a sample: how many rows each stands for."""
         self._scale: float | None = None
 
     def fit(self, x: Tensor, y: Tensor) -> None:  # noqa: B027 - not every strategy learns
@@ -73,7 +75,11 @@ class Weighting(ABC):
         """A mask of training rows that are spread as the source's are."""
         if self.stands_for is None:
             return np.ones(rows, bool)
-        return np.random.default_rng(0).random(rows) * float(self.stands_for.max()) <= self.stands_for.numpy()
+        # A few very heavy rows must not crowd out all the others.
+        unit = min(
+            float(self.stands_for.max()), 1 / scale_under_ceiling(self.stands_for, min(rows / 4, _ENOUGH_ROWS), 1)
+        )
+        return np.random.default_rng(0).random(rows) * unit < self.stands_for.numpy()
 
     def _fit_scale(self, raw: Tensor, rows: int) -> Tensor:
         check_weights(raw, rows)
@@ -82,6 +88,7 @@ class Weighting(ABC):
         tempered = self._tempered(raw)
         counts = torch.ones_like(tempered) if self.stands_for is None else self.stands_for / self.stands_for.mean()
         mean = float((tempered * counts).mean())
+        require(mean > 0, "the weighting and the weight column leave no training row any weight")
         self._scale = scale_under_ceiling(tempered, rows, self.cap, counts) if self.cap else 1 / mean
         return self._finished(raw)
 

@@ -12,6 +12,7 @@ from lit_cs.weighting.base import Weighting
 from lit_cs.weighting.kde import MAX_GRID_DIMENSIONS, kernel_sums
 
 MAX_EXACT_TARGETS = 100_000
+_MOST_REPEATED_ROWS = 10_000_000
 _NORMAL_IQR = 1.349
 _SIX_BANDWIDTHS_AWAY = math.exp(-18)
 
@@ -46,7 +47,7 @@ class InverseKDE(Weighting):
         require(not self.class_names, "InverseKDE needs a numeric target; for classes use InverseClassFrequency")
         targets = _targets(y)
         dimensions = targets.shape[1]
-        typical = targets[self._typical_rows(len(y))]
+        typical = self._typical(targets)
         low, self._centre, high = np.quantile(typical, [0.25, 0.5, 0.75], axis=0)
         self._bandwidths = self._chosen_bandwidths(typical, (high - low) / _NORMAL_IQR)
         points = (targets - self._centre) / self._bandwidths
@@ -58,6 +59,12 @@ class InverseKDE(Weighting):
             f"InverseKDE takes at most {MAX_EXACT_TARGETS:,} distinct rows of 3 or more targets; "
             "use Uniform or a weight column",
         )
+
+    def _typical(self, targets: np.ndarray) -> np.ndarray:
+        counts = self.stands_for
+        if counts is not None and counts.equal(counts.round()) and counts.sum() <= _MOST_REPEATED_ROWS:
+            return targets.repeat(counts.long().numpy(), 0)
+        return targets[self._typical_rows(len(targets))]
 
     def _chosen_bandwidths(self, targets: np.ndarray, robust_std: np.ndarray) -> np.ndarray:
         rows, dimensions = targets.shape

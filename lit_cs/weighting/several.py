@@ -27,8 +27,9 @@ class OfPixels(Weighting):
         self.temper = temper
 
     def fit(self, x: Tensor, y: Tensor) -> None:
-        self.class_weights = _class_weights(self.of_classes, self.class_names or (), y.sum(0))
-        self.pixel_weights = tempered(self.class_weights, y.sum(0), self.temper)
+        pixels = y.sum(0) if self.stands_for is None else self.stands_for @ y.double()
+        self.class_weights = _class_weights(self.of_classes, self.class_names or (), pixels)
+        self.pixel_weights = tempered(self.class_weights, pixels, self.temper)
 
     def raw_training_weights(self, x: Tensor, y: Tensor) -> Tensor:
         return y.double() @ self.pixel_weights

@@ -10,12 +10,13 @@ import pandas as pd
 import torch
 
 from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.copies import copies_among_files
 from lit_cs.data.images.files import ImageFiles, checked_levels, find_images, is_litter, white_of
 from lit_cs.data.images.listing import Listing, read_listing
 from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.splitting import check_fractions, grouped, stratified
+from lit_cs.data.splitting import check_fractions, random_parts
 from lit_cs.data.table.table import Dialect
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
@@ -94,8 +95,9 @@ class ImageFolderDataModule(WeightedDataModule):
         levels = np.array(checked_levels([*listing.paths, *(tested.paths if tested else ())]))
         fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
         strata = self._target.strata(torch.from_numpy(listing.y))
-        groups = listing.groups
-        parts = stratified(strata, *fractions, rng) if groups is None else grouped(strata, groups, *fractions, rng)
+        if listing.groups is None and self.needs.revision:
+            listing = listing._replace(groups=copies_among_files(listing.paths, strata, str(self.root)))
+        parts = random_parts(strata, listing.groups, *fractions, rng)
         earlier = self.needs.trained_on or self.needs.starts_from
         white = earlier.white if earlier else white_of(levels[parts.train].tolist())
         train, val, test = (self._rows(self.root, listing, part, white) for part in parts)

@@ -1,6 +1,5 @@
 """A folder of images, beside a folder of their masks."""
 
-import hashlib
 import logging
 import unicodedata
 from collections.abc import Sequence
@@ -12,12 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs._util.files import file_digest
 from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.copies import copies_among_files
 from lit_cs.data.images.files import checked_levels, find_images, read_whole_image, upright_size, white_of
 from lit_cs.data.masks.format import MaskFormat, Tally, read_mask
 from lit_cs.data.masks.rows import MaskedImages
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.splitting import check_fractions, stratified
+from lit_cs.data.splitting import check_fractions, random_parts
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Pixels
@@ -74,7 +75,9 @@ class SegmentationDataModule(WeightedDataModule):
         earlier = self.needs.trained_on or self.needs.starts_from
         white = earlier.white if earlier else white_of([pair.level for pair in pairs])
         rows = self._rows(self.root, pairs, mask_format, white)
-        parts = stratified(Pixels.strata(rows.y), self.val_fraction, self.test_fraction, self.rng())
+        strata = Pixels.strata(rows.y)
+        copies = copies_among_files([pair.image for pair in pairs], strata, str(self.root))
+        parts = random_parts(strata, copies, self.val_fraction, self.test_fraction, self.rng())
         train, val, test = map(rows.take, parts)
         if self.test_path:
             if self.test_path.resolve() == self.root.resolve():
@@ -119,7 +122,7 @@ class _Files(MaskedImages):
         return repr([self.crop_size, *((path.name, path.stat().st_size) for path in images)]).encode()
 
     def digest(self, row: int) -> bytes:
-        return hashlib.sha256(self.paths[int(self.numbers[row])][0].read_bytes()).digest()
+        return file_digest(self.paths[int(self.numbers[row])][0])
 
 
 def by_stem(folder: Path) -> dict[str, Path]:

@@ -1,5 +1,6 @@
 """The DataModule for your own table."""
 
+import logging
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
@@ -12,10 +13,12 @@ import torch
 from lit_cs._util.stats import derived_seed
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.copies import copies_among_rows
 from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import features, labels
+from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.headers import clean_name
@@ -29,7 +32,10 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Classes, Labels, Numbers, Target
 
+log = logging.getLogger(__name__)
+
 _EFFECT_FOLDS = 10
+_FLOAT32_SAFE_RATIO = 10_000
 
 
 class TableDataModule(WeightedDataModule):
@@ -44,7 +50,8 @@ class TableDataModule(WeightedDataModule):
         weight_column: A column that says how much each row counts, in training and in every score.
         id_column: A column that predictions repeat, and that is no feature.
         group_column: Keep the rows of each group, such as one patient's, in the same split.
-        time_column: Train on the earliest rows, validate on the next, and test on the latest.
+        time_column: Train on the earliest rows, validate on the next, and test on the latest. With a `val_fraction` of
+            0, the `folds` are blocks of time.
         features: The columns to use. By default, all that have no other role.
         exclude: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
@@ -148,7 +155,7 @@ class TableDataModule(WeightedDataModule):
 
     def load_splits(self) -> Splits:
         targets = self._target_columns
-        kept = self.needs.basis and self._kept_encoding(self.needs.basis.description)
+        kept = self._kept_encoding(self.needs.basis.description) if self.needs.basis else None
         text = {*self.categorical, self.id_column or "", self.group_column or ""}
         text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
@@ -158,28 +165,28 @@ class TableDataModule(WeightedDataModule):
         names, notes = self._roles.feature_names(table)
         try:
             y_names = targets.names(table)
-            table, rows = self._roles.labelled(table, targets, y_names, self.needs.cost_columns)
+            table, rows = self._labelled(table, y_names)
             if self.group_column:
-                rows = replace(rows, group=torch.from_numpy(labels.group_numbers(table, self.group_column)))
-            parts = self._split(table, rows, y_names)
+                rows = rows.grouped_by(labels.group_numbers(table, self.group_column))
+            if self.time_column:
+                rows = replace(rows, time=torch.tensor(labels.times(table, self.time_column)))
         except CellError as error:  # the features' problems belong in the same message
             _, others = features.fit_columns(table, names, np.arange(0), None, self.categorical)
             raise self._one_error([error, *others]) from None
-        train = rows.take(parts.train)
-        evidence = cache(lambda: self._evidence(train))
         if kept:
             notes |= dict.fromkeys(names, "left out, as in the model of init_from")
-            found, errors = features.keep_columns(table, kept, parts.train, evidence)
-        else:
-            stored = _format_1_encoding(self.needs)
-            found, errors = features.fit_columns(table, names, parts.train, evidence, self.categorical, stored)
-        if errors:
-            raise self._one_error(errors)
+        parts = self._split(table, rows, y_names)
+        found = self._fitted_columns(table, names, kept, rows, parts.train)
+        # Only now is it known which columns are features, and what their cells mean.
+        if (copies := self._copies(table, found, rows)) is not None:
+            rows = rows.grouped_by(copies)
+            parts = self._split(table, rows, y_names)
+            found = self._fitted_columns(table, names, kept, rows, parts.train)
         self._warn_of_doubts(rows, parts)
         encoding, x = features.encode(table, found, notes, parts, self.id_column)
         train, val, test = (
-            replace(part, x=inputs)
-            for part, inputs in zip((train, *map(rows.take, parts[1:])), x.split(list(map(len, parts))), strict=True)
+            replace(rows.take(part), x=inputs)
+            for part, inputs in zip(parts, x.split(list(map(len, parts))), strict=True)
         )
         return Splits(
             train=train,
@@ -190,8 +197,38 @@ class TableDataModule(WeightedDataModule):
             target_names=y_names if self._target.numeric else [],
             target=self._target,
             encoding=encoding.as_dict(),
-            profile=profile_of(encoding, x[: len(train)], train.stands_for) if len(train) else {},
+            profile=profile_of(encoding, train, self.weight_column) if len(train) else {},
         )
+
+    def _labelled(self, table: Table, names: list[str]) -> tuple[Table, Rows]:
+        table, rows = self._roles.labelled(table, self._target_columns, names, self.needs.cost_columns)
+        require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
+        if rows.y.dtype == torch.float64 and not (self.needs.revision and _needs_float64(rows.y)):
+            rows = replace(rows, y=rows.y.float())
+        if self.needs.revision and rows.weight is not None and not rows.weight.all():
+            counting = rows.weight.nonzero()[:, 0].numpy()
+            log.info(f"{table.name}: left out {len(rows) - len(counting):,} of {len(rows):,} rows, whose weight is 0")
+            return table.take(counting), rows.take(counting)
+        return table, rows
+
+    def _fitted_columns(
+        self, table: Table, names: list[str], kept: TableEncoding | None, rows: Rows, train: np.ndarray
+    ) -> dict[str, Fitted | str]:
+        evidence = cache(lambda: self._evidence(rows.take(train)))
+        if kept:
+            found, errors = features.keep_columns(table, kept, train, evidence)
+        else:
+            stored = _format_1_encoding(self.needs)
+            found, errors = features.fit_columns(table, names, train, evidence, self.categorical, stored)
+        if errors:
+            raise self._one_error(errors)
+        return found
+
+    def _copies(self, table: Table, found: dict[str, Fitted | str], rows: Rows) -> np.ndarray | None:
+        columns = [one.values for one in found.values() if isinstance(one, Fitted)]
+        if self.group_column or self.time_column or not (columns and self.needs.revision):
+            return None
+        return copies_among_rows(columns, self._target.strata(rows.y), table.name)
 
     def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
         require(earlier.encoding, "init_from: that model was not trained on a table")
@@ -211,6 +248,7 @@ class TableDataModule(WeightedDataModule):
         return CellError.of_all(errors, given)
 
     def _evidence(self, train: Rows) -> Evidence:
+        train = train if self.may_fold else replace(train, time=None)
         fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.seed_of_split, "effects")).fold
         return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
 
@@ -223,22 +261,21 @@ class TableDataModule(WeightedDataModule):
         if not (len(parts.val) or self.may_fold or self.needs.whole_set):
             warn(
                 "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
-                f"off. Raise --data.val_fraction{'' if self.time_column else ', or give --data.folds 5'}"
+                "off. Raise --data.val_fraction, or give --data.folds 5"
             )
 
     @property
     def may_fold(self) -> bool:
-        # Folds would train on rows that are later than those they score.
-        return super().may_fold and not self.time_column
+        # Folds in time train on rows that are later than those they score, so they must be asked for.
+        folds_in_time = self.val_fraction == 0 and self.needs.revision > 0
+        return super().may_fold and (folds_in_time or not self.time_column)
 
     def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
         fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
         strata = self._target.strata(rows.y)
-        if rows.group is not None:
-            return splitting.grouped(strata, rows.group.numpy(), *fractions, self.rng())
-        if not self.time_column:
-            return splitting.stratified(strata, *fractions, self.rng())
-        parts = splitting.time_ordered(labels.times(table, self.time_column), *fractions, table.stands_for)
+        if rows.time is None:
+            return splitting.random_parts(strata, rows.group, *fractions, self.rng())
+        parts = splitting.time_ordered(rows.time.numpy(), *fractions, table.stands_for)
         late = []
         if issubclass(self._target, Classes):
             late = [names[number] for number in np.setdiff1d(strata, strata[parts.train])]
@@ -263,8 +300,7 @@ class TableDataModule(WeightedDataModule):
         table = sampled(chunks, self.max_rows, targets.strata(), seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
-        table, rows = self._roles.labelled(table, targets, names, self.needs.cost_columns)
-        require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
+        table, rows = self._labelled(table, names)
         ((_, x),) = encoding.encoded([table])
         return replace(rows, x=x)
 
@@ -273,6 +309,12 @@ class TableDataModule(WeightedDataModule):
         chunks = encoding.chunks(self.unlabeled_path, self.dialect, CHUNK_ROWS)
         ((_, x),) = encoding.encoded([sampled(chunks, self._limit, lambda chunk: np.zeros(len(chunk), int), self.seed)])
         return x
+
+
+def _needs_float64(y: torch.Tensor) -> bool:
+    """In float32, small differences between large values, such as timestamps, would vanish."""
+    spread = y.std(0, correction=0)
+    return bool(((spread > 0) & (y.abs().amin(0) > _FLOAT32_SAFE_RATIO * spread)).any())
 
 
 def _format_1_encoding(needs: Needs) -> dict[str, Any] | None:

@@ -1,13 +1,17 @@
 """How each column's values are spread in the training rows. It holds counts and quantiles, and no row."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.stats import effective_sample_size, heavy_row_sample
 from lit_cs.data.table.columns import Column
 from lit_cs.data.table.encoding import TableEncoding
+
+if TYPE_CHECKING:
+    from lit_cs.data.rows import Rows
 
 _ROWS = 20_000
 _QUANTILES = np.linspace(0, 1, 21)
@@ -22,31 +26,44 @@ def column_values(column: Column, block: Tensor) -> np.ndarray:
     return np.where(inputs[:, -1] > 0, np.nan, inputs[:, 0]) if column.flags_empty else inputs[:, 0]
 
 
-def bin_counts(values: np.ndarray, spread: dict[str, Any]) -> np.ndarray:
-    """The rows that are empty, then those in each category; or those at the commonest value, then in each range."""
-    filled = values[~np.isnan(values)]
+def bin_counts(values: np.ndarray, spread: dict[str, Any], weight: np.ndarray) -> np.ndarray:
+    """The weight that is empty, then that in each category; or that at the commonest value, then in each range."""
     if "edges" in spread:
-        others = filled[filled != spread["commonest"]]
-        ranges = np.bincount(np.searchsorted(spread["edges"], others), minlength=len(spread["edges"]) + 1)
-        return np.array([len(values) - len(filled), len(filled) - len(others), *ranges])
-    return np.array([len(values) - len(filled), *np.bincount(filled.astype(int), minlength=spread["levels"])])
+        bins = np.where(values == spread["commonest"], 1, 2 + np.searchsorted(spread["edges"], values))
+        size = len(spread["edges"]) + 3
+    else:
+        bins = 1 + values
+        size = spread["levels"] + 1
+    return np.bincount(np.where(np.isnan(values), 0, bins).astype(int), weight, size)
 
 
-def profile_of(encoding: TableEncoding, x: Tensor, stands_for: Tensor | None) -> dict[str, Any]:
-    """For each column its bins and their counts, the inputs of a typical row, and each input's column."""
-    if stands_for is not None or len(x) > _ROWS:
-        chances = None if stands_for is None else (stands_for / stands_for.sum()).numpy()
-        x = x[np.random.default_rng(0).choice(len(x), min(len(x), _ROWS), chances is not None, chances)]
-    typical, spreads = x.mean(0), {}
+def profile_of(encoding: TableEncoding, rows: "Rows", weight_column: str | None) -> dict[str, Any]:
+    """For each column its bins and their counts of effective rows, a typical row's inputs, and each input's column."""
+    chosen, sampled_weight = heavy_row_sample(rows.column_weight().double(), _ROWS)
+    x = rows.x[chosen]
+    weight = (sampled_weight * effective_sample_size(sampled_weight) / sampled_weight.sum()).numpy()
+    typical = torch.from_numpy(np.average(x, 0, weight)).float()
+    spreads = {}
     for column, inputs in encoding.spans():
         values = column_values(column, x[:, inputs])
         spread: dict[str, Any] = {"levels": len(column.categories)}
         if column.kind != "category":
-            distinct, counts = np.unique(np.append(values[~np.isnan(values)], x[0, inputs.start]), return_counts=True)
-            others = values[~np.isnan(values) & (values != (commonest := distinct[counts.argmax()]))]
-            edges = np.unique(np.quantile(others, _QUANTILES, method="lower")) if len(others) else np.array([])
-            spread = {"commonest": float(commonest), "edges": edges.tolist()}
-            typical[inputs.start] = x[:, inputs.start].median() if len(distinct) > 2 else typical[inputs.start]
-        spreads[column.name] = spread | {"counts": bin_counts(values, spread).tolist()}
+            spread = _ranges(values, weight)
+            first = x[:, inputs.start].numpy()
+            if len(np.unique(first)) > 2:
+                typical[inputs.start] = float(np.quantile(first, 0.5, weights=weight, method="inverted_cdf"))
+        spreads[column.name] = spread | {"counts": bin_counts(values, spread, weight).tolist()}
     column_of = torch.repeat_interleave(torch.tensor([column.width for column in encoding.columns]))
-    return {"columns": spreads, "typical": typical, "column_of": column_of}
+    return {"columns": spreads, "typical": typical, "column_of": column_of, "weight_column": weight_column}
+
+
+def _ranges(values: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
+    filled = ~np.isnan(values) & (weight > 0)
+    distinct, place = np.unique(values[filled], return_inverse=True)
+    if len(distinct) < 2:
+        return {"commonest": float(distinct.sum()), "edges": []}
+    mass = np.bincount(place, weight[filled])
+    commonest = mass.argmax()
+    mass[commonest] = 0
+    edges = np.quantile(distinct[mass > 0], _QUANTILES, weights=mass[mass > 0], method="inverted_cdf")
+    return {"commonest": float(distinct[commonest]), "edges": np.unique(edges).tolist()}

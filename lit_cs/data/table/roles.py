@@ -87,7 +87,7 @@ class Roles:
             weight = stands_for if weight is None else weight * stands_for
         keys = pd.DataFrame({"row": table.frame.index})
         if self.id_column in table.frame:
-            taken = self.id_column in ("split", "row", "truth")
+            taken = self.id_column in ("split", "row", "truth", "weight")
             keys[f"{self.id_column}{'_id' * taken}"] = labels.ids(table, self.id_column or "").array
         amounts, x = labels.amounts(table, cost_columns), torch.empty(len(table), 0)
         return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=stands_for, amounts=amounts, keys=keys)

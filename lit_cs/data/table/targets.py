@@ -72,7 +72,7 @@ class NumberColumns(TargetColumns):
     are_text = False
 
     def read(self, table: Table, names: list[str]) -> np.ndarray:
-        return labels.numeric_targets(table, self.columns).astype(np.float32)
+        return labels.numeric_targets(table, self.columns)
 
     def is_known(self, y: np.ndarray) -> np.ndarray:
         return ~np.isnan(y).any(1)

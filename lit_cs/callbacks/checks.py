@@ -1,0 +1,115 @@
+"""Setting a model's predictions against the held-out truth, so that a wrong number does not pass in silence.
+
+Each check speaks only of a gap that is both beyond chance and large enough to matter.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from scipy.stats import norm
+from torch import Tensor
+
+from lit_cs._util.estimates import Estimate
+from lit_cs._util.formatting import formatted
+from lit_cs.batch import Scored
+from lit_cs.targets import Target
+from lit_cs.targets.base import Outcomes
+
+_FALSE_ALARMS = 5e-4
+_BIAS_MATTERS = 1.2
+"""As a ratio, either way."""
+_REGRET_MATTERS = 0.02
+_GAP_MATTERS = 0.05
+_NAMES = {"val": "held-out", "test": "test"}
+
+
+def bias_figures(target: Target, rows: Scored) -> dict[str, float]:
+    """`bias`: the mean prediction less the mean truth, for the rarest class or label, or the first target."""
+    found = target.outcomes(rows)
+    if found is None:
+        return {}
+    predicted, real = _means(found)
+    bias = float((predicted - real)[found.main])
+    return {"bias": bias} if math.isfinite(bias) else {}
+
+
+def doubts_about(target: Target, rows: Scored, at_own_priors: Scored, split: str) -> Iterator[str]:
+    """Of the scored rows of "val" or "test". `at_own_priors` is the same rows, with the classes' shares as assumed."""
+    if (found := target.outcomes(at_own_priors)) is None:
+        return
+    yield from _bias(target, found, split)
+    if split == "test" and target.kept is not None:
+        yield from _better_in_validation(target, target.kept, rows)
+    if regret := target.regret(at_own_priors):
+        yield from _worse_than_one_answer(*regret, split)
+
+
+def _beyond_chance(tests: int = 1) -> float:
+    """In standard errors."""
+    return float(norm.isf(_FALSE_ALARMS / tests))
+
+
+def _means(found: Outcomes) -> tuple[Tensor, Tensor]:
+    share = found.weight / found.weight.sum(0)
+    return (share * found.expected).sum(0), (share * found.truth).sum(0)
+
+
+def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
+    predicted, real = _means(found)
+    share = found.weight / found.weight.sum(0)
+    residuals = found.expected - found.truth - (predicted - real)
+    units = found.units.unique(return_inverse=True)[1]
+    variance = share.new_zeros(len(units), share.shape[1]).index_add_(0, units, share * residuals).square().sum(0)
+    data = target.data
+    if target.numeric:
+        size = (share * found.truth.abs()).sum(0)
+        luck_in_training = (share * residuals.square()).sum(0) / data.figures.get("training_rows", math.inf)
+    else:
+        size = real
+        # The rows may show fewer of a class than the probabilities make likely, or none.
+        variance = variance.maximum((share.square() * found.expected * (1 - found.expected)).sum(0))
+        luck_in_training = predicted.maximum(real).square() / torch.tensor(data.class_counts).clamp(min=1)
+    gap = predicted - real
+    errors = gap.abs() / (variance + luck_in_training).sqrt()
+    matters = (gap > size * (_BIAS_MATTERS - 1)) | (gap < size * (1 / _BIAS_MATTERS - 1))
+    off = matters & (errors > _beyond_chance(2 * len(gap)))
+    if not off.any():
+        return
+    # Of two classes, the rarer one tells more.
+    worst = found.main if off[found.main] else int(errors.where(off, 0.0).argmax())
+    name = target.names[worst]
+    mean, truth = float(predicted[worst]), float(real[worst])
+    what = f"the predicted total of {name!r}" if target.numeric else f"the summed probabilities of {name!r}"
+    ratio = f"{formatted(mean / truth)} times the real one" if mean * truth > 0 else "off"
+    others = f" {int(off.sum()) - 1} more are off too." if off.sum() > 1 and len(gap) > 2 else ""
+    yield (
+        f"on the {_NAMES[split]} rows, {what} {'is' if target.numeric else 'are'} {ratio}: a mean of {formatted(mean)} "
+        f"against {formatted(truth)}.{others} {target.cause_of_bias()}"
+    )
+
+
+def _better_in_validation(target: Target, validated: Scored, tested: Scored) -> Iterator[str]:
+    on_test = target.skill(tested)
+    in_validation = target.skill(validated)
+    if on_test is None or in_validation is None:
+        return
+    name, after = on_test
+    before = in_validation[1]
+    gap = before.value - after.value
+    if gap > _GAP_MATTERS and gap > _beyond_chance() * math.hypot(before.error, after.error):
+        yield (
+            f"validation scores are far better than test scores: {name} is {before.value:.3f} against "
+            f"{after.value:.3f}. The likely cause is a leak, such as related rows on both sides of a fold (give "
+            "--data.group_column or --data.time_column) or a column that is known only afterwards; or the test rows "
+            "have drifted. Expect the test scores, and distrust the probabilities and any required recall"
+        )
+
+
+def _worse_than_one_answer(figure: str, regret: Estimate, split: str) -> Iterator[str]:
+    if regret.value > max(_REGRET_MATTERS, _beyond_chance() * regret.error):
+        yield (
+            f"on the {_NAMES[split]} rows, the model is worse than the single answer that ignores the input, by "
+            f"{regret.value:.0%} in {figure}. Likely causes: labels or columns that are coded otherwise than in "
+            "training, rows that have drifted, or probabilities that are off"
+        )

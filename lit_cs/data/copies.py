@@ -1,0 +1,104 @@
+"""Copies of a row, which must share a split and a fold: a model would otherwise be scored on rows that it has seen."""
+
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lit_cs._util.files import file_digest
+from lit_cs.errors import warn
+
+log = logging.getLogger(__name__)
+
+_MATTERS = 0.05
+"""The share of a class's rows from which copies get a warning, and not just a note."""
+_CROWD_SHARE = 0.05
+_CROWD_ROWS = 20
+_ROWS_TO_COUNT_LEVELS = 4096
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def copies_among_rows(columns: Sequence[np.ndarray], strata: np.ndarray, name: str) -> np.ndarray | None:
+    """A group number for each row, the same for rows with equal columns; or None if chance explains those.
+
+    A few discrete columns make equal rows natural. New rows will equal them too, so they need no protection.
+    """
+    groups = _groups(_digests(columns))
+    if not _count(groups):
+        return None
+    # Shuffling one column parts true copies, and leaves about as many rows that are equal by chance.
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(len(groups))[:_ROWS_TO_COUNT_LEVELS]
+    varied = min(range(len(columns)), key=lambda number: _chance_of_a_tie(columns[number][sample]))
+    shuffled = [rng.permutation(column) if number == varied else column for number, column in enumerate(columns)]
+    if not (_exceed_chance(groups, _groups(_digests(shuffled)), strata) and _agree_in_target(groups, strata)):
+        return None
+    return _told(groups, strata, f"rows of {name} have the same features as an earlier row")
+
+
+def copies_among_files(paths: Sequence[Path], strata: np.ndarray, name: str) -> np.ndarray | None:
+    """The same for files. Only those whose size recurs are read."""
+    sizes = pd.Series([path.stat().st_size for path in paths])
+    contents = [
+        file_digest(path) if recurs else number
+        for number, (path, recurs) in enumerate(zip(paths, sizes.duplicated(keep=False), strict=True))
+    ]
+    groups = _groups(np.array(contents, object))
+    return _told(groups, strata, f"images of {name} are copies of an earlier file") if _count(groups) else None
+
+
+def _told(groups: np.ndarray, strata: np.ndarray, what: str) -> np.ndarray:
+    message = f"{_count(groups):,} of the {len(groups):,} {what}. Copies stay together, in one split and one fold"
+    is_copy = pd.Series(groups).duplicated().to_numpy()
+    copies = np.bincount(strata, is_copy)
+    if (copies >= np.maximum(_MATTERS * np.bincount(strata), 3)).any():
+        warn(f"{message}. Each still counts in training and in the scores: if they are there by mistake, remove them")
+    else:
+        log.info(message)
+    return groups
+
+
+def _digests(columns: Sequence[np.ndarray]) -> np.ndarray:
+    digests = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        digests *= _ODD
+        digests += pd.util.hash_array(column + 0)  # adding 0 turns -0.0 into 0.0
+    return digests
+
+
+def _groups(digests: np.ndarray) -> np.ndarray:
+    """Each row of a crowd stands alone. That is a common kind of row, such as an empty one, which no split may lack."""
+    groups = pd.factorize(digests)[0]
+    in_crowd = np.bincount(groups)[groups] > max(_CROWD_ROWS, _CROWD_SHARE * len(groups))
+    return pd.factorize(np.where(in_crowd, -1 - np.arange(len(groups)), groups))[0] if in_crowd.any() else groups
+
+
+def _count(groups: np.ndarray) -> int:
+    return len(groups) - int(groups.max()) - 1
+
+
+def _has_an_equal(groups: np.ndarray) -> np.ndarray:
+    return np.bincount(groups)[groups] > 1
+
+
+def _chance_of_a_tie(values: np.ndarray) -> float:
+    return float((pd.Series(values).value_counts(normalize=True, dropna=False) ** 2).sum())
+
+
+def _exceed_chance(groups: np.ndarray, by_chance: np.ndarray, strata: np.ndarray) -> bool:
+    """In all rows or in one stratum, as where only the rare rows were copied."""
+    found = np.bincount(strata, _has_an_equal(groups))
+    expected = np.bincount(strata, _has_an_equal(by_chance))
+    pairs = [(found.sum(), expected.sum()), *zip(found, expected, strict=True)]
+    usual = expected.sum() > 0
+    return any(rows > 1.5 * due + 4 * math.sqrt(2 * due + usual) for rows, due in pairs)
+
+
+def _agree_in_target(groups: np.ndarray, strata: np.ndarray) -> bool:
+    """Copies mostly have one target. Rows that are equal by nature have various ones, as the rarer rows show."""
+    telling = _has_an_equal(groups) & (strata != np.bincount(strata).argmax())
+    is_pure = pd.Series(strata).groupby(groups).transform("nunique").to_numpy() == 1
+    return bool(is_pure[telling].sum() >= telling.sum() / 2 - 2)
