@@ -7,6 +7,7 @@ model:
     # Slow at first, for a small table that is soon overfitted. A table that is still learning then needs the speed.
     scheduler: {class_path: LinearLR, init_args: {start_factor: 0.2, total_iters: 16}}
     averaging: 0.99
+    blend: [boosting, linear]
 data:
   class_path: TableDataModule
   init_args:

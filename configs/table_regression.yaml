@@ -6,6 +6,7 @@ model:
     optimizer: {class_path: AdamW, init_args: {lr: 0.012, fused: true}}
     scheduler: {class_path: ExponentialLR, init_args: {gamma: 0.985}}
     averaging: 0.99
+    blend: [boosting, linear]
     loss: huber
     huber_delta: 0.5
 data:

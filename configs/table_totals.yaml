@@ -7,6 +7,7 @@ model:
     optimizer: {class_path: AdamW, init_args: {lr: 0.012, fused: true}}
     scheduler: {class_path: LinearLR, init_args: {start_factor: 0.2, total_iters: 16}}
     averaging: 0.99
+    blend: [boosting, linear]
 data:
   class_path: TableDataModule
   init_args:

@@ -2,6 +2,7 @@
 model:
   init_args:
     weighted_batch_norm: true
+    blend: []  # the network alone
 data:
   init_args:
     weighted_standardization: false

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,6 +17,7 @@ from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch, Scored
 from lit_cs.callbacks import checks, starting
 from lit_cs.callbacks.averaging import MovingAverage
+from lit_cs.callbacks.blending import Blending
 from lit_cs.callbacks.epoch_log import EpochLog
 from lit_cs.callbacks.own_module import OwnModule
 from lit_cs.callbacks.scoring import ScoredRows
@@ -66,6 +68,7 @@ class CostSensitive(Callback):
         self.target = target
         self.weighted_batch_norm = weighted_batch_norm
         self.average = MovingAverage(averaging)
+        self.blending = Blending()
         self.metrics = OwnMetrics(metrics, "model.metrics")
         self.probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
         unknown = set(decisions) - {field.name for field in fields(Decisions)}
@@ -158,6 +161,7 @@ class CostSensitive(Callback):
         starting.check_integer_inputs(self.task, self.data)
         starting.check_averaging(trainer, self.model)
         self.seen = joined(seen_in(self.data), self.seen)
+        self.blending.start(self.model, self.data, self.task.obstacle_to_blend)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.trained:
@@ -188,6 +192,7 @@ class CostSensitive(Callback):
             positions = self.model.target.position_weights(batch.y) if self.weighted_batch_norm else None
             binding = sample_weights(self.model, weight, positions=positions)
         self._bound.enter_context(binding)
+        self._bound.enter_context(self.model.blend.off())
         self._bound.enter_context(self.model.members.drawing())
 
     def on_train_batch_end(
@@ -241,7 +246,8 @@ class CostSensitive(Callback):
         cross_fit = self.data.cross_fit
         weight = cross_fit.weights(rows.weight, rows.index) if cross_fit else rows.weight
         x = starting.OnModelsDevice(rows.x, self.model)
-        with torch.compiler.set_stance("force_eager"):  # one pass is not worth a second compilation
+        # One pass is not worth a second compilation.
+        with torch.compiler.set_stance("force_eager"), self.model.blend.off():
             recalibrate(
                 self.task,
                 x,
@@ -267,7 +273,10 @@ class CostSensitive(Callback):
         """Under cross-fitting, these are training rows, and each is scored by the member that never saw it."""
         _require_batch(batch)
         self.unbind()
-        if not self.scored.plain_rows and (cross_fit := self.data.cross_fit):
+        if self.scored.plain_rows:
+            return
+        self._bound.enter_context(self.model.blend.off())
+        if cross_fit := self.data.cross_fit:
             one_fold = "val" in self.data.needs.one_fold_batches
             self._bound.enter_context(cross_fit.scoring(self.model.members, batch.index, one_fold=one_fold))
             self._bound.enter_context(self.model.members.recording(self.scored.calls))
@@ -297,7 +306,7 @@ class CostSensitive(Callback):
     on_test_batch_end = on_validation_batch_end
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Fit the calibrator and the rule, and log the val/ figures."""
+        """Fit the shares, the calibrator and the rule, and log the val/ figures."""
         self.unbind()
         if trainer.sanity_checking:
             return
@@ -306,14 +315,43 @@ class CostSensitive(Callback):
             self._record("val", self.evaluate(self.as_in_use(weighted), self.model))
             return
         self._by_fold = self.scored.by_fold(len(weighted.y))
-        by_column = self.data.held_out(weighted, "val")  # figures count a row by the weight column alone
-        self.learn_from(self.as_in_use(by_column), weighted)
+        rows = self.data.held_out(weighted, "val")  # figures count a row by the weight column alone
+        loss = None
+        if self.blending.is_needed(self.model):
+            loss = self._loss_of_network(rows, weighted)
+            weighted = self._blended(weighted)
+            rows = rows._replace(scores=weighted.scores)
+        self.learn_from(self.as_in_use(rows), weighted)
         target = self.model.target
-        by_column = target.as_averaged(by_column)
-        target.kept = target.sample_to_keep(by_column)
+        rows = target.as_averaged(rows)
+        target.kept = target.sample_to_keep(rows)
         # val/loss chooses the best epoch, so unlike the other figures it counts rows as training does.
-        loss = {"loss": self.validation_loss(target.as_averaged(weighted))}
-        self._record("val", self.evaluate(self.as_in_use(by_column), self.model).overridden(loss))
+        loss = self.validation_loss(target.as_averaged(weighted)) if loss is None else loss
+        self._record("val", self.evaluate(self.as_in_use(rows), self.model).overridden({"loss": loss}))
+
+    def _loss_of_network(self, rows: Scored, weighted: Scored) -> float:
+        """Under a calibration of its own, which is then dropped."""
+        target = self.model.target
+        assert target.calibrator is not None
+        of_blend = deepcopy(target.calibrator.learned)
+        target.fit_calibrator(self.as_in_use(rows), weighted, self.task.held_out_losses)
+        loss = self.validation_loss(weighted)
+        target.calibrator.learned = of_blend
+        return loss
+
+    def _blended(self, of_network: Scored) -> Scored:
+        model = self.model
+        self.blending.score(model, self.data, of_network)
+        if self._learns_anew:
+            self.blending.fit_shares(model, of_network, self.task.held_out_losses)
+        self._by_fold = self.blending.by_fold(model, self._by_fold)
+        return of_network._replace(scores=model.blend.mixed(self.blending.scores))
+
+    @property
+    def _learns_anew(self) -> bool:
+        """A later validation of the same model only scores it, unless it has more rows to calibrate on."""
+        is_outdated = self.model.steps_since_validation or self.model.fitted_on_a_sample
+        return self.trainer.state.fn == "fit" or bool(is_outdated)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._note_other_logs()
@@ -341,11 +379,10 @@ class CostSensitive(Callback):
         model = self.model
         target = model.target
         was_fitted = target.calibrator is not None and target.calibrator.learned
-        fitting = self.trainer.state.fn == "fit"
-        is_new = fitting or model.steps_since_validation or model.fitted_on_a_sample
+        is_new = self._learns_anew
         model.steps_since_validation = 0
         model.fitted_on_a_sample = bool(model.description.revision) and self.data.validates_on_a_sample
-        if is_new and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted):
+        if is_new and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted or model.blend.shares):
             target.fit_calibrator(rows, weighted, self.task.held_out_losses)
             if target.calibrator and self._by_fold is not None and model.description.revision:
                 target.calibrator.allow_for_averaging(self._by_fold, rows)

@@ -34,6 +34,7 @@ class OwnModule(nn.Module):
     """The user's module is the network of a `TrainedModel`. Its steps bypass the model, so the loader standardizes."""
 
     needs_calibrator = True  # nothing is known of the user's loss
+    obstacle_to_blend = None
     model: TrainedModel
     module: LightningModule
 

@@ -45,7 +45,7 @@ class Fit(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
-        parser.add_argument("--peers", type=bool, default=True, help="On a table, compare with two simple models.")
+        parser.add_argument("--peers", type=bool, default=True, help="With no blend, score its learners all the same.")
         parser.add_argument("--importance", type=bool, default=True, help="On a table, rank the columns; seek leaks.")
 
     def execute(self) -> None:
@@ -142,7 +142,9 @@ class Fit(Command):
             (self.folder / name).unlink(missing_ok=True)
         write_held_out(self.run.task, self.run.data, self.folder)
         findings = Findings(self.run.task, self.run.data, self.folder, doubts=list(self.run.task.cost_sensitive.doubts))
-        for name in ("prototypes", "peers", "importance", "review", "report"):
+        if peers := tool("peers"):
+            peers.analyse(findings, fit_more=self.config.peers)
+        for name in ("prototypes", "importance", "review", "report"):
             if self.config.get(name, True) and (module := tool(name)):
                 module.analyse(findings)
         return findings

@@ -171,6 +171,8 @@ class TargetUnits(Calibrator):
 
             found = minimize(objective, np.zeros(2 * y.shape[1]), jac=True, method="L-BFGS-B", options={"maxfun": 30})
         slope, shift = found.x.reshape(2, -1)
+        if self.data.revision:  # a monotone model must not be turned over
+            slope = slope.clip(LEAST_SLOPE - 1)
         self.learned = {"slope": (1 + slope).tolist(), "shift": shift.tolist()}
 
     def __call__(self, scores: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from jsonargparse import ArgumentError, ArgumentParser
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require
+from lit_cs.learners import Learner
 from lit_cs.model.checkpoints import own_entry
 from lit_cs.model.imports import importing_only_allowed
 from lit_cs.model.networks import OwnNetwork, network_for, prototypes_for
@@ -27,6 +28,7 @@ class Blueprint(Decisions):
     # The second form lets the parser take a function that has no annotations.
     network: Callable[[Sequence[int], int], nn.Module] | Callable[[Any, Any], Any] | None = None
     weighted_batch_norm: bool = False
+    blend: list[Literal["boosting", "linear"] | Learner] | None = None
     prototypes: int = 0
     """In place of a network, at most this many for each class."""
     relevance: bool = False
@@ -41,7 +43,7 @@ class Blueprint(Decisions):
         else:
             network = network_for(self.network, data, self.target.num_outputs(data), weighted=self.weighted_batch_norm)
         decisions = {field.name: getattr(self, field.name) for field in fields(Decisions)}
-        model = TrainedModel(description=data, network=network, target=self.target, **decisions)
+        model = TrainedModel(description=data, network=network, target=self.target, blend=self.blend, **decisions)
         if isinstance(network, OwnNetwork):
             network.to_scores = model.target.from_own_module
         return model

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lit_cs.decisions.stage import Stage
+from lit_cs.learners import Learner
 from lit_cs.losses import Loss
 from lit_cs.mbb import PosteriorEstimator
 
@@ -67,7 +68,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, PosteriorEstimator):
         return {"class_path": import_path(type(value)), "init_args": _plain(vars(value))}
     # A loss of the user's is left out: predictions do not need it, and so need no leave to import its module.
-    if isinstance(value, Stage) or (isinstance(value, Loss) and type(value).__module__.startswith("lit_cs.")):
+    if isinstance(value, Stage | Learner) or (isinstance(value, Loss) and type(value).__module__.startswith("lit_cs.")):
         arguments = inspect.signature(type(value)).parameters.values()
         names = [one.name for one in arguments if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
         if all(hasattr(value, name) for name in names):

@@ -1,5 +1,6 @@
 """The whole model, from raw inputs to decisions."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,8 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, warn
+from lit_cs.learners import Learner
+from lit_cs.model.blend import Blend
 from lit_cs.nn.copies import Copies, checked_scores
 from lit_cs.nn.members import Members
 from lit_cs.nn.ranks import IDENTITY, standardizer_from
@@ -22,7 +25,7 @@ from lit_cs.targets.kept import packed
 
 
 class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names alone
-    """inputs > standardizer > network > scores > target > probabilities and decisions.
+    """inputs > standardizer > network, blended with other learners > scores > target > probabilities and decisions.
 
     Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,
     those take `amounts`: the rows' values of `target.costs.columns`.
@@ -31,7 +34,7 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
         description: Of the training rows.
         network: It takes standardized inputs.
         target: The kind of y. By default Classes, or Numbers if the description has no classes.
-        calibrator: As for Classifier, and so are the other options.
+        blend: As for Classifier, and so are the other options.
     """
 
     gives_flat_scores = False
@@ -47,6 +50,7 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
         description: DataDescription,
         network: nn.Module,
         target: type[Target] | None = None,
+        blend: Sequence[str | Learner] | None = None,
         calibrator: Calibrator | None,
         rule: DecisionRule | None = None,
         costs: dict[Any, dict[Any, float | str]] | None = None,
@@ -58,6 +62,7 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
         scales_itself = any(getattr(part, "standardizes", False) for part in network.modules())
         self.standardizer = standardizer_from(IDENTITY if scales_itself else description.standardizer)
         self.network = network
+        self.blend = Blend(blend)
         self.members = Members(description.folds)
         if description.folds:
             self.members.watch(network)
@@ -87,8 +92,18 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
         return self.standardizer(x) if isinstance(x, Tensor) else x
 
     def forward(self, x: Any) -> Tensor:
-        """The scores of raw inputs, in the shape that one network gives them: (rows, outputs), or (rows,)."""
-        return self.scores_of(self.standardized(x))
+        """The scores of raw inputs, in the shape that one network gives them: (rows, outputs), or (rows,).
+
+        They are the blend's, but in training they are the network's alone.
+        """
+        scores = self.scores_of(self.standardized(x))
+        if self.training or not self.blend.is_on or self.members.is_apart:
+            return scores
+        blended = self.blend(self.target.scores(scores), x, self.target, self.members)
+        if scores.dim() == 2 and scores.shape[1] == blended.shape[1]:
+            return blended
+        one_score = blended[:, 0] if self.target.numeric else blended[:, 1] - blended[:, 0]
+        return one_score if scores.dim() == 1 else one_score[:, None]
 
     def scores_of(self, standardized: Any) -> Tensor:
         scores = checked_scores(self.network(standardized))
@@ -128,6 +143,7 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
             "weights": weights,
             "steps_since_validation": self.steps_since_validation,
             "fitted_on_a_sample": self.fitted_on_a_sample,
+            "blend": self.blend.state(),
             "kept": None if self.target.kept is None else packed(self.target.kept),
             **self.target.state(),
         }
@@ -136,5 +152,6 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
         description = replace(self.description, **state.get("weights", {}))
         self.target = type(self.target)(description, self.target.decisions)
         self.target.restore(state)
+        self.blend.restore(state.get("blend", {}))
         self.steps_since_validation = state.get("steps_since_validation", 0)
         self.fitted_on_a_sample = state.get("fitted_on_a_sample", False)

@@ -53,6 +53,10 @@ class Members:
         network.register_forward_hook(self._drop_others)
 
     @property
+    def is_apart(self) -> bool:
+        return self._apart
+
+    @property
     def chooses(self) -> bool:
         """Whether only some of the members count at present."""
         return self._counted is not None or self._only is not None

@@ -44,17 +44,20 @@ class RankedStandardizer(Standardizer):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        values = x.T[self.ranked].clamp(self.knots[:, :1], self.knots[:, -1:]).contiguous()
-        if torch.compiler.is_exporting():  # ONNX has no binary search
-            above = (values[:, :, None] >= self.knots[:, None]).sum(2)
-        else:
-            above = torch.searchsorted(self.knots, values, right=True)
-        above = above.clamp(1, self.knots.shape[1] - 1)
-        (low, start), (high, end) = (
-            (self.knots.gather(1, index), self.levels.gather(1, index)) for index in (above - 1, above)
-        )
-        ranks = start + (end - start) * (values - low) / torch.where(high > low, high - low, 1.0)
-        return torch.cat([super().forward(x), ranks.T], 1)
+        return torch.cat([super().forward(x), interpolated(x.T[self.ranked], self.knots, self.levels).T], 1)
+
+
+def interpolated(values: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
+    """(inputs, rows) values along each input's broken line through its ascending knots, which is flat beyond them."""
+    values = values.clamp(knots[:, :1], knots[:, -1:]).contiguous()
+    if torch.compiler.is_exporting():  # ONNX has no binary search
+        above = (values[:, :, None] >= knots[:, None]).sum(2)
+    else:
+        above = torch.searchsorted(knots, values, right=True)
+    above = above.clamp(1, knots.shape[1] - 1)
+    low, high = (knots.gather(1, index) for index in (above - 1, above))
+    start, end = (levels.gather(1, index) for index in (above - 1, above))
+    return start + (end - start) * (values - low) / torch.where(high > low, high - low, 1.0)
 
 
 def _knots(column: Tensor, share: Tensor) -> Tensor:

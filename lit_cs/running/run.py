@@ -78,6 +78,7 @@ class Run:
         self.task.evaluations.clear()
         if self.data.validates and trainer.limit_val_batches:
             (self.validated,) = trainer.validate(self.task, datamodule=self.data, verbose=False)
+        self.task.model.blend.is_final = True
         if self.keeper and self.best_epoch is not None and trainer.is_global_zero:
             self.keeper.renew_best(trainer, self.task)
         self.task.cost_sensitive.check_training(will_be_tested=self.has_test_rows)

@@ -5,7 +5,7 @@ A saved model predicts with this package, so what only training needs is importe
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -45,6 +45,16 @@ class Evaluation(NamedTuple):
         """With more figures, or others under the same names, which the baseline's then no longer match."""
         baseline = {name: value for name, value in self.baseline.items() if name not in figures}
         return self._replace(figures=self.figures | figures, baseline=baseline)
+
+
+class Problem(NamedTuple):
+    """One thing that a learner beside the network must learn of y. `Examples` has more on each field."""
+
+    kind: Literal["classes", "number", "size"]
+    y: Tensor
+    known: Tensor
+    """The rows to learn it from."""
+    outputs: int = 1
 
 
 class Outcomes(NamedTuple):
@@ -182,6 +192,28 @@ class Target(ABC):
     def from_own_module(self, outputs: Tensor) -> Tensor:
         """The scores of a LightningModule of the user's, whose own step compares its outputs with `batch.y`."""
         return outputs
+
+    # Learners beside the network.
+
+    def problems(self, y: Tensor) -> list[Problem]:
+        """With none, the network trains alone."""
+        return []
+
+    def from_learner(self, outputs: Tensor) -> Tensor:
+        """Scores like the network's, from the problems' outputs side by side."""
+        return outputs
+
+    def weights_of_learners(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
+        """From the rows' weights for the network."""
+        return weight
+
+    def objective_of_blend(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
+        """The held-out rows' weights and losses, by which the learners get their shares."""
+        return weighted.weight, losses
+
+    def rising_direction(self) -> int:
+        """1 if the problems' outputs rise with what `monotone` speaks of, or else -1."""
+        return 1
 
     # Held-out rows. Once a split is complete, they are in float64 on the CPU.
 

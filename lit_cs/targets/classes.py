@@ -1,6 +1,7 @@
 """One class for each row: scores > calibrator > probabilities > rule > decision."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
-from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, Problem, RowLosses, Target
 from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 _MAX_CLASSES = 100_000
 _FEW_ROWS = 10
 _DISTRUSTED = 0.2
+_UNLEARNED = -20.0
 
 
 class Classes(Target):
@@ -170,6 +172,38 @@ class Classes(Target):
         # After mixup, a row has each class's loss by its share.
         each_class = torch.arange(len(self.names), device=y.device)[:, None].repeat(1, len(y))
         return (torch.stack([loss(scores, labels) for labels in each_class], 1) * y).sum(1)
+
+    # Learners.
+
+    @property
+    def _learned_classes(self) -> list[int]:
+        pairs = zip(self.data.class_priors, self.data.class_weights, strict=True)
+        return [number for number, (prior, weight) in enumerate(pairs) if prior and weight]
+
+    def problems(self, y: Tensor) -> list[Problem]:
+        learned = torch.tensor(self._learned_classes)
+        outputs = len(learned) if len(learned) > 2 else 1
+        return [Problem("classes", torch.searchsorted(learned, y), torch.isin(y, learned), outputs)]
+
+    def from_learner(self, outputs: Tensor) -> Tensor:
+        learned = self._learned_classes
+        logits = torch.cat([torch.zeros_like(outputs), outputs], 1) if len(learned) == 2 else outputs
+        if len(learned) < len(self.names):
+            never = torch.full_like(logits[:, 0], _UNLEARNED)
+            columns = dict(zip(learned, logits.unbind(1), strict=True))
+            logits = torch.stack([columns.get(number, never) for number in range(len(self.names))], 1)
+        return logits + class_log_factors(self.data).to(logits)
+
+    def weights_of_learners(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
+        """Without the classes' factors. A learner sees all its rows at once, and calibration moves it as well."""
+        return weight / class_log_factors(data).exp()[y]
+
+    def objective_of_blend(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
+        return milder_weights(weighted, self.data)[0], partial(cross_entropy, reduction="none")
+
+    def rising_direction(self) -> int:
+        require(len(self.names) == 2, "model.monotone is for two classes or a numeric target")
+        return 1 if self.rarest == 1 else -1
 
     # Held-out rows.
 

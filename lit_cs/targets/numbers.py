@@ -16,7 +16,7 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import warn
 from lit_cs.losses import Squared
 from lit_cs.nn.standardizer import Standardizer
-from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, Problem, RowLosses, Target
 from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
@@ -90,6 +90,9 @@ class Numbers(Target):
     def from_own_module(self, outputs: Tensor) -> Tensor:
         return self.standardized(self.scores(outputs))
 
+    def problems(self, y: Tensor) -> list[Problem]:
+        return [Problem("number", values.float(), values.isfinite()) for values in self.standardized(y).T]
+
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
         if isinstance(self.calibrator, TargetUnits):
             self.calibrator.fit_line(weighted, losses)
@@ -137,24 +140,24 @@ class Numbers(Target):
         )
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
-        single = weighted_mean(self._errors(rows, self._single_answer(rows)), rows.weight)
+        single = weighted_mean(self.errors(rows, self._single_answer(rows)), rows.weight)
         if not single:
             return None
-        errors = self._errors(rows, self.calibrator(rows.scores))
+        errors = self.errors(rows, self.calibrator(rows.scores))
         ratio = weighted_mean(errors, rows.weight) / single
         # The divisor has its luck too, and this is the ratio's to first order.
-        deviations = (errors - ratio * self._errors(rows, self._single_answer(rows))) / single
+        deviations = (errors - ratio * self.errors(rows, self._single_answer(rows))) / single
         error = stratified_mean(deviations, rows.weight, torch.zeros_like(rows.index), rows.units()).error
         return "the share of a single answer's error that is saved", Estimate(1 - ratio, error)
 
     def regret(self, rows: Scored) -> tuple[str, Estimate]:
-        single = self._errors(rows, self._single_answer(rows))
-        excess = self._errors(rows, self.calibrator(rows.scores)) - single
+        single = self.errors(rows, self._single_answer(rows))
+        excess = self.errors(rows, self.calibrator(rows.scores)) - single
         strata = self.rarity_strata(rows.y)
         unit = stratified_mean(single, rows.weight, strata, rows.units()).value
         return "balanced MAE", stratified_mean(excess / (unit or 1), rows.weight, strata, rows.units())
 
-    def _errors(self, rows: Scored, predicted: Tensor) -> Tensor:
+    def errors(self, rows: Scored, predicted: Tensor) -> Tensor:
         return ((predicted - rows.y).abs() / predicted.new_tensor(self.data.target_std)).mean(1)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:

@@ -16,12 +16,14 @@ from lit_cs.decisions.totals import TotalsCalibrator
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.losses import FrequencyAndSeverity
-from lit_cs.targets.base import Evaluation, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Problem, RowLosses, Target
 from lit_cs.targets.numbers import Numbers
 
 if TYPE_CHECKING:
     from lit_cs.data.weights import RowWeights
     from lit_cs.weighting import Weighting
+
+_FEW_ZEROS = 5
 
 
 class Totals(Numbers):
@@ -74,6 +76,7 @@ class Totals(Numbers):
         require(not never, f"the target {listed(never)} is 0 in every training row")
         summary = {
             "log_odds": (occurring / weight.sum()).logit(1e-6).tolist(),
+            "has_zeros": ((rows.y[weight > 0] == 0).sum(0) >= _FEW_ZEROS).tolist(),
             "mean_size": (weight @ rows.y.double() / occurring).tolist(),
         }
         return super().describe(names, weights) | {"summary": summary}
@@ -96,6 +99,23 @@ class Totals(Numbers):
     def from_own_module(self, outputs: Tensor) -> Tensor:
         return outputs
 
+    def problems(self, y: Tensor) -> list[Problem]:
+        sizes = self.calibrator.relative(y).T
+        frequencies = [Problem("classes", (size > 0).long(), size.isfinite()) for size in sizes[self._has_zeros]]
+        return frequencies + [Problem("size", size.float(), size > 0) for size in sizes]
+
+    def from_learner(self, outputs: Tensor) -> Tensor:
+        found = list(outputs.unbind(1))
+        pairs = zip(self._has_zeros, self.data.summary["log_odds"], strict=True)
+        frequencies = [
+            found.pop(0) - usual if has_zeros else torch.zeros_like(outputs[:, 0]) for has_zeros, usual in pairs
+        ]
+        return torch.stack([*frequencies, *found], 1)
+
+    @property
+    def _has_zeros(self) -> list[bool]:
+        return self.data.summary["has_zeros"]
+
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         return weighted_mean(losses(self.calibrator.lined(weighted.scores), weighted.y), weighted.weight)
 
@@ -110,10 +130,10 @@ class Totals(Numbers):
         return mean.expand_as(rows.y)
 
     def _figures_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
-        deviance = weighted_mean(self._errors(rows, predicted), rows.weight)
+        deviance = weighted_mean(self.errors(rows, predicted), rows.weight)
         return {"tweedie_deviance": deviance} | super()._figures_of(rows, predicted)
 
-    def _errors(self, rows: Scored, predicted: Tensor) -> Tensor:
+    def errors(self, rows: Scored, predicted: Tensor) -> Tensor:
         """The Tweedie deviance of power 1.5."""
         root = predicted.clamp(min=1e-30).sqrt()
         return (4 * (rows.y.double().sqrt() - root).square() / root).mean(1)
@@ -122,6 +142,6 @@ class Totals(Numbers):
         return Target.cause_of_bias(self)
 
     def regret(self, rows: Scored) -> tuple[str, Estimate]:
-        single = self._errors(rows, self._single_answer(rows))
-        excess = (self._errors(rows, self.calibrator(rows.scores)) - single) / weighted_mean(single, rows.weight)
+        single = self.errors(rows, self._single_answer(rows))
+        excess = (self.errors(rows, self.calibrator(rows.scores)) - single) / weighted_mean(single, rows.weight)
         return "Tweedie deviance", stratified_mean(excess, rows.weight, torch.zeros_like(rows.index), rows.units())

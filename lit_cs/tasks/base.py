@@ -150,6 +150,11 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):  # ReleasedTask holds ol
         """Each row's loss, in float64 on the CPU."""
         return self.model.target.row_losses(self.target_kind.default_loss(), scores, y)
 
+    @property
+    def obstacle_to_blend(self) -> str | None:
+        """Why other learners' scores cannot be blended with this task's, if they cannot."""
+        return None
+
     def check_fit(self) -> None:
         if self.construction.lost:
             warn(

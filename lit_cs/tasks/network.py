@@ -15,19 +15,22 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from lit_cs._util import distributed
 from lit_cs.batch import PADDING, Batch
 from lit_cs.callbacks.averaging import MovingAverage
+from lit_cs.callbacks.blending import Blending
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
+from lit_cs.learners import Learner
 from lit_cs.losses import Loss
 from lit_cs.losses.base import as_loss, is_row_by_row
 from lit_cs.model import TrainedModel
+from lit_cs.model.blend import STOCK, Blend
 from lit_cs.model.checkpoints import KEY, own_entry
 from lit_cs.model.networks import network_for
 from lit_cs.nn import MLP, FrozenBackbone, convert_batchnorm
 from lit_cs.tasks import fine_tuning, optimization
 from lit_cs.tasks.base import WeightedTask
-from lit_cs.tasks.own_code import MAKE_THE_MODEL, may_mix_rows, overrides
+from lit_cs.tasks.own_code import MAKE_THE_MODEL, may_mix_rows, overrides, transforms_batches
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +49,10 @@ class NetworkTask(WeightedTask):
         scheduler_interval: Whether the scheduler steps after each epoch or each step.
         averaging: Score and save a moving average of the parameters, which keeps this share at each step.
         compile: Run the network through torch.compile.
+        blend: For rows of numbers: learners to blend with the network, by their held-out scores. Each is boosting,
+            linear or a Learner.
+        monotone: Columns with which the prediction must always rise (1) or fall (-1), such as `{debt: 1}`. It is the
+            rarer of two classes' probability, or the target. Only the learners that can keep that are blended.
         init_from: Start a new run from this checkpoint's network, with its encoding and scaling of the inputs.
         train_only: Train only these of the network's modules, by name; or `last`, the output layer.
     """
@@ -64,6 +71,8 @@ class NetworkTask(WeightedTask):
         scheduler_interval: Literal["epoch", "step"] = "epoch",
         averaging: float = 0.0,
         compile: bool = False,
+        blend: list[Literal["boosting", "linear"] | Learner] | None = None,
+        monotone: dict[Any, int] | None = None,
         init_from: str | Path | None = None,
         train_only: list[str] | str | None = None,
         **kwargs: Any,
@@ -80,6 +89,8 @@ class NetworkTask(WeightedTask):
         self.scheduler_interval = scheduler_interval
         self.loss = as_loss(self.target_kind.default_loss() if loss is None else loss)
         self.compiles = compile
+        self.learners = list(STOCK) if monotone and not blend else blend
+        self.cost_sensitive.blending = Blending(monotone)
         self.learning_rate: float | None = None
         """Takes the place of the optimizer's own. `Tuner.lr_find` sets it."""
         self.earlier_run = fine_tuning.EarlierRun(init_from, gives_network=network is None) if init_from else None
@@ -149,6 +160,7 @@ class NetworkTask(WeightedTask):
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         model = super().build_model(self.loss.as_trained(data))
+        model.blend = Blend(self.learners)
         fine_tuning.freeze(model.network, self.train_only, self.target_kind.num_outputs(data))
         self._convert_plain_batch_norm(model)
         return model
@@ -214,6 +226,12 @@ class NetworkTask(WeightedTask):
         if self.compiles:
             self.model.compile()
 
+    @property
+    def obstacle_to_blend(self) -> str | None:
+        if overrides(self, NetworkTask, ["forward", "score"]) or transforms_batches(self, NetworkTask):
+            return "code of your own stands between the rows and their scores"
+        return None
+
     # Checkpoints.
 
     def blueprint(self) -> dict[str, Any] | None:
@@ -222,6 +240,7 @@ class NetworkTask(WeightedTask):
         return {
             "target": self.target_kind,
             "network": self.make_network,
+            "blend": self.learners,
             "weighted_batch_norm": self.cost_sensitive.weighted_batch_norm,
             **vars(self.model.target.decisions),
         }

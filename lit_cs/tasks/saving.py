@@ -18,7 +18,7 @@ from lit_cs.model.options import blueprint_config, config_of, import_path, still
 if TYPE_CHECKING:
     from lit_cs.tasks.base import WeightedTask
 
-_NEEDED_TO_PREDICT = ("network", "calibrator", "rule")
+_NEEDED_TO_PREDICT = ("network", "blend", "calibrator", "rule")
 
 
 class Construction:

@@ -1,91 +1,122 @@
-"""Would a simple model have done as well? Two of scikit-learn's, with the same rows, weights, costs and rule."""
+"""Each learner's own score, under the model's costs and rule, beside its share in the blend."""
 
 import copy
-import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.peers import learners
-from lit_cs.analysis.peers.verdict import compared
+from lit_cs.analysis.peers.verdict import Entry, compared
 from lit_cs.batch import Scored
-from lit_cs.data import Rows, TableDataModule
-from lit_cs.data.held_out import balanced_sample
+from lit_cs.cross_fit import NO_FOLD
+from lit_cs.data import TableDataModule
+from lit_cs.data.learning import Lessons
+from lit_cs.learners import Linear
 from lit_cs.model import TrainedModel
-from lit_cs.targets import Classes, Numbers
+from lit_cs.model.blend import NETWORK, STOCK, Blend
 
 _FOLDS = 3
-_MOST_ROWS, _MOST_VALUES = 20_000, 2**23
+"""Where the run holds no rows out."""
+_ROWS_AT_ONCE = 2**13
 
 
-def analyse(findings: Findings) -> None:
-    task, data = findings.task, findings.data
-    if not (isinstance(data, TableDataModule) and type(task.model.target) in (Classes, Numbers)):
+class _Peer(NamedTuple):
+    name: str
+    title: str
+    held_out: Scored
+    tested: Tensor | None
+
+
+def analyse(findings: Findings, *, fit_more: bool = True) -> None:
+    """With `fit_more`, a model that has no blend is compared with the stock learners all the same."""
+    task = findings.task
+    shares = {name: sum(values) / len(values) for name, values in task.model.blend.shares.items()}
+    if not (shares or fit_more):
         return
-    if "test" not in task.evaluations:
-        findings.verdicts.append("No peers were compared: that takes test rows.")
+    peers = list(_of_blend(findings) if shares else _fitted_now(findings))
+    if not peers:
         return
-    description, evaluations = task.model.description, {}
-    for name, learner in (("logistic", learners.Linear(description)), ("boosting", learners.Boosting(description))):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model, scores = _fitted(learner, findings)
+    findings.figures |= {f"blend/{peer.name}": shares.get(peer.name, 0.0) for peer in peers}
+    split = "test" if "test" in task.evaluations else "val"
+    if not shares:
+        findings.figures[f"blend/{NETWORK}"] = 1.0
+        findings.figures |= {f"peer/{NETWORK}/{key}": value for key, value in task.evaluations[split].figures.items()}
+    entries = []
+    for peer in peers:
+        model = _calibrated(findings, peer.held_out)
         if (rule := model.target.rule) and rule.learns and not rule.learned:
             return  # no held-out row of the class that a threshold is for
-        evaluation = task.cost_sensitive.evaluate(task.evaluations["test"].rows._replace(scores=scores), model)
-        findings.figures |= {f"peer/{name}/{key}": value for key, value in evaluation.figures.items()}
-        evaluations[learner.name] = model, evaluation.rows
-    findings.tables["peers"], verdicts = compared((task.model, task.evaluations["test"].rows), evaluations)
+        rows = task.evaluations[split].rows._replace(
+            scores=peer.held_out.scores if peer.tested is None else peer.tested
+        )
+        if split == "test":
+            figures = task.cost_sensitive.evaluate(rows, model).figures
+            key = "logistic" if peer.name == Linear().name else peer.name
+            findings.figures |= {f"peer/{key}/{name}": value for name, value in figures.items()}
+        entries.append(Entry(peer.title, shares.get(peer.name, 0.0), model, rows))
+    own = Entry("the blend" if shares else "this model", 1.0, task.model, task.evaluations[split].rows)
+    findings.tables["peers"], verdicts = compared(own, entries, "test" if split == "test" else "held-out")
     findings.verdicts += verdicts
 
 
-def _fitted(learner: Any, findings: Findings) -> tuple[TrainedModel, Tensor]:
-    """The peer's calibrator and rule in a model of their own, and its scores of the test rows."""
-    task, data = findings.task, findings.data
-    splits, limit = data.splits, max(1000, min(_MOST_ROWS, _MOST_VALUES // task.model.description.input_shape[0]))
-    chosen, factor = balanced_sample(data.target_kind, splits.train.y, splits.train.column_weight(), limit, data.seed)
-    train, weight = splits.train.take(chosen.numpy()), data.train_weight[chosen].double() * factor
-    held, held_weight, column = train, weight, splits.train.column_weight()[chosen].double() * factor
-    if splits.val:  # which may be later in time than the training rows
-        chosen, factor = balanced_sample(data.target_kind, splits.val.y, splits.val.column_weight(), limit, data.seed)
-        held, column = splits.val.take(chosen.numpy()), splits.val.column_weight()[chosen].double() * factor
-        held_weight = data.prepared_rows.held_out.weight[chosen].double() * factor
-        held_weight = column * (held_weight / column).nan_to_num(0.0) ** data.temper
-        parts = [(torch.ones(len(train), dtype=torch.bool), torch.ones(len(held), dtype=torch.bool))]
-    else:
-        fold = train.cross_fit(data.target_kind, _FOLDS, data.seed).fold
-        parts = [(fold != number, fold == number) for number in range(_FOLDS)]
-    inputs, held_inputs = learner.inputs(train.x), learner.inputs(held.x)
-    members, scores = [], torch.full((len(held), task.model.description.num_outputs), torch.nan, dtype=torch.float64)
-    for learning, checking in parts:
-        member = learner.fitted(
-            (inputs[learning], train.y[learning], weight[learning]),
-            (held_inputs[checking], held.y[checking], held_weight[checking]),
-        )
-        members.append(member)
-        if checking.any():
-            scores[checking] = member(held_inputs[checking])
-    scored = Scored(scores, held.y, column, torch.arange(len(held)), held.group)
-    index = scores[:, 0].isfinite().nonzero()[:, 0]
-    model = _calibrated(findings, scored.take(index), held_weight[index])
-    assert splits.test is not None
-    return model, _mean_scores(members, learner, splits.test, task.evaluations["test"].rows.index)
+def _of_blend(findings: Findings) -> Iterator[_Peer]:
+    task = findings.task
+    model = task.model
+    if "val" not in task.evaluations:
+        return
+    scores = task.cost_sensitive.blending.scores
+    for name in (NETWORK, *(name for name in scores if name != NETWORK)):
+        title = "the network" if name == NETWORK else model.blend.learners[name].title
+        rows = task.evaluations["val"].rows._replace(scores=scores[name])
+        yield _Peer(name, title, rows, _test_scores(findings, model.blend, name))
 
 
-def _calibrated(findings: Findings, rows: Scored, weight: Tensor) -> TrainedModel:
+def _fitted_now(findings: Findings) -> Iterator[_Peer]:
+    data = findings.data
+    target = findings.task.model.target
+    if not (isinstance(data, TableDataModule) and target.problems(data.splits.train.y[:1])):
+        return
+    if "test" not in findings.task.evaluations:
+        findings.verdicts.append("No peers were compared: that takes test rows.")
+        return
+    rows = data.splits.val or data.splits.train
+    fold = torch.zeros(len(rows), dtype=torch.long)
+    if not data.splits.val:
+        fold = data.cross_fit.fold if data.cross_fit else data.folded(_FOLDS)
+    index = (fold != NO_FOLD).nonzero()[:, 0]
+    lessons = Lessons(data, target, {}, fold)
+    blend = Blend(list(STOCK))
+    for name, learner in blend.learners.items():
+        if not (len(index) and lessons.can_teach) or lessons.refusal(learner):
+            continue
+        blend.add(learner, lessons.fitted(learner, shared_out=False))
+        scores = blend.out_of_fold(name, rows.x[index], fold[index], target).double()
+        held_out = rows.annotated(Scored(scores, rows.y[index], rows.column_weight()[index].double(), index), ())
+        yield _Peer(name, learner.title, target.as_in_use(held_out), _test_scores(findings, blend, name))
+
+
+@torch.no_grad()
+def _test_scores(findings: Findings, blend: Blend, name: str) -> Tensor | None:
+    task = findings.task.eval()
+    model = task.model
+    if "test" not in task.evaluations:
+        return None
+    parts = (findings.data.tested.x[rows] for rows in task.evaluations["test"].rows.index.split(_ROWS_AT_ONCE))
+    if name != NETWORK:
+        return torch.cat([blend.by_fold(name, x, model.target).mean(1) for x in parts]).double()
+    with blend.off():
+        return torch.cat([model.target.score(task, model.moved(x)).cpu() for x in parts]).double()
+
+
+def _calibrated(findings: Findings, rows: Scored) -> TrainedModel:
+    """A model of no network, whose calibrator and rule are fitted to these scores."""
     task = findings.task
     decisions = copy.deepcopy(vars(task.cost_sensitive.decisions) | {"calibrator": None})
     kind = type(task.model.target)
     model = TrainedModel(description=task.model.description, network=torch.nn.Identity(), target=kind, **decisions)
-    if len(weight):
-        model.target.fit_calibrator(rows, rows._replace(weight=weight), task.held_out_losses)
-        model.target.fit_rule(model.target.as_in_use(rows))
+    weighted = rows._replace(weight=findings.data.prepared_rows.held_out.weight[rows.index].double())
+    model.target.fit_calibrator(rows, weighted, task.held_out_losses)
+    model.target.fit_rule(rows)
     return model
-
-
-def _mean_scores(members: list[Callable[[Tensor], Tensor]], learner: Any, rows: Rows, index: Tensor) -> Tensor:
-    chunks = (learner.inputs(rows.x[part]) for part in index.split(2**14))
-    return torch.cat([torch.stack([member(inputs) for member in members]).mean(0) for inputs in chunks])

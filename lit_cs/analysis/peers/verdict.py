@@ -1,49 +1,80 @@
-"""Who won on the test rows, and whether luck could explain it."""
+"""Who won, and whether luck could explain it."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from lit_cs._util.formatting import formatted
 from lit_cs.batch import Scored
 from lit_cs.metrics.regression import BALANCED_BINS
 from lit_cs.model import TrainedModel
+from lit_cs.targets import Totals
 
-Entry = tuple[TrainedModel, Scored]
-_DRAWS, _MOST_UNITS = 2000, 1000
+_DRAWS = 2000
+_MOST_UNITS = 1000
 
 
-def compared(ours: Entry, peers: dict[str, Entry]) -> tuple[pd.DataFrame, list[str]]:
-    """A table of the deciding figure, and a sentence for each peer."""
-    figure, own, strata = _row_values(*ours)
-    rows, sign = ours[1], 1 if figure == "balanced accuracy" else -1
-    values = np.stack([own, *(_row_values(*entry)[1] for entry in peers.values())])
+class Entry(NamedTuple):
+    title: str
+    share: float
+    model: TrainedModel
+    rows: Scored
+
+
+def compared(ours: Entry, peers: list[Entry], split: str) -> tuple[pd.DataFrame, list[str]]:
+    """A table of the deciding figure, a sentence on the model, and one for each peer."""
+    figure, own, strata = _row_values(ours)
+    rows = ours.rows
+    sign = 1 if figure == "balanced accuracy" else -1
+    values = np.stack([own, *(_row_values(peer)[1] for peer in peers)])
     group = None if rows.group is None else rows.group.numpy()
     draws = np.mean([bootstrap(values[..., i], rows.weight.numpy(), s, group) for i, s in enumerate(strata.T)], 0)
-    table, verdicts = [{"model": "this model", figure: draws[0, 0]}], []
-    for name, theirs in zip(peers, draws[1:], strict=True):
+    low, high = np.nanquantile(draws[0, 1:], [0.025, 0.975])
+    digits = _decimals(high - low)
+    verdicts = [
+        f"On the {split} rows, {ours.title}'s {figure} is {draws[0, 0]:,.{digits}f} "
+        f"(95% interval {low:,.{digits}f} to {high:,.{digits}f})."
+    ]
+    table = [{"model": ours.title, figure: f"{draws[0, 0]:,.{digits}f}"}]
+    for peer, theirs in zip(peers, draws[1:], strict=True):
         lead = sign * (draws[0] - theirs)
         low, high = np.nanquantile(lead[1:], [0.025, 0.975])
-        table.append({"model": name, figure: theirs[0], "our lead": lead[0], "95% from": low, "to": high})
-        ahead, behind = ("this model", name) if lead[0] >= 0 else (name, "this model")
-        outcome = f"{ahead} beats {behind}" if low > 0 or high < 0 else f"this model and {name} tie within chance"
-        gap, least, most = map(formatted, (lead[0], low, high) if lead[0] >= 0 else (-lead[0], -high, -low))
-        verdicts.append(
-            f"In {figure}, {outcome}: ours is {formatted(draws[0, 0])} against {formatted(theirs[0])}, "
-            f"{'better' if lead[0] >= 0 else 'worse'} by {gap} (95% interval {least} to {most})."
-        )
+        outcome = "a tie within chance"
+        if low > 0 or high < 0:
+            outcome = "worse" if low > 0 else "better"
+        score = f"{theirs[0]:,.{digits}f}"
+        share = f"a share of {peer.share:.0%}" if peer.share else "no share"
+        verdicts.append(f"With {peer.title} alone ({share}) it is {score}: {outcome}.")
+        gaps = {
+            name: f"{gap:,.{_decimals(high - low)}f}"
+            for name, gap in (("our lead", lead[0]), ("95% from", low), ("to", high))
+        }
+        table.append({"model": peer.title, figure: score, "share": f"{peer.share:.0%}", **gaps})
     return pd.DataFrame(table), verdicts
 
 
-def _row_values(model: TrainedModel, rows: Scored) -> tuple[str, np.ndarray, np.ndarray]:
+def _decimals(width: float) -> int:
+    """As many as show an interval of this width in one digit, or two."""
+    return max(0, math.ceil(-math.log10(width / 2))) if width > 0 else 2
+
+
+def _row_values(entry: Entry) -> tuple[str, np.ndarray, np.ndarray]:
     """The deciding figure is the mean, over strata and targets, of the weighted means of these values."""
-    answers, y = model.predictions(rows.scores, rows.amounts)["prediction"], rows.y.numpy()
-    if model.target.rule is None:
+    rows = entry.rows
+    target = entry.model.target
+    answers = entry.model.predictions(rows.scores, rows.amounts)["prediction"]
+    y = rows.y.numpy()
+    one_stratum = np.zeros((len(y), 1), int)
+    if isinstance(target, Totals):
+        return "Tweedie deviance", target.errors(rows, answers)[:, None].numpy(), one_stratum
+    if target.rule is None:
         counting = y[rows.weight.numpy() > 0].astype(float)
         edges = np.linspace(counting.min(0), counting.max(0), BALANCED_BINS + 1)
         return "balanced MAE", np.abs(answers.numpy() - y), (y[:, None] >= edges[1:-1]).sum(1)
-    if model.target.costs.given:
-        costs = model.target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None]).numpy()
-        return "expected cost", costs, np.zeros((len(y), 1), int)
+    if target.costs.given:
+        costs = target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None]).numpy()
+        return "expected cost", costs, one_stratum
     return "balanced accuracy", (answers.numpy() == y)[:, None].astype(float), y[:, None]
 
 

@@ -17,6 +17,7 @@ from lit_cs.analysis.report.boundary import boundary_picture
 from lit_cs.analysis.report.common import Plot
 from lit_cs.analysis.report.overlays import overlays
 from lit_cs.analysis.report.thumbnails import thumbnails
+from lit_cs.model.blend import NETWORK
 from lit_cs.nn.prototypes import Prototypes
 from lit_cs.targets import Classes, Labels, Numbers, Pixels
 
@@ -38,6 +39,7 @@ def analyse(findings: Findings) -> None:
         split=_SPLIT_NAMES.get(findings.split or ""),
         evaluation=evaluation,
         findings=findings,
+        peers=_peers(findings),
         answer=answer.sentences(findings),
         data=data,
         thumbnails=thumbnails(findings),
@@ -47,6 +49,11 @@ def analyse(findings: Findings) -> None:
         **context,
     )
     write_whole(findings.folder / "report.html", html)
+
+
+def _peers(findings: Findings) -> list[str]:
+    names = dict.fromkeys(key.split("/")[1] for key in findings.figures if key.startswith("peer/"))
+    return [name for name in names if name != NETWORK or findings.task.model.blend.shares]
 
 
 def _cell(value: Any) -> str:

@@ -1,0 +1,101 @@
+"""What `CostSensitive` does for a blend: fit the learners before the first epoch, and their shares after each."""
+
+import logging
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from lit_cs.batch import Scored
+from lit_cs.data import WeightedDataModule
+from lit_cs.data.learning import Lessons
+from lit_cs.errors import require, warn
+from lit_cs.learners.shares import fitted_shares
+from lit_cs.model import TrainedModel
+from lit_cs.model.blend import NETWORK
+from lit_cs.targets.base import RowLosses
+
+log = logging.getLogger(__name__)
+
+_ROWS_AT_ONCE = 2**14
+
+
+class Blending:
+    def __init__(self, monotone: Mapping[str, int] | None = None) -> None:
+        self.monotone = monotone or {}
+        self.scores: dict[str, Tensor] = {}
+        """Each learner's own held-out scores in the last validation, the network's included."""
+        self._taking_part: list[str] = []
+        self._by_fold: dict[str, Tensor] = {}
+        self._index = torch.zeros(0, dtype=torch.long)
+
+    def start(self, model: TrainedModel, data: WeightedDataModule, obstacle: str | None) -> None:
+        """Fit the learners that a checkpoint has not restored. With an `obstacle`, the network stays alone."""
+        blend = model.blend
+        blend.is_final = False
+        self._taking_part = []
+        self._by_fold = {}
+        if not blend.learners:
+            return
+        obstacle = obstacle or _obstacle(model, data)
+        lessons = None if obstacle else Lessons(data, model.target, self.monotone)
+        if lessons is None or not lessons.can_teach:
+            obstacle = obstacle or "the rows are too few"
+            require(not self.monotone, f"model.monotone needs learners beside the network, but {obstacle}")
+            warn(f"the network trains alone, with no blend, since {obstacle}. --model.blend '[]' says so")
+            return
+        for name, learner in blend.learners.items():
+            if self.monotone and not learner.keeps_directions:
+                continue
+            if refusal := lessons.refusal(learner):
+                log.info("The blend leaves out %s: %s", learner.title, refusal)
+                continue
+            if name not in blend.fitted:
+                blend.add(learner, lessons.fitted(learner, shared_out=True))
+            self._taking_part.append(name)
+        if self.monotone:
+            require(self._taking_part, "model.monotone: no learner in model.blend can keep a direction")
+            titles = " and ".join(blend.learners[name].title for name in self._taking_part)
+            log.info("A network cannot keep model.monotone, so the model blends only %s", titles)
+
+    def is_needed(self, model: TrainedModel) -> bool:
+        return bool(self._taking_part or model.blend.in_use)
+
+    def score(self, model: TrainedModel, data: WeightedDataModule, of_network: Scored) -> None:
+        """Set `scores`. The learners' never change, so they are kept for the next validation of the same rows."""
+        names = self._taking_part or list(model.blend.fitted)
+        index = of_network.index
+        if not (index.equal(self._index) and set(names) <= set(self._by_fold)):
+            x = (data.splits.val or data.splits.train).x
+            self._index = index
+            self._by_fold = {
+                name: torch.cat(
+                    [model.blend.by_fold(name, x[rows], model.target) for rows in index.split(_ROWS_AT_ONCE)]
+                )
+                for name in names
+            }
+        fold = data.cross_fit.fold[index] if data.cross_fit else torch.zeros_like(index)
+        self.scores = {name: self._by_fold[name][torch.arange(len(index)), fold].double() for name in names}
+        self.scores[NETWORK] = of_network.scores
+
+    def fit_shares(self, model: TrainedModel, weighted: Scored, losses: RowLosses) -> None:
+        names = [name for name in self.scores if name != NETWORK or not self.monotone]
+        weight, losses = model.target.objective_of_blend(weighted, losses)
+        scores = torch.stack([self.scores[name] for name in names])
+        shares = fitted_shares(scores, weighted.y, weight, losses, by_output=model.target.numeric)
+        model.blend.shares = {NETWORK: [0.0] * scores.shape[2]} | dict(zip(names, shares.tolist(), strict=True))
+
+    def by_fold(self, model: TrainedModel, of_network: Tensor | None) -> Tensor | None:
+        """The same rows' blended (rows, folds, outputs) scores, from the network's."""
+        return None if of_network is None else model.blend.mixed(self._by_fold | {NETWORK: of_network}).double()
+
+
+def _obstacle(model: TrainedModel, data: WeightedDataModule) -> str | None:
+    description = model.description
+    if description.inputs == "parts" or len(description.input_shape) != 1:
+        return "learners take rows of numbers"
+    if not model.target.problems(data.splits.train.y[:1]):
+        return f"learners do not take {type(model.target).__name__}"
+    if not data.validates:
+        return "the shares are fitted on held-out rows, and there are none"
+    return None

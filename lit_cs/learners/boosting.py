@@ -1,0 +1,136 @@
+"""Gradient-boosted trees, by scikit-learn's histogram boosting."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.errors import require
+from lit_cs.learners.base import Examples, Fitted, Learner, column_edges
+from lit_cs.learners.trees import Tree, as_tensors, summed_leaves
+
+_BINS = 255
+_LEAST_ROUNDS = 15
+_LEAST_INPUTS = 32
+_INPUTS_TIMES_OUTPUTS = 200
+_SCREENING_BINS = 8
+_ROWS_TO_VERIFY = 256
+
+
+class Boosting(Learner):
+    """Small trees, stopped early on held-out rows. Of very many inputs, it uses those that say most one at a time.
+
+    Args:
+        trees: The most that each fold gets. Several classes share them, at a higher rate.
+        rate: The learning rate.
+        leaves: The most that a tree has.
+        input_share: The share of the inputs that each split may choose from.
+    """
+
+    keeps_directions = True
+    title = "boosted trees"
+
+    def __init__(self, *, trees: int = 500, rate: float = 0.05, leaves: int = 15, input_share: float = 0.4) -> None:
+        require(
+            trees > 0 and rate > 0 and 2 <= leaves <= 255 and 0 < input_share <= 1,
+            "Boosting needs trees, a positive rate, 2 to 255 leaves, and an input_share above 0 and at most 1",
+        )
+        self.trees = trees
+        self.rate = rate
+        self.leaves = leaves
+        self.input_share = input_share
+
+    def refusal(self, rows: Examples) -> str | None:
+        if rows.outputs > 1 and self.trees < _LEAST_ROUNDS * rows.outputs:
+            return f"{self.trees:,} trees are too few for {rows.outputs} classes"
+        return None
+
+    def fit(self, train: Examples, held_out: Examples) -> Fitted:
+        used = _most_telling(train, max(_LEAST_INPUTS, _INPUTS_TIMES_OUTPUTS // train.outputs))
+        # The library gets bin numbers: it is slow to bin weighted rows, and these edges are exact in float32.
+        edges = [column_edges(column, _BINS) for column in train.x.T[used]]
+
+        def binned(x: Tensor) -> np.ndarray:
+            return np.column_stack([torch.bucketize(*pair) for pair in zip(x.T[used], edges, strict=True)]).astype(
+                float
+            )
+
+        model = self._model(train, used, stops_early=len(held_out.y) > 0)
+        stopping = {
+            "X_val": binned(held_out.x),
+            "y_val": held_out.y.numpy(),
+            "sample_weight_val": held_out.weight.numpy(),
+        }
+        model.fit(binned(train.x), train.y.numpy(), train.weight.numpy(), **(stopping if len(held_out.y) else {}))
+        fitted = as_tensors([[_tree(one.nodes, used, edges) for one in trees] for trees in model._predictors])
+
+        sample = train.x[:_ROWS_TO_VERIFY]
+        gaps = _raw_scores(model, train, binned(sample)) - summed_leaves(fitted, sample)
+        if not gaps.allclose(gaps[0], atol=1e-3):
+            raise RuntimeError("this version of scikit-learn stores its trees in a way that lit_cs cannot read")
+        best_round = int(model.validation_score_.argmax()) if len(held_out.y) else len(model._predictors)
+        return _first_rounds(fitted, max(1, best_round)) | {"bias": gaps[0].float()}
+
+    def _model(self, train: Examples, used: Tensor, *, stops_early: bool) -> Any:
+        from sklearn.ensemble import (
+            HistGradientBoostingClassifier,
+            HistGradientBoostingRegressor,
+        )  # predicting needs none
+
+        rate = min(self.rate * train.outputs**0.7, max(self.rate, 0.3))
+        options = {
+            "max_iter": self.trees // train.outputs,
+            "learning_rate": rate,
+            "max_leaf_nodes": self.leaves,
+            "max_features": self.input_share,
+            "min_samples_leaf": int(np.clip(len(train.y) // 20, 1, 20)),
+            "l2_regularization": 1.0,
+            "monotonic_cst": train.directions[used].numpy() if train.directions.any() else None,
+            "early_stopping": stops_early,
+            "n_iter_no_change": max(5, round(1.5 / rate)),
+            "random_state": 0,
+        }
+        if train.kind == "classes":
+            return HistGradientBoostingClassifier(**options)
+        return HistGradientBoostingRegressor(loss="gamma" if train.kind == "size" else "squared_error", **options)
+
+    def scores(self, fitted: Fitted, x: Tensor) -> Tensor:
+        return summed_leaves(fitted, x) + fitted["bias"]
+
+
+def _most_telling(rows: Examples, most: int) -> Tensor:
+    """The numbers of at most so many inputs, by how much of y's variance a few bins of each explain."""
+    inputs = rows.x.shape[1]
+    if inputs <= most:
+        return torch.arange(inputs)
+    y = rows.as_columns().double()
+    share = rows.weight / rows.weight.sum()
+    deviations = y - share @ y
+    pull = share[:, None] * deviations / (share @ deviations.square()).sqrt().clamp(min=1e-12)
+    explained = torch.zeros(inputs)
+    for number, column in enumerate(rows.x.T.contiguous()):
+        bins = torch.bucketize(column, column_edges(column[:: 1 + len(column) // 2048], _SCREENING_BINS))
+        sums = pull.new_zeros(_SCREENING_BINS, y.shape[1]).index_add_(0, bins, pull)
+        explained[number] = (sums.square().sum(1) / bins.bincount(share, _SCREENING_BINS)).nansum()
+    return explained.topk(most).indices.sort().values
+
+
+def _tree(nodes: np.ndarray, used: Tensor, edges: list[Tensor]) -> Tree:
+    """One of the library's trees on bin numbers, as one on the inputs."""
+    thresholds = [
+        0.0 if node["is_leaf"] else float(edges[node["feature_idx"]][int(node["num_threshold"])]) for node in nodes
+    ]
+    inputs = used.numpy()[nodes["feature_idx"]]
+    return Tree(inputs, np.array(thresholds), nodes["left"], nodes["right"], nodes["is_leaf"], nodes["value"])
+
+
+def _raw_scores(model: Any, rows: Examples, bins: np.ndarray) -> Tensor:
+    found = torch.from_numpy(model.decision_function(bins) if rows.kind == "classes" else model.predict(bins))
+    return (found.log() if rows.kind == "size" else found).view(len(bins), -1)
+
+
+def _first_rounds(trees: Fitted, rounds: int) -> Fitted:
+    count = rounds * trees["values"].shape[1]
+    splits = {name: values[:, :count].clone() for name, values in trees.items() if name != "values"}
+    return splits | {"values": trees["values"][:rounds].clone()}

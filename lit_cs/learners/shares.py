@@ -1,0 +1,48 @@
+"""Each learner's share in a blend, from held-out scores."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs._util.stats import effective_sample_size
+
+_SHARE_STD = 0.5
+"""How far a share is expected to stray from an equal one. With few rare rows, luck would otherwise choose."""
+_BIAS_STD = 10.0
+_LEAST_SHARE = 0.03
+
+
+def fitted_shares(
+    scores: Tensor, y: Tensor, weight: Tensor, losses: Callable[[Tensor, Tensor], Tensor], *, by_output: bool
+) -> Tensor:
+    """(learners, outputs) shares that sum to 1, of (learners, rows, outputs) scores.
+
+    They are those of the sum with factors of 0 or more, plus a bias, whose weighted loss is least.
+    """
+    from scipy.optimize import minimize  # here, since predicting needs no SciPy
+
+    learners, _, outputs = scores.shape
+    count = learners * (outputs if by_output else 1)
+    with torch.inference_mode(False), torch.enable_grad():
+        share = weight / weight.sum()
+        centre = torch.tensordot(share, scores, dims=([0], [1]))[:, None]
+        evidence = scores - centre
+        y = y.clone()
+        rows = effective_sample_size(share)
+
+        def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+            given = torch.tensor(values, requires_grad=True)
+            factors = given[:count].view(learners, 1, -1)
+            bias = given[count:]
+            pull = ((factors - 1 / learners) / _SHARE_STD).square().sum() + (bias / _BIAS_STD).square().sum()
+            loss = losses((factors * evidence).sum(0) + centre.mean(0) + bias, y) @ share * rows + pull / 2
+            return loss.item(), torch.autograd.grad(loss, given)[0].numpy()
+
+        start = np.concatenate([np.full(count, 1 / learners), np.zeros(outputs)])
+        bounds = [(0.0, None)] * count + [(None, None)] * outputs
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7})
+    factors = torch.from_numpy(found.x[:count]).view(learners, -1) + 1e-9
+    factors = factors * (factors >= factors.amax(0).minimum(_LEAST_SHARE * factors.sum(0)))
+    return (factors / factors.sum(0)).expand(learners, outputs)

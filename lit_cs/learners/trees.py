@@ -1,0 +1,96 @@
+"""Decision trees as tensors, so that a checkpoint holds no pickle and an export needs no library.
+
+A tree's leaves are numbered from the left, and its splits are listed parents first. A row starts at leaf 0. A split
+is on its path just if the row is then at the split's first leaf, and going right jumps over the leaves on the left.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_cs.learners.base import Fitted
+
+_CELLS_AT_ONCE = 2**18
+"""Trees times rows. So many stay in the processor's cache."""
+
+
+class Tree(NamedTuple):
+    """Arrays over a tree's nodes, of which the first is the root. A row goes right if its input exceeds `threshold`."""
+
+    input: np.ndarray
+    threshold: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+    is_leaf: np.ndarray
+    value: np.ndarray
+
+
+def as_tensors(rounds: Sequence[Sequence[Tree]]) -> Fitted:
+    """Each round has one tree for each output, of at most 255 leaves."""
+    trees = [tree for of_outputs in rounds for tree in of_outputs]
+    leaves = max(2, *(int(tree.is_leaf.sum()) for tree in trees))
+    splits = np.zeros((4, leaves - 1, len(trees)), np.float32)
+    values = np.zeros((len(trees), leaves), np.float32)
+    for number, tree in enumerate(trees):
+        own_splits, own_values = _listed(tree, node=0, first_leaf=0)
+        splits[:, : len(own_splits), number] = np.reshape(own_splits, (-1, 4)).T
+        values[number, : len(own_values)] = own_values
+    inputs, thresholds, first_leaves, jumps = torch.from_numpy(splits)
+    return {
+        "inputs": inputs.int(),
+        "thresholds": thresholds.clone(),
+        "first_leaves": first_leaves.byte(),
+        "jumps": jumps.byte(),
+        "values": torch.from_numpy(values).view(len(rounds), -1, leaves),
+    }
+
+
+def _listed(tree: Tree, node: int, first_leaf: int) -> tuple[list[tuple[float, ...]], list[float]]:
+    """A subtree's splits and its leaves' values."""
+    if tree.is_leaf[node]:
+        return [], [tree.value[node]]
+    left_splits, left_values = _listed(tree, tree.left[node], first_leaf)
+    right_splits, right_values = _listed(tree, tree.right[node], first_leaf + len(left_values))
+    split = (tree.input[node], tree.threshold[node], first_leaf, len(left_values))
+    return [split, *left_splits, *right_splits], left_values + right_values
+
+
+def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
+    """(rows, outputs)."""
+    if torch.compiler.is_exporting():
+        return _summed(trees, _leaves_in_an_export(trees, x.T))
+    rows = len(x) if x.device.type != "cpu" else _CELLS_AT_ONCE // trees["inputs"].shape[1]
+    parts = x.split(min(max(rows, 64), 2**14))
+    return torch.cat([_summed(trees, _leaves(trees, part.T.contiguous())) for part in parts])
+
+
+def _splits(trees: Fitted) -> zip:
+    columns = [trees[name][:, :, None] for name in ("thresholds", "first_leaves", "jumps")]
+    return zip(trees["inputs"].long(), *columns, strict=True)
+
+
+def _leaves(trees: Fitted, by_input: Tensor) -> Tensor:
+    """(trees, rows). Comparisons that write their inputs' type are several times faster than those that give bool."""
+    leaf = torch.zeros(trees["inputs"].shape[1], by_input.shape[1], dtype=torch.uint8, device=by_input.device)
+    for inputs, threshold, first_leaf, jump in _splits(trees):
+        goes_right = by_input.index_select(0, inputs).gt_(threshold).to(torch.uint8)
+        leaf += leaf.clone().eq_(first_leaf).mul_(goes_right).mul_(jump)
+    return leaf
+
+
+def _leaves_in_an_export(trees: Fitted, by_input: Tensor) -> Tensor:
+    """The same, in the types that ONNX runtimes know."""
+    leaf = torch.zeros_like(by_input[:1], dtype=torch.int32)
+    for inputs, threshold, first_leaf, jump in _splits(trees):
+        goes_right = (by_input.index_select(0, inputs) > threshold) & (leaf == first_leaf.int())
+        leaf = leaf + goes_right.int() * jump.int()
+    return leaf
+
+
+def _summed(trees: Fitted, leaf: Tensor) -> Tensor:
+    values = trees["values"]
+    found = values.flatten(0, 1).gather(1, leaf.long())
+    return found.unflatten(0, values.shape[:2]).sum(0).T

@@ -1,0 +1,122 @@
+"""The learners beside the network, and each one's share in the scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_cs.errors import listed, require
+from lit_cs.learners import Boosting, Learner, Linear
+from lit_cs.learners.base import Fitted
+from lit_cs.nn.members import Members
+from lit_cs.targets import Target
+
+NETWORK = "network"
+STOCK: dict[str, type[Learner]] = {"boosting": Boosting, "linear": Linear}
+
+
+def learners_of(given: Sequence[str | Learner] | None) -> list[Learner]:
+    unknown = [one for one in given or () if not isinstance(one, Learner) and one not in STOCK]
+    require(not unknown, f"model.blend takes boosting, linear or a Learner, not {listed(unknown)}")
+    learners = [one if isinstance(one, Learner) else STOCK[one]() for one in given or ()]
+    names = [NETWORK, *(learner.name for learner in learners)]
+    require(len(set(names)) == len(names), f"model.blend needs a name of its own for each of {listed(names)}")
+    return learners
+
+
+class Blend:
+    """Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone."""
+
+    def __init__(self, learners: Sequence[str | Learner] | None = None) -> None:
+        self.learners = {learner.name: learner for learner in learners_of(learners)}
+        self.fitted: dict[str, list[list[Fitted]]] = {}
+        """By learner, by fold, and by the target's `problems`."""
+        self.shares: dict[str, list[float]] = {}
+        """By learner, the network included, and by output. Until they are fitted, the network has all."""
+        self.is_final = False
+        """Whether training is over, so that a checkpoint needs no learner that has no share."""
+        self._off = False
+        self._on_device: dict[Any, list[list[Fitted]]] = {}
+
+    def add(self, learner: Learner, fitted: list[list[Fitted]]) -> None:
+        self.learners.setdefault(learner.name, learner)
+        self.fitted[learner.name] = fitted
+        self._on_device = {}
+
+    @property
+    def in_use(self) -> list[str]:
+        """The learners that have a share, the network apart."""
+        return [name for name, shares in self.shares.items() if name != NETWORK and any(shares)]
+
+    @contextmanager
+    def off(self) -> Iterator[None]:
+        """Inside the block, the model's scores are the network's alone."""
+        before = self._off
+        self._off = True
+        try:
+            yield
+        finally:
+            self._off = before
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.in_use) and not self._off
+
+    def __call__(self, of_network: Tensor, x: Tensor, target: Target, members: Members) -> Tensor:
+        """The blended (rows, outputs) scores of raw inputs. `members` says whose count, as for the network."""
+        scores = {name: members.mean(members.taking_part(self.by_fold(name, x, target))) for name in self.in_use}
+        return self.mixed(scores | {NETWORK: of_network})
+
+    def mixed(self, scores: Mapping[str, Tensor]) -> Tensor:
+        """From each learner's (..., outputs) scores."""
+        parts = [scores[name] * scores[name].new_tensor(shares) for name, shares in self.shares.items() if any(shares)]
+        return sum(parts[1:], parts[0])
+
+    def by_fold(self, name: str, x: Tensor, target: Target) -> Tensor:
+        """One learner's (rows, folds, outputs) scores."""
+        return torch.stack([self._of_fold(name, fold, x, target) for fold in range(len(self.fitted[name]))], 1)
+
+    def out_of_fold(self, name: str, x: Tensor, fold: Tensor, target: Target) -> Tensor:
+        """One learner's scores, each row's by its own fold's member."""
+        parts = [(number, (fold == number).nonzero()[:, 0]) for number in fold.unique().tolist()]
+        scores = torch.cat([self._of_fold(name, number, x[rows], target) for number, rows in parts])
+        return scores[torch.cat([rows for _, rows in parts]).argsort()]
+
+    def _of_fold(self, name: str, fold: int, x: Tensor, target: Target) -> Tensor:
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        kind = x.device.type
+        casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        with torch.autocast(kind, enabled=False) if casts else nullcontext():
+            parts = [self.learners[name].scores(fitted, x) for fitted in self._like(name, x)[fold]]
+            return target.from_learner(torch.cat(parts, 1).to(x.dtype))
+
+    def _like(self, name: str, x: Tensor) -> list[list[Fitted]]:
+        def moved(values: Tensor) -> Tensor:
+            return values.to(x) if values.is_floating_point() else values.to(x.device)
+
+        key = (name, x.device, x.dtype)
+        if key in self._on_device:
+            return self._on_device[key]
+        with torch.inference_mode(False):
+            found = [
+                [{part: moved(values) for part, values in one.items()} for one in fold] for fold in self.fitted[name]
+            ]
+        if not torch.compiler.is_compiling():  # an export's stand-ins for tensors must not outlive it
+            self._on_device[key] = found
+        return found
+
+    def state(self) -> dict[str, Any]:
+        fitted = {name: found for name, found in self.fitted.items() if name in self.in_use or not self.is_final}
+        return {"fitted": fitted, "shares": self.shares}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.shares = state.get("shares", {})
+        absent = [name for name in self.in_use if name not in self.learners]
+        require(
+            not absent, f"this model blends {listed(absent)}, which model.blend must name. To drop it, start a new run"
+        )
+        self.fitted = {name: found for name, found in state.get("fitted", {}).items() if name in self.learners}
+        self.is_final = False
+        self._on_device = {}
