@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,16 @@ from lit_cs.errors import UserError, listed, require, warn
 
 _SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
+_NEARLY_OPAQUE = 6
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_litter(name: str) -> bool:
@@ -40,25 +50,59 @@ def find_images(folder: Path) -> list[Path]:
     return sorted((path for path in files if path.suffix.lower() in _SUFFIXES), key=lambda path: path.parts)
 
 
-def checked_levels(paths: Sequence[Path]) -> list[int]:
-    """Decode every image, and name all that cannot be. Return each 16-bit image's highest level, and 0 for others."""
+class _Checked(NamedTuple):
+    level: int = 0
+    fault: str = ""
+    hidden_by_alpha: bool = False
 
-    def level(path: Path) -> int | str:
-        try:
-            with opened(path) as file:
-                if not file.mode.startswith("I") and ";16" in str(file.tile[:1]):
-                    warn("Pillow reads 16-bit colour images at 8 bits; only grey ones keep all their levels")
-                file.draft(file.mode, (1, 1))  # a JPEG is then decoded at an eighth of its size
-                file.load()
-                return int(np.asarray(file).max()) if file.mode.startswith("I") else 0
-        except UserError as error:
-            return f"{path} ({error.__cause__})"
 
+def checked_levels(paths: Sequence[Path], masks: Sequence[Path] = ()) -> list[int]:
+    """Decode every file, and name all that cannot be. Return each 16-bit image's highest level, and 0 for others."""
+    files = [*paths, *masks]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        found = [one for part in pool.map(lambda part: list(map(level, part)), _batched(paths)) for one in part]
-    bad = [one for one in found if isinstance(one, str)]
-    require(not bad, "\n  ".join([f"cannot read {len(bad):,} of {len(paths):,} images; mend or remove them:", *bad]))
-    return [int(one) for one in found]
+        found = [one for part in pool.map(lambda part: list(map(_checked, part)), _batched(files)) for one in part]
+    bad = [one.fault for one in found if one.fault]
+    require(not bad, "\n  ".join([f"cannot read {len(bad):,} of {len(files):,} images; mend or remove them:", *bad]))
+    found = found[: len(paths)]
+    if hidden := [path for path, one in zip(paths, found, strict=True) if one.hidden_by_alpha]:
+        warn(
+            f"transparency erases or veils {len(hidden):,} of {len(paths):,} images, such as {hidden[0]}, since "
+            "what is transparent is read as white. Save light strokes on a dark ground. If the alpha channel is a "
+            "fourth band, such as infrared, save three bands as RGB, or give all four to a DatasetModule"
+        )
+    return [one.level for one in found]
+
+
+def _checked(path: Path) -> _Checked:
+    try:
+        with opened(path) as file:
+            if not file.mode.startswith("I") and ";16" in str(file.tile[:1]):
+                warn("Pillow reads 16-bit colour images at 8 bits; only grey ones keep all their levels")
+            file.draft(file.mode, (1, 1))  # a JPEG is then decoded at an eighth of its size
+            image = upright(file)
+            if image.mode.startswith("I"):
+                return _Checked(level=int(np.asarray(image).max()))
+            return _Checked(hidden_by_alpha=image.has_transparency_data and _is_hidden_by_alpha(image))
+    except UserError as error:
+        return _Checked(fault=f"{path} ({error.__cause__})")
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+
+
+def _is_hidden_by_alpha(image: Image.Image) -> bool:
+    """Whether next to nothing of it shows on white, or its alpha is a picture of its own and no outline."""
+    image = image.convert("RGBA")
+    alpha = np.array(image.getchannel("A").histogram())
+    if alpha[-1] == alpha.sum():
+        return False
+    is_a_band = alpha[1:-_NEARLY_OPAQUE].sum() > 0.9 * alpha.sum() and np.count_nonzero(alpha) > 1
+    return bool(is_a_band or _contrast(_on_white(image)) < 0.1 * _contrast(image))
+
+
+def _contrast(image: Image.Image) -> int:
+    return int(np.ptp(image.getextrema(), axis=1).max())
 
 
 def _batched(paths: Sequence[Path]) -> list[Sequence[Path]]:
@@ -80,6 +124,13 @@ def opened(path: Path) -> Iterator[Any]:
         raise UserError(f"cannot read the image {path} ({error}): mend or remove it") from error
 
 
+def upright(file: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` writes all tags again, and fails on one to which a camera gave the wrong type."""
+    file.load()  # which turns a TIFF, and drops its tag
+    turn = _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+    return file.copy() if turn is None else file.transpose(turn)
+
+
 def read_image(path: Path, shape: Sequence[int], white: int = DataDescription.white) -> Tensor:
     """The upright image, scaled to cover `shape` (1 or 3 channels, height, width) and cut to it, from 0 to 1."""
     channels, height, width = shape
@@ -89,12 +140,12 @@ def read_image(path: Path, shape: Sequence[int], white: int = DataDescription.wh
 def read_whole_image(path: Path, white: int, channels: int = 3, size: tuple[int, int] | None = None) -> Tensor:
     """The same, by default at its own size."""
     with opened(path) as file:
-        image = ImageOps.exif_transpose(file)
+        image = upright(file)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
             image = Image.fromarray(np.asarray(image, np.float32))
         else:
             if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+                image = _on_white(image)
             image = image.convert("RGB" if channels == 3 else "L")
             white = 255
         image = ImageOps.fit(image, size, Image.Resampling.BILINEAR) if size else image

@@ -143,7 +143,7 @@ def _pairs_in(root: Path) -> list[_Pair]:
     masks = by_stem(root / "masks")
     if spare := [masks[stem].name for stem in masks if stem not in images]:
         warn(f"{root}: passed over masks that have no image of their name: {listed(spare)}")
-    levels = checked_levels([*images.values(), *(masks[stem] for stem in images if stem in masks)])
+    levels = checked_levels(list(images.values()), [masks[stem] for stem in images if stem in masks])
 
     def paired(stem: str, level: int) -> _Pair | str:
         image = images[stem]

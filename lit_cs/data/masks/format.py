@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
-from lit_cs.data.images.files import opened
+from lit_cs.data.images.files import opened, upright
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.targets.pixels import IGNORED
 
@@ -75,7 +75,7 @@ def read_mask(path: Path, image: Path) -> MaskFile:
                     "some images have an EXIF orientation, and their masks are turned with them. If the masks were "
                     "drawn upright, save the images upright too"
                 )
-        mask = ImageOps.exif_transpose(file)
+        mask = upright(file)
     if mask.mode == "P":
         palette = _colours(np.array(mask.getpalette()).reshape(-1, 3))
         return MaskFile(np.asarray(mask), "palette", tuple(palette.tolist()))
