@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lit_cs.errors import listed, require
-from lit_cs.estimators.training import trained
+from lit_cs.estimators.training import own_torch_state, trained
 from lit_cs.inference.predictor import Predictor
 from lit_cs.model.blueprint import load_model
 from lit_cs.model.checkpoints import KEY
@@ -27,6 +26,7 @@ class _FromRecipe(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
@@ -41,15 +41,22 @@ class _FromRecipe(BaseEstimator):
         if isinstance(state.get("model_"), dict):
             checkpoint = {"state_dict": state["model_"], KEY: state["_entry"]}
             allowed = modules_named_in(state["_entry"]["blueprint"])  # a pickle can import anything as it is
-            with torch.random.fork_rng(devices=[]):
+            with own_torch_state():
                 state = state | {"model_": load_model(checkpoint, {}, allowed)}
         super().__setstate__(state)
 
     def _frame(self, x: Any, *, reset: bool) -> pd.DataFrame:
-        keeps_types = isinstance(x, pd.DataFrame)
-        x = validate_data(self, x, reset=reset, skip_check_array=keeps_types, ensure_all_finite="allow-nan")
+        if hasattr(x, "to_pandas"):  # polars or Arrow, whose dates an array would turn into numbers
+            x = x.to_pandas()
+        if isinstance(x, pd.DataFrame):
+            validate_data(self, x, reset=reset, skip_check_array=True)
+        else:
+            if isinstance(x, list | tuple):  # beside text, NumPy would make text of every cell
+                x = np.array(x, dtype=object)
+            x = validate_data(self, x, reset=reset, dtype=None, ensure_all_finite="allow-nan")
+            x = pd.DataFrame(x).infer_objects()
         names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(self.n_features_in_)])
-        return pd.DataFrame(x).set_axis(names, axis=1).reset_index(drop=True)
+        return x.set_axis(names, axis=1).reset_index(drop=True)
 
     def _fit(self, x: pd.DataFrame, y: np.ndarray, weight: Any, class_names: list[str], costs: Any = None) -> None:
         check_consistent_length(x, y, weight)
@@ -73,7 +80,7 @@ class _FromRecipe(BaseEstimator):
 
 
 class NetClassifier(ClassifierMixin, _FromRecipe):
-    """`configs/table.yaml`. X is an array, or a DataFrame that may hold text, dates and empty cells.
+    """`configs/table.yaml`. X is an array or a pandas, polars or Arrow table, and may hold text, dates and empty cells.
 
     `predict` balances the classes, or with costs takes the least expected cost. So it is not the likeliest class of
     `predict_proba`, whose probabilities are for the real class frequencies.

@@ -1,6 +1,7 @@
 """Running a recipe on a DataFrame, with no output and no file left behind."""
 
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ _OWN_FLAGS = [
     "--data.path=(the DataFrame)",
     "--data.target=(y)",
 ]
+_ONE_AT_A_TIME = threading.RLock()
 
 
 def trained(
@@ -39,7 +41,7 @@ def trained(
     taken = [key for key in options if key.removeprefix("data.") in own]
     require(not taken, f"options: the estimator sets {listed(taken)} itself")
     flags = [f"--{key}={_as_typed(value)}" for key, value in options.items()]
-    with _quiet(), torch.random.fork_rng(devices=[]), TemporaryDirectory() as folder:
+    with own_torch_state(), _quiet(), TemporaryDirectory() as folder:
         parsed, model_config = _parsed(recipe, tuple(flags))
         config = parsed.config.clone()
         config.trainer.default_root_dir = folder
@@ -73,6 +75,18 @@ def _parsed(recipe: str, flags: tuple[str, ...]) -> tuple[Options, dict[str, Any
     except UserError as error:
         raise UserError(f"options: {error}") from error
     return parsed, parsed.as_plain_values(parsed.config)["model"]["init_args"]
+
+
+@contextmanager
+def own_torch_state() -> Iterator[None]:
+    """torch's random state and default dtype belong to the process, so threads take turns, and both are put back."""
+    with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]):
+        dtype = torch.get_default_dtype()
+        torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            torch.set_default_dtype(dtype)
 
 
 @contextmanager
