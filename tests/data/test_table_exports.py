@@ -104,7 +104,7 @@ def test_one_message_has_every_column_s_problem_and_the_flags_that_settle_them(c
     loans.assign(
         opened=np.resize(["05/07/2024", "01/02/2024"], 300),
         age=np.resize(["?", "31", "47", "60"], 300),
-        code=np.resize(["V75", "250", "251", "262"], 300),
+        code=np.resize(["V75", "V76", *map(str, range(250, 272))], 300),
         status=["GOOD", *loans["status"][1:]],
     ).to_csv("loans.csv", index=False)
     recipe = [*CLASSIFIER, "--data.categorical=owner"]

@@ -143,7 +143,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(name):
         (CLEAN.splitlines()[0], "no rows"),
         (CLEAN.replace("1234.5", "1234,5"), "row 2 has more cells"),
         (CLEAN.replace("Orléans", '"Orléans'), "never closed"),
-        (CLEAN.replace("member", "größe"), "several columns named 'größe'"),
+        (CLEAN.replace("member", "label"), "several columns named 'label'"),
         (CLEAN.replace("label", "Label"), "Did you mean 'Label'"),
         (CLEAN.replace("1234.5", "$1234.5").replace(",17,", ",€17,"), r"row 5.*'€17' is not in \$"),
         (CLEAN.replace("1234.5", "12%"), "row 3.*is not in %"),

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -119,10 +120,11 @@ class ImageFolderDataModule(WeightedDataModule):
         require(self.labels is not None or not several, "several labels for each image need --data.labels")
         require(self.root.is_dir(), f"{self.root} is not a folder")
         if self.labels is not None:
+            legacy = bool(self.needs.trained_on and self.needs.trained_on.split_seed is None)  # formats 1 and 2
             return read_listing(
                 self.labels,
                 self.root,
-                self.dialect,
+                replace(self.dialect, legacy=legacy),
                 self._target,
                 self.label_separator,
                 self.weight_column,

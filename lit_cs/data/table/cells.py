@@ -3,16 +3,18 @@
 import datetime as dt
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lit_cs.data.table.table import Table
-from lit_cs.errors import warn
+from lit_cs.data.table.table import Table, as_flags
+from lit_cs.errors import UserError, warn
 
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_SAMPLE = 2000
 
 
 def means_no_value(values: pd.Series) -> pd.Series:
@@ -34,6 +36,18 @@ class Text:
     def share(self, per_value: Any) -> float:
         """The share of the filled cells that are marked."""
         return float(self.spread(per_value, False).sum() / max(1, (self.codes >= 0).sum()))
+
+    def mostly(self, marked: pd.Series) -> bool:
+        """Whether half of the distinct values are marked, or half of the filled cells."""
+        return bool(marked.any()) and (marked.mean() >= 0.5 or self.share(marked) >= 0.5)
+
+    def sample(self) -> "Text":
+        """Evenly spaced rows of a column with many values, which are enough to tell what most of them are."""
+        if len(self.values) <= _SAMPLE:
+            return self
+        filled = self.codes[self.codes >= 0]
+        kept, codes = np.unique(filled[:: len(filled) // _SAMPLE], return_inverse=True)
+        return Text(self.values.iloc[kept].reset_index(drop=True), codes)
 
     def without(self, per_value: Any) -> "Text":
         codes, values = pd.factorize(self.values.mask(per_value))
@@ -71,18 +85,53 @@ def text(table: Table, column: str) -> Text:
             nested = cells.astype(object).map(lambda cell: isinstance(cell, list | dict | set | np.ndarray))
             if nested.any():
                 problem = (
-                    "{} is not a single value. Spread it over columns, or list the column in --data.exclude. "
+                    "{} is not a single value. Spread it over columns, or give "
+                    f"{as_flags(exclude=[column])}. "
                     "A target's lists need --data.label_separator '|'"
                 )
                 raise table.error(column, nested, problem, exclude=[column])
         codes, distinct = pd.factorize(cells)
-        values = all_spelled(pd.Series(distinct), typed=table.typed)
+        distinct = pd.Series(distinct)
+        if _has_bytes(table, distinct):
+            distinct = _decoded(table, column, distinct)
+        values = all_spelled(distinct, typed=table.typed)
         for value in () if table.typed else values[values.str.contains("\n", regex=False)].head(100):
             if sum(max(map(line.count, ",;\t")) + 1 == table.frame.shape[1] > 2 for line in value.splitlines()) > 1:
                 warn(f"{table.name}, column {column!r} has a cell that holds whole rows: look for stray quotes")
                 break
         table.examined[key] = Text(values, codes).without(values.isin(["", *table.dialect.missing_values]))
     return table.examined[key]
+
+
+def _has_bytes(table: Table, cells: pd.Series) -> bool:
+    """Some databases' Parquet files, and HDF5 or SAS files in pandas, hold their text as bytes."""
+    if table.dialect.legacy or cells.dtype == "str" or pd.api.types.is_numeric_dtype(cells):
+        return False
+    return any(isinstance(cell, bytes) for cell in cells)
+
+
+def _decoded(table: Table, column: str, cells: pd.Series) -> pd.Series:
+    encoding = table.dialect.encoding
+
+    def decoded(cell: Any) -> Any:
+        try:
+            return cell.decode(encoding) if isinstance(cell, bytes) else cell
+        except UnicodeError:
+            warn(f"{table.name}, column {column!r} has bytes that are not {encoding}. If text, give --data.encoding")
+            return cell
+        except LookupError as error:
+            raise UserError(f"--data.encoding: {error}") from error
+
+    return cells.astype(object).map(decoded)
+
+
+def as_stored(table: Table, column: str) -> pd.Series:
+    """A typed column's own values, but with bytes as the text that they hold."""
+    cells = table.frame[column]
+    if _has_bytes(table, cells.dropna().head(1)):
+        with suppress(UnicodeError):  # such as a UUID's 16 bytes
+            return cells.astype(object).str.decode(table.dialect.encoding)
+    return cells
 
 
 def booleans(table: Table, column: str) -> np.ndarray:
@@ -116,14 +165,35 @@ def merged_cases(table: Table, column: str, cells: Text) -> Text:
     return Text(usual, cells.codes).without(np.zeros(len(usual), bool))
 
 
-def positions(table: Table, cells: Text, known: Sequence[str] | pd.Index) -> np.ndarray:
-    """Each row's position in `known`: -1 for an empty cell, and -2 for a value that is not there."""
+def positions(table: Table, cells: Text, known: Sequence[str] | pd.Index, *, resaved: bool = True) -> np.ndarray:
+    """Each row's position in `known`: -1 for an empty cell, and -2 for a value that is not there.
+
+    With `resaved`, one of the two may have gone through a spreadsheet, which makes numbers of codes.
+    """
     found = pd.Index(known, dtype=object).get_indexer(cells.values.astype(object))
     for key in (folded, _neutral) if table.dialect.ignore_case else (_neutral,):
         if (rest := found < 0).any():
             names = key(pd.Series(known, dtype=str)).drop_duplicates(keep="last")
-            found[rest] = np.append(names.index, -1)[pd.Index(names).get_indexer(key(cells.values[rest]))]
+            found[rest] = _places(names, key(cells.values[rest]))
+    # Only the known ones lose the zeros that end their decimals: a new version 2.10 is not 2.1.
+    for key in (_unpadded, _as_number) if resaved else ():
+        if (rest := (found < 0) & cells.values.str.fullmatch(r"\+?[\d.]+").to_numpy(bool)).any():
+            names = key(pd.Series(known, dtype=str)).drop_duplicates(keep=False)
+            found[rest] = _places(names, _unpadded(cells.values[rest]))
     return cells.spread(np.where(found < 0, -2, found), -1)
+
+
+def _places(names: pd.Series, values: pd.Series) -> np.ndarray:
+    """For each value, the index of the name that equals it, or -1."""
+    return np.append(names.index, -1)[pd.Index(names).get_indexer(values)]
+
+
+def _unpadded(values: pd.Series) -> pd.Series:
+    return _neutral(values).str.replace(r"^\+?0*(\d+(?:\.\d+)?)$", r"\1", regex=True)
+
+
+def _as_number(values: pd.Series) -> pd.Series:
+    return _unpadded(values).str.replace(r"^(\d+\.\d*[1-9])0+$", r"\1", regex=True)
 
 
 def _neutral(values: pd.Series) -> pd.Series:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from lit_cs.data.table import cells
-from lit_cs.data.table.dates import days
+from lit_cs.data.table import cells, changes
+from lit_cs.data.table.dates import days, has_zone
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.kinds import FEW_VALUES, Kind, is_nearly_unique, kind_of
 from lit_cs.data.table.numbers import numbers, unit_of
@@ -40,6 +40,10 @@ class Column:
     date_format: str | None = None
     first_year: int | None = 1969
     """Of two-digit years. The default is how format 1 read them."""
+    magnitude: float = 0.0
+    """The typical size of a number in training, or 0 if that is not known."""
+    has_zone: bool | None = None
+    """Whether training's times said their zone, if that is known."""
 
     @cached_property
     def _levels(self) -> pd.Index:
@@ -62,14 +66,20 @@ class Column:
     def read(self, table: Table) -> np.ndarray:
         """Numbers with NaN for empty cells, or the levels' positions as `cells.positions` gives them."""
         if self.kind == "category":
-            return self._positions(table, cells.text(table, self.name))
+            return self._positions(table, cells.text(table, self.name), resaved=True)
         if self.kind == "date":
-            return days(table, self.name, self.date_format, self.first_year)[0]
-        return cells.booleans(table, self.name) if self.kind == "boolean" else numbers(table, self.name, unit=self.unit)
+            values = days(table, self.name, self.date_format, self.first_year)[0]
+            changes.check_zone(table, self.name, self.has_zone)
+            return values
+        if self.kind == "boolean":
+            return cells.booleans(table, self.name)
+        values = numbers(table, self.name, unit=self.unit)
+        changes.check_unit(table, self.name, values, self.unit, self.magnitude, self.fill)
+        return values
 
-    def _positions(self, table: Table, text: cells.Text) -> np.ndarray:
+    def _positions(self, table: Table, text: cells.Text, *, resaved: bool = False) -> np.ndarray:
         # pandas reads a file's None or NA as an empty cell. Where training saw only one of the two, the other is that.
-        found = cells.positions(table, text, self._levels)
+        found = cells.positions(table, text, self._levels, resaved=resaved)
         words = np.flatnonzero(cells.means_no_value(pd.Series(self.categories, dtype=str)))
         if self.flags_empty and not len(words):
             found[text.spread(cells.means_no_value(text.values), False) & (found == -2)] = -1
@@ -129,7 +139,9 @@ def fit_column(
     if kind == "category":
         return _fit_categories(table, name, train, evidence, asked_for=categorical)
     values, date_format = (
-        days(table, name) if kind == "date" else ((cells.booleans if kind == "boolean" else numbers)(table, name), None)
+        days(table, name, feature=True)
+        if kind == "date"
+        else ((cells.booleans if kind == "boolean" else numbers)(table, name), None)
     )
     seen = values[train]
     empty = np.isnan(seen)
@@ -140,7 +152,8 @@ def fit_column(
         warn(f"column {name!r} counts the rows, and is used as a feature. If it is an id, give --data.id_column")
     seen = seen[~empty] if empty.any() else seen
     # A sample is enough for a typical value, and keeps a large table's load linear.
-    median = float(np.median(seen[:: 1 + len(seen) // 10_000]))
+    sample = seen[:: 1 + len(seen) // 10_000]
+    median = float(np.median(sample))
     # Inputs are float32, in which small differences between large values, such as timestamps, would vanish.
     offset = median if abs(median) > _FLOAT32_SAFE_RATIO * np.ptp(seen) or kind == "date" else 0.0
     column = Column(
@@ -152,6 +165,8 @@ def fit_column(
         unit=unit_of(table, name),
         date_format=date_format,
         first_year=table.dialect.first_year,
+        magnitude=changes.magnitude_of(sample) if kind == "number" else 0.0,
+        has_zone=has_zone(table, name) if kind == "date" else None,
     )
     return Fitted(column, values)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from lit_cs.data.table.advice import stray_cells
 from lit_cs.data.table.cells import Text, text
 from lit_cs.data.table.table import Table
 
@@ -30,6 +31,7 @@ _FORMATS_THAT_PANDAS_CANNOT_GUESS = [
     *("%m/%Y", "%b-%y", "%b-%d"),
 ]
 _YEARS_AHEAD = 10
+_ZONE = r":\d\d(?:\.\d+)? ?(?:[AP]M ?)?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
 
 
 def looks_like_dates(cells: Text, date_format: str | None) -> pd.Series:
@@ -37,8 +39,17 @@ def looks_like_dates(cells: Text, date_format: str | None) -> pd.Series:
     return alike | _times(cells.values, date_format).notna() if date_format else alike
 
 
+def has_zone(table: Table, column: str) -> bool | None:
+    """Whether the column's times say their zone. None if it is empty."""
+    if pd.api.types.is_datetime64_any_dtype(table.frame[column]):
+        filled = table.frame[column].dropna()
+        return getattr(filled.iloc[0], "tzinfo", None) is not None if len(filled) else None
+    values = text(table, column).sample().measured().values
+    return bool(values.str.contains(_ZONE).any()) if len(values) else None
+
+
 def days(
-    table: Table, column: str, known_format: str | None = None, first_year: int | None = None
+    table: Table, column: str, known_format: str | None = None, first_year: int | None = None, *, feature: bool = False
 ) -> tuple[np.ndarray, str | None]:
     """The days, and the format of the cells unless they are ISO dates or real date values."""
     if pd.api.types.is_datetime64_any_dtype(table.frame[column]):
@@ -51,13 +62,10 @@ def days(
         readings[date_format] = np.where(np.isnan(read), iso, read)
     best = min(readings, key=lambda date_format: np.isnan(readings[date_format]).sum())
     if (unread := np.isnan(readings[best])).any():
-        raise table.error(
-            column,
-            cells.spread(unread, False),
-            "{} is not a date like the others. Give --data.date_format, such as '%d/%m/%Y', "
-            "or list it in --data.missing_values",
-            missing_values=[cell for cell in cells.values[unread].head(5) if not any(map(str.isdigit, cell))],
-        )
+        problem = "{} is not a date like the others"
+        if cells.share(unread) >= 0.5 or looks_like_dates(cells, None)[unread].any():
+            problem += ". Their spelling can be given as --data.date_format, such as '%d/%m/%Y'"
+        raise stray_cells(table, column, cells, pd.Series(unread), problem, feature=feature)
     for other, read in readings.items():
         if not np.isnan(read).any() and (differs := read != readings[best]).any():
             problem = f"{{}} can be read in two ways. Give --data.date_format '{best}' or '{other}'"

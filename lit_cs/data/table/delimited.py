@@ -34,7 +34,7 @@ def delimited_frames(
         separator, rows = _preview(path, dialect, expected)
         above, header = find_header(rows, path, dialect, expected)
         width = len(header) if dialect.header is False else max(place + 1 for place, cell in enumerate(header) if cell)
-        names = column_names(header[:width], path)
+        names = column_names(header[:width])
         if separator == ";" and not (dialect.decimal or dialect.thousands):
             _check_dots(rows[above:], names, path, text_columns)
         usual = mode([len(row) for row in rows[above:] if len(row) >= width] or [width])

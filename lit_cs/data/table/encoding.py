@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -19,6 +19,13 @@ from lit_cs.errors import listed, require, warn
 MAX_WIDTH = 50_000
 MAX_VALUES = 2_000_000_000
 _VALUES_PER_BLOCK = 2**20
+_ROUNDED_CODE = r"\d(?:[.,]\d+)?E\+\d+"
+"""What a spreadsheet makes of a long code."""
+
+
+def reads_as_legacy(saved: dict[str, Any] | None) -> bool:
+    """Whether a model with this encoding, if there is one, needs its tables read as formats 1 and 2 read them."""
+    return saved is not None and saved["dialect"].get("legacy", True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +43,8 @@ class TableEncoding:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "TableEncoding":
         columns = [Column(**column) for column in saved["columns"]]
-        return cls(columns=columns, id_column=saved["id_column"], dialect=Dialect(**saved["dialect"]))
+        dialect = Dialect(**saved["dialect"] | {"legacy": reads_as_legacy(saved)})
+        return cls(columns=columns, id_column=saved["id_column"], dialect=dialect)
 
     def as_dict(self) -> dict[str, Any]:
         # Not `asdict` of the whole, which would copy each of a column's many effects.
@@ -83,7 +91,8 @@ class TableEncoding:
         """Another table, which must have these columns."""
         names = [column.name for column in self.columns]
         text = {*(column.name for column in self.columns if column.kind != "number"), self.id_column or "", *also_text}
-        return read_chunks(source, dialect, text_columns=text, expected=names, chunk_rows=chunk_rows)
+        dialect = replace(dialect, legacy=self.dialect.legacy)
+        return read_chunks(source, dialect, text_columns=text, expected=names, chunk_rows=chunk_rows, may_repeat=True)
 
     def encoded(self, tables: Iterable[Table]) -> Iterator[tuple[Table, Tensor]]:
         """Each table with its inputs. One warning at the end tells what training never saw."""
@@ -109,7 +118,8 @@ def _novelties(table: Table, column: Column, values: np.ndarray) -> list[str]:
     found = ["(empty)"] if not column.flags_empty and column.is_empty(values).any() else []
     # Of many levels, some new ones are expected. If all are new, their spelling has changed.
     unexpected = column.effects is None or (column.effects and len(values) >= 100 and values.max() < 0)
-    if column.kind == "category" and unexpected and (values == -2).any():
+    if column.kind == "category" and (values == -2).any():
         text = cells.text(table, column.name)
-        found += text.values.iloc[np.unique(text.codes[values == -2])].tolist()
+        new = text.values.iloc[np.unique(text.codes[values == -2])]
+        found += (new if unexpected else new[new.str.fullmatch(_ROUNDED_CODE)]).tolist()
     return found

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from lit_cs.data.table.table import Dialect
-from lit_cs.errors import listed, require
+from lit_cs.errors import listed, require, warn
 
 PREVIEW_ROWS = 200
 
@@ -21,10 +22,23 @@ def unnamed(position: int) -> str:
     return f"Unnamed: {position}"  # as pandas names it, so that a file and its DataFrame agree
 
 
-def column_names(cells: Iterable[Any], name: object) -> list[str]:
-    names = [clean_name(cell) or unnamed(position) for position, cell in enumerate(cells)]
-    repeated = [column for column, count in Counter(names).items() if count > 1]
-    require(not repeated, f"{name} has several columns named {listed(repeated)}: rename them")
+def column_names(cells: Iterable[Any]) -> list[str]:
+    return [clean_name(cell) or unnamed(position) for position, cell in enumerate(cells)]
+
+
+def distinct_names(names: Iterable[str], source: object, unique: Collection[str]) -> list[str]:
+    """A second `a` is `a.1`, as pandas names it. Those in `unique` must not repeat: a target's copy gives it away."""
+    names = list(names)
+    repeated = [name for name, times in Counter(names).items() if times > 1]
+    barred = [name for name in repeated if name in unique]
+    require(not barred, f"{source} has several columns named {listed(barred)}: rename all but the one that is meant")
+    for name in repeated:
+        free = (new for number in count(1) if (new := f"{name}.{number}") not in names)
+        places = [place for place, other in enumerate(names) if other == name][1:]
+        for place in places:
+            names[place] = next(free)
+        new_names = listed(names[place] for place in places)
+        warn(f"{source} has several columns named {name!r}. After the first, they are named {new_names}")
     return names
 
 

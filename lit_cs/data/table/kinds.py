@@ -5,17 +5,24 @@ from typing import Literal
 import pandas as pd
 
 from lit_cs.data.table import cells
+from lit_cs.data.table.clocks import looks_like_clocks
 from lit_cs.data.table.dates import looks_like_dates
+from lit_cs.data.table.marks import looks_like_grouped_codes
 from lit_cs.data.table.numbers import looks_like_numbers, looks_like_quantities, plain_numbers
 from lit_cs.data.table.table import Table
+from lit_cs.data.table.units import measures, plain_digits
 
 FEW_VALUES = 20
 _OPEN_ENDED = r"(?i)(?:[<>≤≥]=?|over|under|more than|less than) ?\d+|\d+ ?(?:\+|or more|or less|(?:-|–|to) ?\d+)"
+_MAY_MEAN_NO_VALUE = (
+    r"(?i)(?:n[./ ]?[ad]\.?|nil|unk(?:nown)?|missing|not .*|no data|blank|error|[-+]?inf(?:inity)?|#.*)"
+)
+_MORE_THAN_STRAY = 0.1
 
 Kind = Literal["number", "boolean", "date", "category"]
 
 
-def kind_of(table: Table, name: str) -> Kind:
+def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
     """A column that is mostly numbers or dates is that, so that a stray cell is an error and never a category."""
     column = table.frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -30,12 +37,19 @@ def kind_of(table: Table, name: str) -> Kind:
     text = cells.text(table, name).measured()
     if len(text.values) and text.values.str.lower().isin(list(cells.TRUTH)).all():
         return "boolean"
-    if _mostly(text, looks_like_dates(text, table.dialect.date_format)):
+    are_dates = looks_like_dates(text, table.dialect.date_format)
+    if not (table.dialect.legacy or are_dates.all()):
+        sample = text.sample()
+        if _are_grouped_codes(table, sample) or (feature and _are_levels_beside_words(table, text)):
+            return "category"
+        if sample.mostly(looks_like_clocks(plain_digits(sample.values))) or _have_a_unit(sample):
+            return "number"
+    if text.mostly(are_dates):
         return "date"
     if _are_levels_or_codes(text):
         return "category"
-    quantities = len(text.values) > FEW_VALUES and _mostly(text, looks_like_quantities(text))
-    return "number" if text.values.empty or quantities or _mostly(text, looks_like_numbers(text)) else "category"
+    quantities = len(text.values) > FEW_VALUES and text.mostly(looks_like_quantities(text))
+    return "number" if text.values.empty or quantities or text.mostly(looks_like_numbers(text)) else "category"
 
 
 def is_nearly_unique(text: cells.Text) -> bool:
@@ -43,8 +57,31 @@ def is_nearly_unique(text: cells.Text) -> bool:
     return distinct == filled >= FEW_VALUES // 2 or (distinct > FEW_VALUES and distinct > filled / 2)
 
 
-def _mostly(text: cells.Text, marked: pd.Series) -> bool:
-    return bool(marked.any()) and (marked.mean() >= 0.5 or text.share(marked) >= 0.5)
+def _are_grouped_codes(table: Table, text: cells.Text) -> bool:
+    """Some of a column's versions or IP addresses may pass for numbers or dates, but too many do not to be typos."""
+    codes = looks_like_grouped_codes(text.values) & ~looks_like_dates(text, table.dialect.date_format)
+    return text.mostly(codes) or (codes.sum() >= 2 and text.share(codes) >= _MORE_THAN_STRAY)
+
+
+def _are_levels_beside_words(table: Table, text: cells.Text) -> bool:
+    """A few numbers that recur, and words such as `more` that are too common to be stray."""
+    if len(text.values) > FEW_VALUES or (text.codes >= 0).sum() < 3 * len(text.values):
+        return False
+    are_numbers = text.values.str.fullmatch(r"-?\d+(?:[.,]\d+)?")
+    words = text.values.map(lambda value: any(map(str.isalpha, value))).astype(bool) & ~looks_like_numbers(text)
+    words &= ~text.values.str.fullmatch(_MAY_MEAN_NO_VALUE) & ~text.values.isin(table.frame.columns)
+    return bool(are_numbers.any() and (are_numbers | words).all()) and text.share(words) >= _MORE_THAN_STRAY
+
+
+def _have_a_unit(text: cells.Text) -> bool:
+    """Of many values, half must have the same. A few need it throughout and after a space, unlike 3G and 4G."""
+    units = measures(text.values)
+    if units.isna().all():
+        return False
+    alike = units == units.mode()[0]
+    if len(text.values) > FEW_VALUES:
+        return alike.mean() >= 0.5
+    return len(text.values) > 1 and alike.all() and plain_digits(text.values).str.contains(r"\d \D").all()
 
 
 def _are_levels_or_codes(text: cells.Text) -> bool:

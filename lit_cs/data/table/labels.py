@@ -85,7 +85,7 @@ class Strata:
 def numeric_targets(table: Table, columns: list[str]) -> np.ndarray:
     for column in columns:
         require(
-            kind_of(table, column) == "number",
+            kind_of(table, column, feature=False) == "number",
             f"{table.name}, column {column!r} does not hold numbers. For classes use configs/table.yaml, "
             "or --model Classifier",
         )
@@ -124,7 +124,7 @@ def amounts(table: Table, columns: Sequence[str]) -> dict[str, Tensor]:
 
 
 def ids(table: Table, column: str) -> pd.Series:
-    return table.frame[column] if table.typed else cells.all_spelled(table.frame[column], typed=False)
+    return cells.as_stored(table, column) if table.typed else cells.all_spelled(table.frame[column], typed=False)
 
 
 def group_numbers(table: Table, column: str) -> np.ndarray:
@@ -135,7 +135,8 @@ def group_numbers(table: Table, column: str) -> np.ndarray:
 
 
 def times(table: Table, column: str) -> np.ndarray:
-    values = numbers(table, column, feature=False) if kind_of(table, column) == "number" else days(table, column)[0]
+    are_numbers = kind_of(table, column, feature=False) == "number"
+    values = numbers(table, column, feature=False) if are_numbers else days(table, column)[0]
     if np.isnan(values).any():
         raise table.error(column, np.isnan(values), "{} is no time, and a time-ordered split needs one for every row")
     return values

@@ -20,7 +20,7 @@ from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import features, labels
 from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
-from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.encoding import TableEncoding, reads_as_legacy
 from lit_cs.data.table.headers import clean_name
 from lit_cs.data.table.profile import profile_of
 from lit_cs.data.table.reading import read_chunks
@@ -138,6 +138,7 @@ class TableDataModule(WeightedDataModule):
 
     def _suits(self, loaded: Prepared, needs: Needs) -> bool:
         same_reading = (_format_1_encoding(loaded.needs) is None) == (_format_1_encoding(needs) is None)
+        same_reading &= _reads_as_legacy(loaded.needs) == _reads_as_legacy(needs)
         return same_reading and super()._suits(loaded, needs)
 
     @property
@@ -159,7 +160,8 @@ class TableDataModule(WeightedDataModule):
         text = {*self.categorical, self.id_column or "", self.group_column or ""}
         text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
-        chunks = read_chunks(self.path, self.dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
+        dialect = replace(self.dialect, legacy=_reads_as_legacy(self.needs))
+        chunks = read_chunks(self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
         seed = derived_seed(self.seed_of_split, "sample")
         table = sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
         names, notes = self._roles.feature_names(table)
@@ -315,6 +317,11 @@ def _needs_float64(y: torch.Tensor) -> bool:
     """In float32, small differences between large values, such as timestamps, would vanish."""
     spread = y.std(0, correction=0)
     return bool(((spread > 0) & (y.abs().amin(0) > _FLOAT32_SAFE_RATIO * spread)).any())
+
+
+def _reads_as_legacy(needs: Needs) -> bool:
+    earlier = needs.trained_on or needs.starts_from
+    return reads_as_legacy(earlier.encoding if earlier else None)
 
 
 def _format_1_encoding(needs: Needs) -> dict[str, Any] | None:

@@ -1,7 +1,5 @@
 """From a file, a folder of files or a DataFrame to tables, a bounded number of rows at a time."""
 
-import warnings
-import zipfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from os import PathLike
@@ -14,15 +12,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lit_cs.data.table.delimited import delimited_frames
-from lit_cs.data.table.headers import PREVIEW_ROWS, column_names, find_header
+from lit_cs.data.table.headers import column_names, distinct_names
 from lit_cs.data.table.table import Dialect, Table, is_blank
+from lit_cs.data.table.workbooks import sheet_frame
 from lit_cs.errors import UserError, listed, require, warn
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
 
 def read_chunks(
-    source: Source, dialect: Dialect, *, text_columns: Collection[str], expected: Sequence[str], chunk_rows: int
+    source: Source,
+    dialect: Dialect,
+    *,
+    text_columns: Collection[str],
+    expected: Sequence[str],
+    chunk_rows: int,
+    may_repeat: bool = False,
 ) -> Iterator[Table]:
     """The table in chunks.
 
@@ -32,13 +37,18 @@ def read_chunks(
         text_columns: Columns that hold no numbers, whatever they look like.
         expected: Columns by which to recognise the header under a title.
         chunk_rows: The most rows in a chunk. An xlsx file is in memory whole, whatever this is.
+        may_repeat: Whether several columns may have one of the `expected` names.
     """
+    unique = () if may_repeat else expected
     if isinstance(source, pd.DataFrame):
-        frame = source.set_axis(column_names(source.columns, "the DataFrame"), axis=1).reset_index(drop=True)
+        names = distinct_names(column_names(source.columns), "the DataFrame", unique)
+        frame = source.set_axis(names, axis=1).reset_index(drop=True)
         tables, name = iter([Table(frame, "the DataFrame", dialect, typed=True)]), "the DataFrame"
     else:
         path = Path(source).expanduser()
-        read = partial(_file_tables, dialect=dialect, text_columns=text_columns, expected=expected, size=chunk_rows)
+        read = partial(
+            _file_tables, dialect=dialect, text_columns=text_columns, expected=expected, unique=unique, size=chunk_rows
+        )
         tables, name = _folder_tables(path, read) if path.is_dir() else read(path), str(path)
     rows = 0
     for table in tables:
@@ -67,7 +77,12 @@ def _folder_tables(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Ite
 
 
 def _file_tables(
-    path: Path, dialect: Dialect, text_columns: Collection[str], expected: Sequence[str], size: int
+    path: Path,
+    dialect: Dialect,
+    text_columns: Collection[str],
+    expected: Sequence[str],
+    unique: Collection[str],
+    size: int,
 ) -> Iterator[Table]:
     require(path.is_file(), f"there is no file {path}")
     suffix, skipped = path.suffix.lower(), 0
@@ -75,14 +90,20 @@ def _file_tables(
         suffix not in (".xls", ".ods", ".numbers", ".7z", ".rar", ".tgz") and ".tar" not in path.suffixes[-2:],
         f"{path}: save or unpack it as CSV, Parquet or xlsx",
     )
-    if suffix in (".parquet", ".pq"):
-        yield from (Table(frame, str(path), dialect, typed=True) for frame in _parquet_frames(path, size))
-        return
-    for frame in (
-        [_excel_frame(path, dialect, expected)]
-        if suffix in (".xlsx", ".xlsm")
-        else delimited_frames(path, dialect, text_columns, expected, size)
-    ):
+    typed = suffix in (".parquet", ".pq")
+    if typed:
+        frames = _parquet_frames(path, size)
+    elif suffix in (".xlsx", ".xlsm"):
+        frames = iter([sheet_frame(path, dialect, expected)])
+    else:
+        frames = delimited_frames(path, dialect, text_columns, expected, size)
+    names: list[str] = []
+    for frame in frames:
+        names = names or distinct_names(frame.columns, path, unique)
+        frame.columns = names
+        if typed:
+            yield Table(frame, str(path), dialect, typed=True)
+            continue
         blank = frame
         for name in frame:
             if (blank := blank[is_blank(blank[name])]).empty:
@@ -93,36 +114,17 @@ def _file_tables(
         warn(f"{path}: passed over {skipped:,} empty row{'s' * (skipped > 1)}")
 
 
-def _excel_frame(path: Path, dialect: Dialect, expected: Sequence[str]) -> pd.DataFrame:
-    try:
-        with warnings.catch_warnings(), pd.ExcelFile(path, engine="openpyxl") as book:
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and validation rules
-            sheets = [str(name) for name in book.sheet_names]
-            require(
-                dialect.sheet in (None, *sheets),
-                f"{path} has no sheet {dialect.sheet!r}. Its sheets are {listed(sheets)}",
-            )
-            cells = pd.read_excel(
-                book, dialect.sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=[""]
-            )
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise UserError(f"{path} is not an xlsx workbook, or it is damaged or has a password") from error
-    if len(sheets) > 1 and dialect.sheet is None:
-        warn(f"{path} has the sheets {listed(sheets)}; reading the first. Choose one with --data.sheet")
-    first_rows = cells.head(dialect.skip_rows + PREVIEW_ROWS).to_numpy().tolist()
-    above, header = find_header(first_rows, path, dialect, expected)
-    frame = cells.iloc[above:].set_axis(column_names(header, path), axis=1)
-    return frame.set_axis(frame.index + 1)
-
-
 def _parquet_frames(path: Path, chunk_rows: int) -> Iterator[pd.DataFrame]:
     try:
         # Unbuffered, a row group is read whole, and it may be the whole file.
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            columns, first_row = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")], 1
-            for part in file.iter_batches(chunk_rows, columns=columns):
-                frame = part.to_pandas(ignore_metadata=True, integer_object_nulls=True, split_blocks=True)
-                yield frame.set_axis(column_names(frame.columns, path), axis=1).set_axis(frame.index + first_row)
+            index = [name for name in file.schema_arrow.names if name.startswith("__index_level_")]
+            first_row = 1
+            for part in file.iter_batches(chunk_rows):
+                frame = part.drop_columns(index).to_pandas(
+                    ignore_metadata=True, integer_object_nulls=True, split_blocks=True
+                )
+                yield frame.set_axis(column_names(frame.columns), axis=1).set_axis(frame.index + first_row)
                 first_row += len(frame)
     except pa.ArrowException as error:
         raise UserError(f"{path} is not a Parquet file, or it is damaged ({error})") from error

@@ -28,6 +28,8 @@ class Dialect:
     date_format: str | None = None
     first_year: int | None = None
     ignore_case: bool | None = None
+    legacy: bool = False
+    """No option: read as formats 1 and 2 did, since their models must get the inputs that they were trained on."""
 
     def __post_init__(self) -> None:
         require(self.decimal in (None, ".", ","), f"--data.decimal is '.' or ',', not {self.decimal!r}")
@@ -46,29 +48,44 @@ class Dialect:
         )
 
 
+def as_flags(**options: Any) -> str:
+    """The DataModule's options, to paste into a shell."""
+    return " ".join(
+        f"--data.{name} {shlex.quote(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}"
+        for name, value in options.items()
+    )
+
+
 class CellError(UserError):
     """A column that cannot be read, and the DataModule's options that are likely to settle it."""
 
+    column: str
     options: dict[str, Any]
+
+    def _going_on_from(self, given: dict[str, list[str]]) -> str:
+        """A flag replaces the list that was given, so one that names this column has to repeat the others."""
+        message = str(self)
+        for name in ("categorical", "exclude"):
+            whole = as_flags(**{name: [*given.get(name, []), self.column]})
+            message = message.replace(as_flags(**{name: [self.column]}), whole)
+        return message
 
     @staticmethod
     def of_all(errors: Sequence["CellError"], given: dict[str, list[str]]) -> UserError:
         """One error for several, with flags to paste. Lists go on from those that were `given`."""
         errors = list({str(error): error for error in errors}.values())  # a cost column may be a feature too
         if len(errors) == 1:
+            errors[0].args = (errors[0]._going_on_from(given),)
             return errors[0]
         options: dict[str, Any] = {}
         for name, value in (item for error in errors for item in error.options.items() if item[1]):
             before = options.get(name, given.get(name, []))
             options[name] = list(dict.fromkeys([*before, *value])) if isinstance(value, list) else value
-        flags = " ".join(
-            f"--data.{name} {shlex.quote(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))}"
-            for name, value in options.items()
-        )
-        return UserError(
-            "\n  ".join([f"{len(errors)} columns cannot be read as they are:", *map(str, errors)])
-            + f"\nCheck that these guesses are right, and add them: {flags}" * bool(flags)
-        )
+        lines = [f"{len(errors)} columns cannot be read as they are:"]
+        lines += [f"  {error._going_on_from(given)}" for error in errors]
+        if options:
+            lines.append(f"Check that these guesses are right, and add them: {as_flags(**options)}")
+        return UserError("\n".join(lines))
 
 
 def is_blank(cells: pd.Series) -> pd.Series:
@@ -115,5 +132,6 @@ class Table:
         error = CellError(
             f"{self.name}, row {cells.index[0]}{more}, column {column!r}: {problem.replace('{}', cell, 1)}"
         )
+        error.column = column
         error.options = options
         return error
