@@ -60,7 +60,8 @@ def of_lit_cs(train: pd.DataFrame, test: pd.DataFrame, flags: list[str]) -> list
         start = time.process_time()
         with fitted("--config=configs/table.yaml", *data, *flags) as fit:
             seconds = time.process_time() - start
-    warnings = [line for line in fit.output.splitlines() if line.startswith("warning:")]
+    lines = fit.output.splitlines()
+    warnings = [line for line in lines if line.startswith("warning:") and "training never saw" not in line]
     print(*warnings, sep="\n", end="\n" if warnings else "")
     rows = [
         {"model": model, "precision": 100 * fit.results[f"{key}/average_precision"], "loss": fit.results[f"{key}/loss"]}
@@ -100,7 +101,7 @@ def main() -> None:
     show("Log loss, over CatBoost's if it ran", pd.concat([losses, losses.mean().to_frame("mean").T]), 3)
     show_by_table("CPU seconds", rows, "seconds", 1)
     warned = pd.DataFrame(rows)["warned"].dropna()
-    print(f"\n{warned.sum()} of {len(warned)} fits gave a warning")
+    print(f"\n{warned.sum()} of {len(warned)} fits gave a warning, apart from those of new values in the test rows")
 
 
 if __name__ == "__main__":

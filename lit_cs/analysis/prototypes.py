@@ -26,7 +26,7 @@ def analyse(findings: Findings) -> None:
     weight, size = train.column_weight(), len(classes)
     own = weight * (train.y == classes[winner])
     table = pd.DataFrame({"prototype": range(1, size + 1), "class": [model.names[number] for number in classes]})
-    table["rows"] = winner.bincount(train.stands_for, size).round().long().numpy()
+    table["rows"] = winner.bincount(train.multiplicity(), size).round().long().numpy()
     table["purity"] = (winner.bincount(own, size) / winner.bincount(weight, size)).numpy()
     table = table.join(pd.DataFrame(train.keys_of(example.numpy())).reset_index(drop=True).add_prefix("nearest_"))
 

@@ -49,6 +49,7 @@ class Predict(Command):
         )
         parser.add_argument("--top", type=int | None, help="Write only this many rows, where acting saves most.")
         parser.add_argument("--reasons", type=int, default=0, help="Name this many columns behind each prediction.")
+        parser.add_argument("--contributions", type=bool, default=False, help="Add each column's part of the score.")
 
     def execute(self) -> None:
         run = self.make_run()
@@ -63,7 +64,8 @@ class Predict(Command):
         reading = {}
         if isinstance(run.data, TableDataModule):
             reading = asdict(run.data.dialect) | {"id_column": run.data.id_column}
-        tables = Output(run.task.model, self.config.top, self.config.reasons)
+        options = {name: self.config[name] for name in ("top", "reasons", "contributions")}
+        tables = Output(run.task.model, run.task, **options)
         chunks = Predictor(run.task.model).chunks(source, cells=bool(self.config.reasons), **reading)
         with PredictionWriter(chunks, tables, target) as writer:
             run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
@@ -71,7 +73,8 @@ class Predict(Command):
         log.info("Wrote %s predictions to %s", f"{writer.rows:,}", target)
 
     def _write_masks(self, run: Run, source: Path, output: Path) -> None:
-        require(not (self.config.top or self.config.reasons), "--top and --reasons are not for masks")
+        explains = self.config.reasons or self.config.contributions
+        require(not (self.config.top or explains), "--top, --reasons and --contributions are not for masks")
         require(output.suffix not in (".csv", ".tsv", ".parquet"), "this model predicts masks: give --output FOLDER")
         writer = MaskWriter(source, output, run.task.model.description)
         run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]

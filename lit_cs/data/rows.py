@@ -140,6 +140,10 @@ class Rows:
     def keys_of(self, rows: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({"row": rows}) if self.keys is None else self.keys.iloc[rows].reset_index(drop=True)
 
+    def multiplicity(self) -> Tensor:
+        """How many rows of the source each stands for."""
+        return torch.ones(len(self), dtype=torch.float64) if self.stands_for is None else self.stands_for
+
     def counts(self) -> Tensor | None:
         """How many rows each stands for, by its weight and as one of a sample. The weights' own scale plays no part."""
         if self.weight is None:

@@ -1,5 +1,5 @@
 """The table recipes as scikit-learn estimators."""
 
-from lit_cs.estimators.sklearn_api import MBBClassifier, NetClassifier, NetRegressor
+from lit_cs.estimators.sklearn_api import MBBClassifier, NetClassifier, NetRegressor, NetTotalsRegressor
 
-__all__ = ["MBBClassifier", "NetClassifier", "NetRegressor"]
+__all__ = ["MBBClassifier", "NetClassifier", "NetRegressor", "NetTotalsRegressor"]

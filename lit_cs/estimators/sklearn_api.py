@@ -159,3 +159,14 @@ class NetRegressor(RegressorMixin, _FromRecipe):
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predictions(X).to_numpy(copy=True).reshape(-1, *self._target_shape)
+
+
+class NetTotalsRegressor(NetRegressor):
+    """`configs/table_totals.yaml`: the mean of a target of 0 or more, so that the predictions add up to its total."""
+
+    recipe = "table_totals"
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags

@@ -37,7 +37,9 @@ class Predictor:
             self._make_task = None
         return getattr(self.model.network, "module", self.model) if self._scorer is self.model else self._scorer
 
-    def predict(self, source: Any, *, top: int | None = None, reasons: int = 0, **reading: Any) -> pd.DataFrame:
+    def predict(
+        self, source: Any, *, top: int | None = None, reasons: int = 0, contributions: bool = False, **reading: Any
+    ) -> pd.DataFrame:
         """The columns of a predictions file, one row for each input row. A DataFrame's index is kept.
 
         Args:
@@ -45,11 +47,12 @@ class Predictor:
                 tensors, or a Dataset; or `Inputs`.
             top: Keep only this many rows, where acting saves most, best first.
             reasons: Name this many columns that push each row towards its prediction.
+            contributions: Add each column's signed part of the log-odds or of the predicted number, and their base.
             reading: Options of `TableDataModule` that differ from training's, such as `decimal` or `id_column`; or the
                 `collate_fn` for a Dataset or a list of items.
         """
         self.model.warn_if_stale()
-        output = Output(self.model, top, reasons)
+        output = Output(self.model, self._scorer, top=top, reasons=reasons, contributions=contributions)
         tables = []
         with evaluating(self._scorer):
             for chunk in self.chunks(source, cells=bool(reasons), **reading):
@@ -82,10 +85,16 @@ class Predictor:
 class Output:
     """From each chunk's predictions to the tables that are written. Their index is the rows' position in the input."""
 
-    def __init__(self, model: TrainedModel, top: int | None, reasons: int) -> None:
+    def __init__(
+        self, model: TrainedModel, scorer: nn.Module, *, top: int | None, reasons: int, contributions: bool
+    ) -> None:
         require(reasons >= 0, f"--reasons must not be negative, got {reasons}")
         self.top = None if top is None else tool("review", "--top").Top(model, top)
-        self.reasons = tool("reasons", "--reasons").Reasons(model, reasons) if reasons else None
+        self.reasons = None
+        if reasons or contributions:
+            option = "--reasons" if reasons else "--contributions"
+            parts = tool("contributions", option).Contributions(model, scorer, option.lstrip("-"))
+            self.reasons = tool("reasons", option).Reasons(parts, reasons, with_contributions=contributions)
         self.rows = 0
 
     def add(self, chunk: Chunk, table: pd.DataFrame) -> list[pd.DataFrame]:
