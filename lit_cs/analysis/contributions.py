@@ -41,7 +41,7 @@ class Contributions:
         """(orders, columns): when each column changes."""
 
     def of(self, x: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
-        """The (rows, values) base and the (rows, columns, values) parts, of each answer's log-odds or of the targets."""
+        """The (rows, values) base and (rows, columns, values) parts of each answer's log-odds, or of the targets."""
         columns = len(self.names)
         changed = self._turns[:, None, self.column_of] < torch.arange(columns + 1)[:, None]
         rows = max(1, _VALUES_AT_ONCE // changed.numel())

@@ -62,7 +62,7 @@ class Reasons:
 
     @torch.no_grad()
     def _leads(self, network: Prototypes, x: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's nearest prototype of its answer, by number, and each column's part in its lead over the best rival.
+        """Each row's nearest prototype of its answer, by number, and each column's part in its lead over any rival.
 
         A column that the model does not use is no reason at all, and gets minus infinity.
         """

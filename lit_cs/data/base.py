@@ -188,6 +188,10 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         """Each training row's place among any number of folds."""
         return self.splits.train.cross_fit(self.target_kind, folds, derived_seed(self.seed_of_split, "folds")).fold
 
+    def cycles_of_dates(self) -> dict[str, Tensor]:
+        """What the standardizer needs to derive more inputs from a table's dates."""
+        return {}
+
     def _val_fraction(self, given: float | None, usual: float) -> float:
         if given is not None:
             return given

@@ -15,6 +15,8 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.learners import Examples, Learner
 from lit_cs.learners.base import Fitted
+from lit_cs.model.blend import with_cycles
+from lit_cs.nn.cycles import INPUTS_OF_A_CYCLE
 from lit_cs.targets import Target
 
 if TYPE_CHECKING:
@@ -36,7 +38,11 @@ class Lessons:
         self, data: "WeightedDataModule", target: Target, monotone: Mapping[str, int], fold: Tensor | None = None
     ) -> None:
         self.target = target
-        self.directions = directions_of(monotone, target)
+        directions = directions_of(monotone, target)
+        dates = target.data.standardizer.get("dates", directions[:0]).repeat(INPUTS_OF_A_CYCLE)
+        self.directions = torch.cat([directions, torch.zeros_like(dates)])
+        # Their cycles would break the direction, and nothing is learned of an input that is constant.
+        self._of_monotone_dates = len(directions) + directions[dates].nonzero()[:, 0]
         splits = data.splits
         weight = target.weights_of_learners(data.train_weight.double(), splits.train.y, data.description)
         self._rows = self._sampled(splits.train, weight, data.seed)
@@ -59,7 +65,9 @@ class Lessons:
         """Inputs, targets, weights and row numbers."""
         limit = max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_VALUES // len(self.directions)))
         chosen, factor = balanced_sample(type(self.target), rows.y, weight, limit, seed)
-        return rows.x[chosen].float(), rows.y[chosen], weight[chosen] * factor, chosen
+        x = with_cycles(rows.x[chosen].float(), self.target.data)
+        x[:, self._of_monotone_dates] = 0
+        return x, rows.y[chosen], weight[chosen] * factor, chosen
 
     def of_fold(self, fold: int) -> list[tuple[Examples, Examples]]:
         if self._validation is not None:

@@ -172,9 +172,13 @@ class Prepared:
             return dict(fit_standardizer_on_pixels(unfitted, train, class_weights).state_dict())
         weight = self.weights.train if module.weighted_standardization else self.weights.counts.float()
         ranks = module.ranks if self.needs.ranks is None else self.needs.ranks
-        return dict(
+        state = dict(
             fit_standardizer(unfitted, train.x, weight, ranks=ranks, num_workers=module.num_workers).state_dict()
         )
+        # Prototypes, which ask for ranks themselves, are read in the table's own columns.
+        if "ranked" in state and self.needs.ranks is None:
+            state |= module.cycles_of_dates()
+        return state
 
 
 def _target_of(splits: Splits, wanted: type[Target] | None) -> type[Target]:

@@ -17,7 +17,8 @@ class Examples(NamedTuple):
     """Weighted rows, and one thing to learn of them."""
 
     x: Tensor
-    """(rows, inputs) in float32, as the table encodes them: not standardized, and with no NaN."""
+    """(rows, inputs) in float32, as the table encodes them: not standardized, and with no NaN. The cycles of
+    dates come last."""
     y: Tensor
     """Class numbers, which all occur in training; a standardized number; or a size above 0, of mean about 1."""
     weight: Tensor

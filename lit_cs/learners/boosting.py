@@ -63,14 +63,16 @@ class Boosting(Learner):
             "sample_weight_val": held_out.weight.numpy(),
         }
         model.fit(binned(train.x), train.y.numpy(), train.weight.numpy(), **(stopping if len(held_out.y) else {}))
-        fitted = as_tensors([[_tree(one.nodes, used, edges) for one in trees] for trees in model._predictors])
+        as_lists = [values.tolist() for values in edges]
+        rounds = [[_tree(one.nodes, used, as_lists) for one in trees] for trees in model._predictors]
 
+        # That attribute is private, so the trees are checked against the library's own scores.
         sample = train.x[:_ROWS_TO_VERIFY]
-        gaps = _raw_scores(model, train, binned(sample)) - summed_leaves(fitted, sample)
+        gaps = _raw_scores(model, train, binned(sample)) - summed_leaves(as_tensors(rounds), sample)
         if not gaps.allclose(gaps[0], atol=1e-3):
             raise RuntimeError("this version of scikit-learn stores its trees in a way that lit_cs cannot read")
-        best_round = int(model.validation_score_.argmax()) if len(held_out.y) else len(model._predictors)
-        return _first_rounds(fitted, max(1, best_round)) | {"bias": gaps[0].float()}
+        best = int(model.validation_score_.argmax()) if len(held_out.y) else len(rounds)
+        return as_tensors(rounds[: max(1, best)]) | {"bias": gaps[0].float()}
 
     def _model(self, train: Examples, used: Tensor, *, stops_early: bool) -> Any:
         from sklearn.ensemble import (
@@ -116,11 +118,10 @@ def _most_telling(rows: Examples, most: int) -> Tensor:
     return explained.topk(most).indices.sort().values
 
 
-def _tree(nodes: np.ndarray, used: Tensor, edges: list[Tensor]) -> Tree:
+def _tree(nodes: np.ndarray, used: Tensor, edges: list[list[float]]) -> Tree:
     """One of the library's trees on bin numbers, as one on the inputs."""
-    thresholds = [
-        0.0 if node["is_leaf"] else float(edges[node["feature_idx"]][int(node["num_threshold"])]) for node in nodes
-    ]
+    splits = zip(nodes["is_leaf"].tolist(), nodes["feature_idx"].tolist(), nodes["num_threshold"].tolist(), strict=True)
+    thresholds = [0.0 if is_leaf else edges[number][int(last_bin)] for is_leaf, number, last_bin in splits]
     inputs = used.numpy()[nodes["feature_idx"]]
     return Tree(inputs, np.array(thresholds), nodes["left"], nodes["right"], nodes["is_leaf"], nodes["value"])
 
@@ -128,9 +129,3 @@ def _tree(nodes: np.ndarray, used: Tensor, edges: list[Tensor]) -> Tree:
 def _raw_scores(model: Any, rows: Examples, bins: np.ndarray) -> Tensor:
     found = torch.from_numpy(model.decision_function(bins) if rows.kind == "classes" else model.predict(bins))
     return (found.log() if rows.kind == "size" else found).view(len(bins), -1)
-
-
-def _first_rounds(trees: Fitted, rounds: int) -> Fitted:
-    count = rounds * trees["values"].shape[1]
-    splits = {name: values[:, :count].clone() for name, values in trees.items() if name != "values"}
-    return splits | {"values": trees["values"][:rounds].clone()}

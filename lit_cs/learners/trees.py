@@ -13,6 +13,8 @@ from torch import Tensor
 
 from lit_cs.learners.base import Fitted
 
+_MOST_EDGES = 255
+_ROWS_ON_A_GPU = 2**14
 _CELLS_AT_ONCE = 2**18
 """Trees times rows. So many stay in the processor's cache."""
 
@@ -29,7 +31,7 @@ class Tree(NamedTuple):
 
 
 def as_tensors(rounds: Sequence[Sequence[Tree]]) -> Fitted:
-    """Each round has one tree for each output, of at most 255 leaves."""
+    """Each round has one tree for each output, of at most 255 leaves. An input has at most 255 thresholds."""
     trees = [tree for of_outputs in rounds for tree in of_outputs]
     leaves = max(2, *(int(tree.is_leaf.sum()) for tree in trees))
     splits = np.zeros((4, leaves - 1, len(trees)), np.float32)
@@ -39,9 +41,19 @@ def as_tensors(rounds: Sequence[Sequence[Tree]]) -> Fitted:
         splits[:, : len(own_splits), number] = np.reshape(own_splits, (-1, 4)).T
         values[number, : len(own_values)] = own_values
     inputs, thresholds, first_leaves, jumps = torch.from_numpy(splits)
+    # Comparing bytes is several times faster than comparing floats, so a threshold is stored as its input's bin.
+    used, places = inputs.long().unique(return_inverse=True)
+    edges = torch.full((len(used), _MOST_EDGES), torch.finfo(torch.float32).max)
+    bins = torch.zeros_like(places)
+    for place in range(len(used)):
+        own = (places == place) & (jumps > 0)
+        distinct, bins[own] = thresholds[own].unique(return_inverse=True)
+        edges[place, : len(distinct)] = distinct
     return {
-        "inputs": inputs.int(),
-        "thresholds": thresholds.clone(),
+        "used": used,
+        "edges": edges[:, : int(bins.max()) + 1].clone(),
+        "inputs": places.short(),
+        "bins": bins.byte(),
         "first_leaves": first_leaves.byte(),
         "jumps": jumps.byte(),
         "values": torch.from_numpy(values).view(len(rounds), -1, leaves),
@@ -60,31 +72,33 @@ def _listed(tree: Tree, node: int, first_leaf: int) -> tuple[list[tuple[float, .
 
 def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
     """(rows, outputs)."""
+    by_input = x.T[trees["used"]]
     if torch.compiler.is_exporting():
-        return _summed(trees, _leaves_in_an_export(trees, x.T))
-    rows = len(x) if x.device.type != "cpu" else _CELLS_AT_ONCE // trees["inputs"].shape[1]
-    parts = x.split(min(max(rows, 64), 2**14))
-    return torch.cat([_summed(trees, _leaves(trees, part.T.contiguous())) for part in parts])
+        return _summed(trees, _leaves_in_an_export(trees, by_input))
+    binned = torch.searchsorted(trees["edges"], by_input.contiguous()).byte()
+    rows = max(64, _CELLS_AT_ONCE // trees["bins"].shape[1]) if x.device.type == "cpu" else _ROWS_ON_A_GPU
+    return torch.cat([_summed(trees, _leaves(trees, part.contiguous())) for part in binned.split(rows, 1)])
 
 
 def _splits(trees: Fitted) -> zip:
-    columns = [trees[name][:, :, None] for name in ("thresholds", "first_leaves", "jumps")]
+    columns = [trees[name][:, :, None] for name in ("bins", "first_leaves", "jumps")]
     return zip(trees["inputs"].long(), *columns, strict=True)
 
 
-def _leaves(trees: Fitted, by_input: Tensor) -> Tensor:
-    """(trees, rows). Comparisons that write their inputs' type are several times faster than those that give bool."""
-    leaf = torch.zeros(trees["inputs"].shape[1], by_input.shape[1], dtype=torch.uint8, device=by_input.device)
-    for inputs, threshold, first_leaf, jump in _splits(trees):
-        goes_right = by_input.index_select(0, inputs).gt_(threshold).to(torch.uint8)
+def _leaves(trees: Fitted, binned: Tensor) -> Tensor:
+    """(trees, rows). In place, a comparison keeps its bytes, which is far faster than giving bool."""
+    leaf = binned.new_zeros(trees["bins"].shape[1], binned.shape[1])
+    for inputs, last_bin, first_leaf, jump in _splits(trees):
+        goes_right = binned.index_select(0, inputs).gt_(last_bin)
         leaf += leaf.clone().eq_(first_leaf).mul_(goes_right).mul_(jump)
     return leaf
 
 
 def _leaves_in_an_export(trees: Fitted, by_input: Tensor) -> Tensor:
-    """The same, in the types that ONNX runtimes know."""
+    """The same, in the types and operations that ONNX has."""
     leaf = torch.zeros_like(by_input[:1], dtype=torch.int32)
-    for inputs, threshold, first_leaf, jump in _splits(trees):
+    for inputs, last_bin, first_leaf, jump in _splits(trees):
+        threshold = trees["edges"][inputs].gather(1, last_bin.long())
         goes_right = (by_input.index_select(0, inputs) > threshold) & (leaf == first_leaf.int())
         leaf = leaf + goes_right.int() * jump.int()
     return leaf

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.learners import Boosting, Learner, Linear
 from lit_cs.learners.base import Fitted
+from lit_cs.nn.cycles import cycle_inputs
 from lit_cs.nn.members import Members
 from lit_cs.targets import Target
 
@@ -24,6 +26,14 @@ def learners_of(given: Sequence[str | Learner] | None) -> list[Learner]:
     names = [NETWORK, *(learner.name for learner in learners)]
     require(len(set(names)) == len(names), f"model.blend needs a name of its own for each of {listed(names)}")
     return learners
+
+
+def with_cycles(x: Tensor, data: DataDescription) -> Tensor:
+    """A learner's inputs: the raw ones, and then the same cycles of dates that the network gets."""
+    state = data.standardizer
+    if "dates" not in state:
+        return x
+    return torch.cat([x, cycle_inputs(x, state["dates"].to(x.device), state["cycles"].to(x))], 1)
 
 
 class Blend:
@@ -85,7 +95,7 @@ class Blend:
         return scores[torch.cat([rows for _, rows in parts]).argsort()]
 
     def _of_fold(self, name: str, fold: int, x: Tensor, target: Target) -> Tensor:
-        x = x.to(torch.promote_types(x.dtype, torch.float32))
+        x = with_cycles(x.to(torch.promote_types(x.dtype, torch.float32)), target.data)
         kind = x.device.type
         casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casts else nullcontext():

@@ -11,6 +11,7 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.nn import CNN, MLP, Backbone, FrozenBackbone, SmallResNet, TableEnsemble, TableNet, convert_batchnorm
 from lit_cs.nn.copies import Layout, checked_scores, for_folds
+from lit_cs.nn.cycles import INPUTS_OF_A_CYCLE
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes
 
 _OF_ONE_TENSOR = (MLP, CNN, SmallResNet, TableEnsemble, TableNet, Backbone, FrozenBackbone)
@@ -29,7 +30,8 @@ def network_for(
             "x is a dict or tuple of tensors, and lit_cs's networks take one tensor: give a network= of your own",
         )
     else:
-        shape = Layout.of(data.input_shape, len(data.standardizer.get("ranked", ())), data.folds)
+        derived = len(data.standardizer.get("ranked", ())) + INPUTS_OF_A_CYCLE * len(data.standardizer.get("dates", ()))
+        shape = Layout.of(data.input_shape, derived, data.folds)
 
     def checked() -> nn.Module:
         network = factory(shape, outputs)

@@ -14,7 +14,7 @@ class Layout(tuple[int, ...]):
     """The shape of a network's input row, with two more facts for a network that can use them."""
 
     ranks = 0
-    """How many of the last inputs are ranks."""
+    """How many of the last inputs are ranks, or the cycles of dates."""
     folds = 0
     """A network with a `folds` attribute of this value has independent members for each fold, and is not copied."""
 

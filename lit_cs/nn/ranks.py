@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from lit_cs.nn.cycles import cycle_inputs
 from lit_cs.nn.standardizer import Standardizer
 
 IDENTITY = {"mean": torch.zeros(1), "scale": torch.ones(1)}
@@ -16,17 +17,21 @@ class RankedStandardizer(Standardizer):
     """Gives the z-scores, and after them the weighted mid-rank of each input that has over two values.
 
     One wild cell in a heavy row flattens a whole column of z-scores, and moves no rank.
-    Ranks are interpolated between stored quantiles, and have mean 0 and variance 1.
+    Ranks are interpolated between stored quantiles, and have mean 0 and variance 1. Last come the `cycles` of
+    `dates`, if there are any.
     """
 
     ranked: Tensor
     knots: Tensor
     levels: Tensor
+    cycles: Tensor
 
     def __init__(self, state: Mapping[str, Tensor]) -> None:
         super().__init__()
         for name in ("mean", "scale", "ranked", "knots", "levels"):
             self.register_buffer(name, state[name].clone())
+        for name in ("dates", "cycles"):
+            self.register_buffer(name, state[name].clone() if name in state else None)
 
     @classmethod
     def around(cls, standardizer: Standardizer, x: Tensor, weight: Tensor) -> Self | Standardizer:
@@ -44,7 +49,10 @@ class RankedStandardizer(Standardizer):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([super().forward(x), interpolated(x.T[self.ranked], self.knots, self.levels).T], 1)
+        parts = [super().forward(x), interpolated(x.T[self.ranked], self.knots, self.levels).T]
+        if (dates := self._buffers.get("dates")) is not None:  # a pickle may be older than this buffer
+            parts.append(cycle_inputs(x, dates, self.cycles))
+        return torch.cat(parts, 1)
 
 
 def interpolated(values: Tensor, knots: Tensor, levels: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import features, labels
+from lit_cs.data.table.calendar import telling_cycles
 from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding, reads_as_legacy
@@ -253,6 +254,11 @@ class TableDataModule(WeightedDataModule):
         train = train if self.may_fold else replace(train, time=None)
         fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.seed_of_split, "effects")).fold
         return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
+
+    def cycles_of_dates(self) -> dict[str, torch.Tensor]:
+        train = self.splits.train
+        encoding = TableEncoding.from_dict(self.splits.encoding or {})
+        return telling_cycles(encoding, cast(torch.Tensor, train.x), cache(lambda: self._evidence(train)))
 
     def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
         if self._target is Numbers and len(rows.y[:10_000].unique()) == 2:
