@@ -10,8 +10,10 @@ import socket
 import struct
 import subprocess
 import sys
+import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +24,20 @@ import yaml
 from PIL import Image
 from pytorch_lightning import Trainer
 
+from lit_cs import DataWarning
 from lit_cs.cli import main
-from lit_cs.data import Rows, Splits, WeightedDataModule
+from lit_cs.data import Proportional, Rows, Splits, TableDataModule, WeightedDataModule
+from lit_cs.nn import MLP
+from lit_cs.tasks import Classifier
 
 ROOT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
-CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", "--trainer.max_epochs=3"]
-REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", "--trainer.max_epochs=3"]
+ALONE = ["--trainer.max_epochs=3", "--model.blend=[]"]
+BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 30, rate: 0.2}}, linear]"
+CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", *ALONE]
+REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", *ALONE]
+TOTALS = ["--config=configs/table_totals.yaml", *LOANS, "--data.target=amount", *ALONE]
 PROTOTYPES = ["--config=configs/table_mbb.yaml", *LOANS, "--data.target=status", "--model.estimator.steps=15"]
 PROTOTYPES += ["--model.estimator.prototypes=2"]
 TINY_BACKBONE = ["--data.root=images", "--data.image_size=16", "--model.network.name=timm/test_resnet"]
@@ -46,7 +54,7 @@ LABELS += ["--trainer.max_epochs=2"]
 MASKS = ["--config=configs/segmentation.yaml", "--data.root=scans", "--data.crop_size=16", "--trainer.max_epochs=2"]
 MASKS += ["--data.sampler.min_steps=10", "--data.sampler.max_steps=10", "--model.network.channels=[4, 8]"]
 each_task = pytest.mark.parametrize(
-    "recipe", [CLASSIFIER, REGRESSOR, PROTOTYPES], ids=["classifier", "regressor", "mbb"]
+    "recipe", [[*CLASSIFIER, BLEND], [*REGRESSOR, BLEND], PROTOTYPES], ids=["classifier", "regressor", "mbb"]
 )
 LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
 ON_LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": LOOPBACK}
@@ -299,6 +307,39 @@ def rare_rows(count, seed=0):
     x = torch.randn(count, 6, generator=generator)
     truth = (-3.6 + 1.2 * x[:, 0] + 0.9 * x[:, 1]).sigmoid()
     return x, torch.bernoulli(truth, generator=generator).long(), truth
+
+
+def rare_table(count, seed=0):
+    """The same as a table, and its rows' true probabilities."""
+    x, y, truth = rare_rows(count, seed)
+    return pd.DataFrame(x.numpy()).add_prefix("x").assign(status=np.where(y, "bad", "good")), truth.numpy()
+
+
+def fitted_table(table, task=None, epochs=5, **options):
+    """A small cross-fitted model of a table, as its task and its data."""
+    network = partial(MLP, hidden_sizes=[16])
+    task = task or Classifier(network=network, optimizer=partial(torch.optim.Adam, lr=0.02), **options.pop("model", {}))
+    served = {
+        "target": "status",
+        "test_fraction": 0,
+        "folds": 3,
+        "temper": 0.5,
+        "sampler": Proportional(),
+        "batch_size": 256,
+    }
+    data = TableDataModule(path=table, **served | options)
+    trainer(max_epochs=epochs).fit(task, data)
+    return task, data
+
+
+@contextmanager
+def doubts():
+    """A list that holds our warnings when the block ends."""
+    found = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield found
+    found += [str(one.message) for one in caught if one.category is DataWarning]
 
 
 def probabilities_of(task, x):

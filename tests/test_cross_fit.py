@@ -105,7 +105,7 @@ def test_classes_with_fewer_rows_than_folds_train(cli, loans):
 def test_held_out_csv_holds_each_row_once_and_gives_the_results(cli, loans):
     run = cli.fit(*CLASSIFIER, "--data.group_column=opened")
     table = pd.read_csv(run.folder / "held_out.csv", dtype={"id": str})
-    assert list(table) == ["split", "row", "id", "truth", "prediction", "probability_bad", "probability_good"]
+    assert list(table) == ["split", "row", "id", "truth", "prediction", "probability_bad", "probability_good", "weight"]
     in_file = loans.iloc[table["row"] - 2]  # the header is row 1
     assert sorted(table["row"]) == list(range(2, 302))
     assert in_file[["id", "status"]].to_numpy().tolist() == table[["id", "truth"]].to_numpy().tolist()

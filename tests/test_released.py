@@ -101,6 +101,12 @@ def test_a_released_run_predicts_and_resumes_as_it_did(run, cli, images):
     assert_holds(*(json.loads(path.read_text()) for path in (Path("run/results.json"), run / "resumed.json")))
 
 
+def test_a_released_model_has_no_rows_to_tune_a_new_threshold_on():
+    model = lit_cs.load(FORMAT_1 / "threshold/checkpoints/best.ckpt", required_recall={"bad": 0.55})
+    with pytest.raises(lit_cs.UserError, match="is tuned by `fit`"):
+        model.predict(FORMAT_1 / "loans.csv")
+
+
 def test_the_callbacks_find_their_released_state(cli, images):
     shutil.copy(FORMAT_1 / "loans.csv", ".")
     run = cli.fit(f"--ckpt_path={FORMAT_1}/classifier/checkpoints/best.ckpt", "--trainer.max_epochs=3")

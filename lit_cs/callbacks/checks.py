@@ -6,6 +6,7 @@ Each check speaks only of a gap that is both beyond chance and large enough to m
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from scipy.stats import norm
 from torch import Tensor
@@ -80,12 +81,15 @@ def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
     worst = found.main if off[found.main] else int(errors.where(off, 0.0).argmax())
     name = target.names[worst]
     mean, truth = float(predicted[worst]), float(real[worst])
-    what = f"the predicted total of {name!r}" if target.numeric else f"the summed probabilities of {name!r}"
-    ratio = f"{formatted(mean / truth)} times the real one" if mean * truth > 0 else "off"
+    what = f"the predicted total of {name!r} is" if target.numeric else f"the summed probabilities of {name!r} are"
+    size_of_gap = "off"
+    if mean * truth > 0:
+        ratio = np.format_float_positional(mean / truth, precision=2, fractional=False, trim="-")
+        size_of_gap = f"{ratio} times the real {'one' if target.numeric else 'count'}"
     others = f" {int(off.sum()) - 1} more are off too." if off.sum() > 1 and len(gap) > 2 else ""
     yield (
-        f"on the {_NAMES[split]} rows, {what} {'is' if target.numeric else 'are'} {ratio}: a mean of {formatted(mean)} "
-        f"against {formatted(truth)}.{others} {target.cause_of_bias()}"
+        f"on the {_NAMES[split]} rows, {what} {size_of_gap}: a mean of {formatted(mean)} against "
+        f"{formatted(truth)}.{others} {target.cause_of_bias()}"
     )
 
 

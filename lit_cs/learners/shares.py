@@ -42,7 +42,9 @@ def fitted_shares(
 
         start = np.concatenate([np.full(count, 1 / learners), np.zeros(outputs)])
         bounds = [(0.0, None)] * count + [(None, None)] * outputs
-        found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7})
+        found = minimize(
+            objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-12, "gtol": 1e-4}
+        )
     factors = torch.from_numpy(found.x[:count]).view(learners, -1) + 1e-9
     factors = factors * (factors >= factors.amax(0).minimum(_LEAST_SHARE * factors.sum(0)))
     return (factors / factors.sum(0)).expand(learners, outputs)

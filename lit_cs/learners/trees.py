@@ -95,13 +95,14 @@ def _leaves(trees: Fitted, binned: Tensor) -> Tensor:
 
 
 def _leaves_in_an_export(trees: Fitted, by_input: Tensor) -> Tensor:
-    """The same, in the types and operations that ONNX has."""
-    leaf = torch.zeros_like(by_input[:1], dtype=torch.int32)
-    for inputs, last_bin, first_leaf, jump in _splits(trees):
-        threshold = trees["edges"][inputs].gather(1, last_bin.long())
-        goes_right = (by_input.index_select(0, inputs) > threshold) & (leaf == first_leaf.int())
-        leaf = leaf + goes_right.int() * jump.int()
-    return leaf
+    """The same in a few large operations. Going right rules out a split's left leaves, and the first other one holds."""
+    inputs = trees["inputs"].long().T
+    thresholds = trees["edges"][inputs, trees["bins"].long().T]
+    goes_right = (by_input[inputs] > thresholds[:, :, None]).to(by_input.dtype)
+    leaves = torch.arange(trees["values"].shape[2], device=inputs.device)[:, None]
+    place = leaves - trees["first_leaves"].long().T[:, None]
+    on_the_left = (place >= 0) & (place < trees["jumps"].long().T[:, None])
+    return (on_the_left.to(by_input.dtype) * len(leaves) @ goes_right + leaves).amin(1)
 
 
 def _summed(trees: Fitted, leaf: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Peers, importance, reasons and drift, on tables whose truth is known."""
 
 import contextlib
+import re
 import shutil
 import warnings
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TRAIN, finish, only_run, start
+from helpers import BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, TRAIN, finish, only_run, start
 from scipy.special import expit
 from scipy.stats import bootstrap as scipy_bootstrap
 from sklearn.linear_model import LogisticRegression
@@ -48,14 +49,18 @@ def claims(tmp_path_factory):
 
 def test_peers_get_every_test_figure_and_a_fair_chance(claims):
     results, table = claims.results, make_claims(5000, 0)[0]
-    for peer in ("logistic", "boosting"):
+    for peer in ("network", "logistic", "boosting"):
         assert {f"peer/{peer}/{key[5:]}" for key in results if key.startswith("test/")} <= set(results)
     tested = table.index.isin(pd.read_csv(claims.folder / "held_out.csv").query("split == 'test'")["row"] - 2)
     x, y = pd.get_dummies(table.drop(columns="target")), table["target"] == "fraud"
     plain = LogisticRegression(max_iter=5000).fit(x[~tested], y[~tested]).decision_function(x[tested])
     assert results["peer/logistic/auroc"] > roc_auc_score(y[tested], plain) - 0.01
     assert results["peer/boosting/balanced_accuracy"] == pytest.approx(results["test/balanced_accuracy"], abs=0.03)
-    assert "In balanced accuracy, " in (claims.folder / "report.html").read_text(encoding="utf-8")
+    assert sum(results[f"blend/{name}"] for name in ("network", "boosting", "linear")) == pytest.approx(1)
+    assert (
+        results["blend/boosting"] > 0.5 and results["test/loss"] < results["peer/network/loss"]
+    )  # the rules are sharp
+    assert "With boosted trees alone (a share of" in (claims.folder / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -64,15 +69,16 @@ def test_peers_get_every_test_figure_and_a_fair_chance(claims):
         ([*CLASSIFIER, "--model.costs={bad: {good: amount}, good: {bad: 100}}"], "expected cost"),
         ([*CLASSIFIER, "--model.required_recall={bad: 0.8}", "--data.time_column=opened"], "balanced accuracy"),
         ([*PROTOTYPES, "--data.weight_column=amount"], "balanced accuracy"),
-        (REGRESSOR, "balanced MAE"),
+        ([*REGRESSOR, BLEND], "balanced MAE"),
+        (TOTALS, "Tweedie deviance"),
     ],
-    ids=["costs", "recall", "mbb", "regressor"],
+    ids=["costs", "recall", "mbb", "regressor", "totals"],
 )
 def test_the_last_lines_say_who_won_by_the_run_s_own_figure(recipe, figure, cli, loans):
     results, key = cli.fit(*recipe, *ANALYSED).results, figure.lower().replace(" ", "_")
-    for line, peer in zip(cli.out.splitlines()[-3:-1], ("logistic", "boosting"), strict=True):
-        assert line.startswith(f"In {figure},") and "95% interval" in line
-        assert f"{results[f'test/{key}']:.4f} against {results[f'peer/{peer}/{key}']:.4f}" in line
+    for start_of_line, own in ((f".*'s {figure} is", "test"), ("With boosted trees alone .* it is", "peer/boosting")):
+        shown = re.search(rf"^{start_of_line} ([\d,]+\.?(\d*))", cli.out, re.MULTILINE)
+        assert shown[1] == f"{results[f'{own}/{key}']:,.{len(shown[2])}f}" and len(shown[2]) < 4
 
 
 @pytest.mark.parametrize("rows", [400, 20_000])
@@ -155,7 +161,7 @@ def test_drift_names_the_columns_that_moved_once(rows, claims):
 def test_a_fork_runs_without_the_tools(loans):
     shutil.copytree(ROOT / "lit_cs", "lit_cs", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "configs", "configs")
-    for name in ("peers", "report", "importance.py", "reasons.py", "drift.py", "review.py"):
+    for name in ("peers", "report", "importance.py", "reasons.py", "contributions.py", "drift.py", "review.py"):
         Path("lit_cs/analysis", name).unlink() if "." in name else shutil.rmtree(f"lit_cs/analysis/{name}")
     script = (
         f"import glob; from lit_cs.cli import main; main({['fit', *CLASSIFIER, *QUIET]});"

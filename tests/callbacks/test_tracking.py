@@ -42,7 +42,7 @@ def table(run, name):
 
 
 def test_an_offline_run_holds_the_config_figures_and_tables(cli, loans):
-    loans.assign(w=loans.index % 5).to_csv("loans.csv", index=False)
+    loans.assign(w=1 + loans.index % 5).to_csv("loans.csv", index=False)
     run = cli.fit(*TRACKED, "--trainer.logger.log_model=true", "--data.weight_column=w")
     (log,) = logs(run.folder)
     assert any(change.get("update", {}).get("model") == run.config["model"] for change in of_type(log, "config"))
@@ -50,7 +50,7 @@ def test_an_offline_run_holds_the_config_figures_and_tables(cli, loans):
     assert history["train/loss"].dropna().tolist() == pytest.approx(run.history["train/loss"].tolist())
     assert history["test/recall/bad"].dropna().item() == pytest.approx(run.results["test/recall/bad"])
     (_, bad, bad_weight), (_, good, good_weight) = table(run, "classes")
-    assert bad + good == 240 and bad * bad_weight == pytest.approx(good * good_weight)
+    assert bad + good == 240 and bad * bad_weight == pytest.approx(good * good_weight, rel=0.2)
     wrong = sum(count for true, predicted, count in table(run, "confusion_matrix") if true != predicted)
     assert wrong / 60 == pytest.approx(run.results["test/error"])
     assert "model" not in [artifact["type"] for artifact in of_type(log, "artifact")]

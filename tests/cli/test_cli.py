@@ -45,7 +45,7 @@ def flags_for(config):
     if name == "table_labels":
         return LABELS
     if name.startswith("table"):
-        target = "amount" if name in ("table_regression", "table_shift") else "status"
+        target = "amount" if name in ("table_regression", "table_shift", "table_totals") else "status"
         return [own, *LOANS, f"--data.target={target}", *["--data.unlabeled_path=loans.csv"] * (name == "table_shift")]
     return [own]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.csv
 import pytest
-from helpers import CLASSIFIER, FROZEN, LABELS, MASKS, PROTOTYPES, QUIET, REGRESSOR, forked, only_run
+from helpers import BLEND, CLASSIFIER, FROZEN, LABELS, MASKS, PROTOTYPES, QUIET, REGRESSOR, forked, only_run
 from pytorch_lightning import Callback
 from torch.testing import assert_close
 
@@ -65,7 +65,7 @@ def assert_identical(run, unbroken):
         ],
         [*PROTOTYPES, "--model.estimator.steps=25"],
         [*DIGITS, "--data.augmentation=[torchvision.transforms.v2.RandomErasing]", "--data.val_fraction=0"],
-        [*CLASSIFIER, "--data.max_rows=200"],
+        [*CLASSIFIER, "--data.max_rows=200", BLEND],
         [*FROZEN, "--trainer.max_epochs=4", "--checkpoints.every_n_epochs=1", "--checkpoints.patience=null"],
         [*LABELS, "--trainer.max_epochs=4", "--model.required_recall={late: 0.8}"],
         [*MASKS, "--trainer.max_epochs=4"],

@@ -51,16 +51,21 @@ def test_costs_change_at_prediction_and_decide_by_least_expected_cost(cost, cli,
     assert lit_cs.load(run.best, costs={"bad": {"good": cost}}).predict(loans)["prediction"].equals(table["prediction"])
 
 
-def test_costs_can_replace_a_tuned_threshold_but_a_new_threshold_needs_a_fit(cli, loans):
-    by_cost, by_threshold = (
-        cli.fit(*CLASSIFIER, flag) for flag in ("--model.costs={bad: {good: 5}}", "--model.required_recall={bad: 1}")
-    )
-    assert cli.predict(by_threshold, "loans.csv", "--model.costs={bad: {good: 5}}").equals(cli.predict(by_cost))
-    for run, has in ((by_cost, "without costs"), (by_threshold, "has a threshold for a recall of 1.0 for 'bad'")):
-        message = cli.refusal(
-            "predict", f"--ckpt_path={run.best}", "--input=loans.csv", "--model.required_recall={bad: 0.9}"
-        )
-        assert "`fit`" in message and has in message and "val_fraction" not in message
+def test_costs_and_requirements_take_each_other_s_place_with_no_new_fit(cli, loans):
+    flags = [
+        "--model.costs={bad: {good: 5}}",
+        "--model.required_recall={bad: 0.8}",
+        "--model.required_precision={bad: 0.7}",
+    ]
+    runs = [cli.fit(*CLASSIFIER, flag) for flag in flags]
+    own = [cli.predict(run) for run in runs]
+    assert not own[0].equals(own[1]) and not own[1].equals(own[2])
+    for saved, new in ((1, 0), (0, 1), (1, 2), (2, 1)):
+        assert cli.predict(runs[saved], "loans.csv", flags[new]).equals(own[new])
+    loaded = lit_cs.load(runs[2].best, required_recall={"bad": 0.8}).predict(loans)
+    assert loaded["prediction"].tolist() == own[1]["prediction"].tolist()
+    cli("test", f"--ckpt_path={runs[0].best}", flags[1])
+    assert f"{runs[1].results['test/recall/bad']:.4f}" in cli.out and "test/savings" in cli.out
 
 
 def test_logit_adjustment_moves_decisions_by_the_prior_and_leaves_the_probabilities(cli, loans):

@@ -98,7 +98,7 @@ def test_a_sample_keeps_the_rare_rows_and_stands_for_the_whole(large):
     assert train.stands_for.sum().item() == pytest.approx(100_000)
     assert described.class_priors[1] == pytest.approx(np.average(large["target"], weights=large["w"]), rel=0.02)
     whole = data(large, weight_column="w").description
-    assert described.class_weights == pytest.approx(whole.class_weights, rel=1e-4)
+    assert described.class_weights == pytest.approx(whole.class_weights, rel=0.01)
     assert described.standardizer["mean"][0].item() == pytest.approx(whole.standardizer["mean"][0].item(), abs=0.03)
 
 

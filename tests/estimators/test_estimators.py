@@ -13,10 +13,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from lit_cs.estimators import MBBClassifier, NetClassifier, NetRegressor
+from lit_cs.estimators import MBBClassifier, NetClassifier, NetRegressor, NetTotalsRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")
 SHORT = {"trainer.max_epochs": 1, "data.sampler.min_steps": 10, "data.batch_size": 64, "model.scheduler": None}
+SHORT |= {"model.blend": ["linear"], "data.folds": 2}
 QUICK = [
     NetClassifier(options=SHORT),
     NetRegressor(options=SHORT),
@@ -38,6 +39,7 @@ def test_scikit_learn_s_checks(estimator, check):
         (NetClassifier, "table", "status"),
         (MBBClassifier, "table_mbb", "status"),
         (NetRegressor, "table_regression", "amount"),
+        (NetTotalsRegressor, "table_totals", "amount"),
     ],
 )
 def test_an_estimator_is_its_recipe_run_quietly(estimator, recipe, target, cli, loans, capfd, monkeypatch):
@@ -49,7 +51,7 @@ def test_an_estimator_is_its_recipe_run_quietly(estimator, recipe, target, cli, 
     answers = pickle.loads(pickle.dumps(model)).predict(x)
     assert tuple(capfd.readouterr()) == ("", "") and set(Path().rglob("*")) == before
     assert torch.get_rng_state().equal(state)
-    if estimator is NetRegressor:
+    if issubclass(estimator, NetRegressor):
         np.testing.assert_allclose(answers, expected["prediction"], rtol=1e-4)
     else:
         assert answers.tolist() == expected["prediction"].tolist()

@@ -136,7 +136,7 @@ def test_balanced_softmax_says_when_the_weighting_leaves_it_nothing_to_do():
 def test_deferred_reweighting_uses_the_weight_column_alone_until_its_epoch():
     column = torch.rand(98)
     loader = Given(torch.zeros(98, 1), Y, column, weights_from_epoch=2).train_dataloader()
-    for epoch, weight in ((1, column), (2, column / torch.from_numpy(COUNTS)[Y])):
+    for epoch, weight in ((1, column), (2, column / Y.bincount(column)[Y])):
         loader.set_epoch(epoch)
         (batch,) = loader
         assert_close(batch.weight, (weight / weight.mean())[batch.index])

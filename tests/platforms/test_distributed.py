@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import (
+    BLEND,
     CLASSIFIER,
     FROZEN,
     LABELS,
@@ -57,7 +58,13 @@ def test_layers_loss_samplers_and_own_code_are_global():
 
 
 def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run(cli):
-    recipe = [*CLASSIFIER, NO_NOISE, "--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"]
+    recipe = [
+        *CLASSIFIER,
+        BLEND,
+        NO_NOISE,
+        "--config=configs/overlays/ddp.yaml",
+        "--config=configs/overlays/wandb.yaml",
+    ]
     output = finish(start(*TRAIN, "fit", *recipe, *EXACT, *TWO, "--trainer.devices=2"))
     two = only_run("two")
     assert_same(

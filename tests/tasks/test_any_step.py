@@ -126,7 +126,8 @@ def test_a_member_is_the_same_whatever_its_own_fold_holds_and_alone_scores_it(wa
         scores.append(task.eval().model.network(x).detach())
     assert_close(scores[0][:, 0], scores[1][:, 0], atol=1e-5, rtol=1e-5)
     assert (scores[0][:, 1] - scores[1][:, 1]).abs().max() > 0.01
-    assert_close(task.evaluations["val"].rows.scores.float(), scores[1][torch.arange(90), fold], atol=1e-5, rtol=1e-5)
+    out_of_fold = task.model.calibrator.as_averaged(scores[1][torch.arange(90), fold])
+    assert_close(task.evaluations["val"].rows.scores.float(), out_of_fold, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [MixesInItsStep, CallsTheNetwork, DropsOurHooks])

@@ -30,7 +30,7 @@ def test_the_sampler_draws_in_proportion_to_the_weights_which_are_then_spent(tem
     column = torch.rand(2000) * (torch.arange(2000) % 7 > 0)
     data = Given(torch.randn(2000, 1), Y, column, sampler=Proportional(min_steps=100), batch_size=200, temper=temper)
     _, _, weight, index = map(torch.cat, zip(*data.train_dataloader(), strict=True))
-    due = column / Y.bincount()[Y] ** temper
+    due = column / Y.bincount(column)[Y] ** temper
     counts = index.bincount(minlength=2000)
     assert (weight == 1).all() and not counts[column == 0].any()
     assert (counts - 20_000 * due / due.sum()).abs().max() < 2

@@ -39,12 +39,15 @@ def fitted(task, data, epochs=1, **options):
 def test_a_linear_classifier_is_scikit_learn_s_balanced_logistic_regression():
     (x, y), column = rare_class(), torch.rand(200) + 0.5
     task = fitted(Classifier(**LINEAR), Given(x, y, column, batch_size=200), epochs=3)
-    peer = LogisticRegression(C=1e9, tol=1e-8).fit(x, y, sample_weight=column * (1 + 8 * y))
+    mass = y.bincount(column)
+    peer = LogisticRegression(C=1e9, tol=1e-8).fit(x, y, sample_weight=column / mass[y] * 100)
     logits = task(x).detach()
     np.testing.assert_allclose(logits[:, 1] - logits[:, 0], peer.decision_function(x), atol=0.01)
-    # Probabilities undo the class weights of 9 to 1, and not the weight column.
+    # Probabilities undo the class weights, and not the weight column.
     probabilities = task.model.predictions(logits)["probabilities"]
-    np.testing.assert_allclose(probabilities[:, 1].logit(), peer.decision_function(x) - np.log(9), atol=0.01)
+    np.testing.assert_allclose(
+        probabilities[:, 1].logit(), peer.decision_function(x) - np.log(float(mass[0] / mass[1])), atol=0.01
+    )
 
 
 def test_the_loss_divides_by_the_number_of_rows_not_by_the_batch_s_weight():

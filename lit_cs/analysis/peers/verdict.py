@@ -36,21 +36,18 @@ def compared(ours: Entry, peers: list[Entry], split: str) -> tuple[pd.DataFrame,
         f"On the {split} rows, {ours.title}'s {figure} is {draws[0, 0]:,.{digits}f} "
         f"(95% interval {low:,.{digits}f} to {high:,.{digits}f})."
     ]
-    table = [{"model": ours.title, figure: f"{draws[0, 0]:,.{digits}f}"}]
+    table = [{"model": ours.title, figure: draws[0, 0], "share": 1.0}]
     for peer, theirs in zip(peers, draws[1:], strict=True):
         lead = sign * (draws[0] - theirs)
         low, high = np.nanquantile(lead[1:], [0.025, 0.975])
         outcome = "a tie within chance"
         if low > 0 or high < 0:
-            outcome = "worse" if low > 0 else "better"
+            outcome = f"{'worse' if low > 0 else 'better'} by {abs(lead[0]):,.{_decimals(high - low)}f}"
         score = f"{theirs[0]:,.{digits}f}"
         share = f"a share of {peer.share:.0%}" if peer.share else "no share"
         verdicts.append(f"With {peer.title} alone ({share}) it is {score}: {outcome}.")
-        gaps = {
-            name: f"{gap:,.{_decimals(high - low)}f}"
-            for name, gap in (("our lead", lead[0]), ("95% from", low), ("to", high))
-        }
-        table.append({"model": peer.title, figure: score, "share": f"{peer.share:.0%}", **gaps})
+        gaps = {"our lead": lead[0], "95% from": low, "to": high}
+        table.append({"model": peer.title, figure: theirs[0], "share": peer.share, **gaps})
     return pd.DataFrame(table), verdicts
 
 

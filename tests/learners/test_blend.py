@@ -1,0 +1,166 @@
+"""The blend through a whole fit."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table
+from scipy.special import expit, logit
+from sklearn.metrics import roc_auc_score
+from test_export import encoded, run_exported
+
+import lit_cs
+from lit_cs.learners import Boosting, Learner
+from lit_cs.nn import MLP
+from lit_cs.tasks import Classifier, Regressor, TotalsRegressor
+
+SMALL = [Boosting(trees=40, rate=0.2), "linear"]
+
+
+class Remembers(Learner):
+    """Gives a row the y of its nearest training row, and notes what it was given."""
+
+    fits = 0
+
+    def fit(self, train, held_out):
+        Remembers.fits += 1
+        Remembers.weight = train.weight
+        return {"x": train.x, "y": train.as_columns()}
+
+    def scores(self, fitted, x):
+        return 4 * fitted["y"][torch.cdist(x, fitted["x"]).argmin(1)]
+
+
+def test_no_learner_scores_a_row_that_it_has_seen_nor_a_copy_of_one():
+    noise = rare_table(500)[0].assign(status=np.tile(["bad", "good", "good", "good"], 125))
+    with pytest.warns(match="Copies stay together"):
+        task, _ = fitted_table(pd.concat([noise] * 2), model={"blend": [Remembers(), *SMALL]}, epochs=1)
+    for scores in task.cost_sensitive.blending.scores.values():
+        assert roc_auc_score(task.evaluations["val"].rows.y, scores.diff()) == pytest.approx(0.5, abs=0.09)
+
+
+def test_learners_get_the_weight_column_and_no_class_weights():
+    table = rare_table(600)[0].assign(w=np.tile([1, 3], 300))
+    fitted_table(table, model={"blend": [Remembers()]}, epochs=1, weight_column="w")
+    assert (Remembers.weight / Remembers.weight.min()).round(decimals=3).unique().tolist() == [1, 3]
+
+
+def test_the_network_trains_and_stops_as_it_does_alone(cli, loans):
+    alone, blended = (cli.fit(*CLASSIFIER, *flags) for flags in ([], [BLEND]))
+    torch.testing.assert_close(alone.state(), blended.state(), rtol=0, atol=0)
+    assert blended.history["val/loss"].tolist() == pytest.approx(alone.history["val/loss"].tolist())
+    assert blended.results["peer/network/auroc"] == pytest.approx(alone.results["test/auroc"])
+    assert blended.results["test/loss"] != alone.results["test/loss"] and "blend/linear" not in alone.results
+    for name in ("best", "last"):  # each holds shares and a calibration for its own weights
+        cli("validate", f"--ckpt_path={getattr(blended, name)}")
+        bias = next(line.split()[1] for line in cli.out.splitlines() if "val/bias" in line)
+        assert abs(float(bias)) < 0.01
+
+
+def test_an_own_learner_is_fitted_once_and_resumes_and_loads(cli, loans):
+    recipe = [
+        *CLASSIFIER,
+        "--model.blend=[{class_path: test_blend.Remembers}]",
+        "--data.features=[income]",
+        "--model.optimizer.lr=0",
+    ]
+    whole = cli.fit(*recipe)
+    Remembers.fits = 0
+    run = cli.fit(*recipe, "--trainer.max_epochs=2")
+    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=3", "--allow_modules", "test_blend", "--report=false")
+    assert Remembers.fits == 5 and run.results["blend/remembers"] == whole.results["blend/remembers"] > 0
+    own, expected = (lit_cs.load(one.best, allow_modules=["test_blend"]).predict(loans) for one in (run, whole))
+    pd.testing.assert_frame_equal(own, expected)
+    with pytest.raises(lit_cs.UserError, match="this model blends 'remembers'"):
+        lit_cs.load(run.best, blend=[])
+
+
+def test_a_learner_with_no_share_is_scored_and_then_dropped(cli):
+    table = rare_table(1500)[0]
+    table.assign(status=(table["x0"] > 0.5) + 2 * (table["x1"] > 0), id=range(1500)).to_csv("loans.csv", index=False)
+    run = cli.fit(*REGRESSOR, BLEND, "--data.target=status", "--data.weighting=Uniform")
+    dropped = [name for name in ("boosting", "linear") if not run.results[f"blend/{name}"]]
+    kept = torch.load(run.best, weights_only=True)["lit_cs"]["model"]["blend"]["fitted"]
+    assert dropped == ["linear"] and list(kept) == ["boosting"] and "peer/logistic/mae" in run.results
+
+
+@pytest.mark.parametrize("recipe", [[*LABELS, BLEND], [*CLASSIFIER, BLEND, "--data.folds=0", "--data.val_fraction=0"]])
+def test_where_no_blend_can_be_fitted_the_network_trains_alone_and_says_so(recipe, cli, tagged):
+    assert "test/loss" in cli.fit(*recipe, "--trainer.max_epochs=1").results and "trains alone" in cli.err
+
+
+@pytest.mark.parametrize("kind", [Classifier, Regressor, TotalsRegressor])
+def test_a_monotone_model_keeps_its_directions_against_the_data(kind):
+    loans = make_loans(1200).drop(columns="id")
+    loans["opened"] = pd.to_datetime(loans["opened"])
+    risk = (
+        np.sin(loans["income"] / 5)
+        - loans["income"] / 20
+        + 2 * (loans["opened"].dt.weekday > 4)
+        + loans["age"].fillna(0) / 30
+    )
+    loans["status"] = np.where(risk > 1, "bad", "good") if kind is Classifier else risk.clip(0)
+    task = kind(network=partial(MLP, hidden_sizes=[8]), blend=SMALL, monotone={"income": -1, "opened": 1, "amount": -1})
+    fitted_table(loans, task, epochs=1, ranks=True)
+    days = pd.date_range("2019-12-01", "2022-09-01", 200)
+    for name, values, direction in (("income", np.linspace(-50, 150, 200), -1), ("opened", days, 1)):
+        grid = loans.loc[np.arange(10).repeat(200)].assign(**{name: np.tile(values, 10)})
+        found = task.cost_sensitive.predict(grid)["probability_bad" if kind is Classifier else "prediction"]
+        steps = direction * np.diff(found.to_numpy().reshape(10, 200))
+        assert steps.min() >= -1e-6 and (name == "opened" or steps.max() > 0.01)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--model.monotone={region: 1}"], "'region' is a category"),
+        (["--model.monotone={incom: 1}"], "'incom' is not a feature"),
+        (["--model.monotone={income: 2}"], "1 to rise with it or -1 to fall"),
+        (["--model.monotone={income: 1}", "--data.target=region"], "for two classes"),
+        (["--model.monotone={income: 1}", "--data.folds=0", "--data.val_fraction=0"], "held-out rows"),
+    ],
+)
+def test_a_direction_that_cannot_be_kept_is_refused(flags, message, cli, loans):
+    assert message in cli.refusal("fit", *CLASSIFIER, *flags)
+
+
+def test_a_date_gives_the_cycles_that_help_and_the_export_derives_them(cli):
+    rng = np.random.default_rng(0)
+    at = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 1000, 3000), "D")
+    table = pd.DataFrame({"id": range(3000), "at": at, "noise": rng.normal(size=3000)})
+    table["status"] = np.where(rng.random(3000) < np.where(at.weekday == 6, 0.6, 0.03), "bad", "good")
+    table.to_csv("loans.csv", index=False)
+    run = cli.fit(*CLASSIFIER, BLEND, "--data.folds=2")
+    assert "'at' also gives its weekday" in cli.out and "season" not in cli.out and "hour" not in cli.out
+    assert min(run.results[f"{model}/auroc"] for model in ("test", "peer/network", "peer/boosting")) > 0.8
+    cli("export", f"--ckpt_path={run.best}")
+    columns = lit_cs.load(run.best).model.description.encoding["columns"]
+    np.testing.assert_allclose(
+        run_exported("model.onnx", encoded(table, columns))[0][:, 0], cli.predict(run)["probability_bad"], atol=1e-4
+    )
+
+
+def test_contributions_sum_to_the_log_odds_and_follow_an_additive_truth():
+    table = rare_table(6000)[0].drop(columns="status").iloc[:, :4]
+    truth = pd.DataFrame({"x0": 1.5 * table["x0"], "x1": 2.0 * (table["x1"] > 0.5), "x2": table["x2"].abs()})
+    table["status"] = np.where(np.random.default_rng(0).random(6000) < expit(truth.sum(axis=1) - 3), "bad", "good")
+    task, _ = fitted_table(table, model={"blend": SMALL})
+    found = task.cost_sensitive.predict(table[:500], contributions=True, reasons=1)
+    parts = found.filter(like="contribution_").rename(columns=lambda name: name.removeprefix("contribution_"))
+    np.testing.assert_allclose(parts.sum(axis=1), logit(found["probability_bad"]), atol=1e-4)
+    assert parts["base"].std() < 1e-5 and parts["x3"].std() < 0.15
+    assert ((parts[list(truth)] - truth[:500]).std() < 0.35).all()
+    towards_answer = parts.drop(columns="base").mul(np.where(found["prediction"] == "bad", 1, -1), axis=0)
+    assert (found["reason_1"].str[:2] == towards_answer.idxmax(axis=1)).all()
+
+
+@pytest.mark.parametrize("target", ["amount", "region"])
+def test_contributions_sum_to_the_number_or_to_the_answer_s_log_odds(target, cli, loans):
+    run = cli.fit(*(REGRESSOR if target == "amount" else CLASSIFIER), BLEND, f"--data.target={target}")
+    found = cli.predict(run, "loans.csv", "--contributions=true")
+    expected = found["prediction"]
+    if target == "region":
+        expected = logit([row[f"probability_{row['prediction']}"] for _, row in found.iterrows()])
+    np.testing.assert_allclose(found.filter(like="contribution_").sum(axis=1), expected, rtol=1e-4, atol=1e-4)

@@ -1,0 +1,100 @@
+"""Each learner, against scikit-learn."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import GammaRegressor, LinearRegression, LogisticRegression
+from sklearn.tree import DecisionTreeRegressor
+from torch.nn.functional import cross_entropy
+
+from lit_cs.learners import Boosting, Examples, Linear
+from lit_cs.learners.shares import fitted_shares
+from lit_cs.learners.trees import Tree, as_tensors, summed_leaves
+
+
+def examples(kind, outputs=1, rows=4000, inputs=3, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    x = torch.randn(rows, inputs, generator=generator)
+    score = x[:, :3] @ torch.tensor([1.0, -0.7, 0.5])
+    noise = torch.rand(rows, generator=generator)
+    y = {
+        "classes": torch.bucketize(score + noise.logit(), torch.tensor([1.0, 2.5][: min(outputs, 2)])),
+        "number": score + noise.logit(),
+        "size": -noise.log() * (score / 2).exp(),
+    }[kind]
+    return Examples(x, y, torch.rand(rows, generator=generator).double() + 0.5, kind, outputs, torch.zeros(inputs))
+
+
+def test_trees_as_tensors_give_the_library_s_leaves_even_on_a_threshold():
+    rows = examples("number")
+    models = [
+        DecisionTreeRegressor(max_leaf_nodes=leaves).fit(rows.x.round(decimals=1), rows.y) for leaves in (2, 9, 200)
+    ]
+    trees = [
+        Tree(
+            one.feature, one.threshold, one.children_left, one.children_right, one.children_left < 0, one.value[:, 0, 0]
+        )
+        for one in (model.tree_ for model in models)
+    ]
+    x = rows.x.clone()
+    x[0] = torch.tensor(np.nextafter(np.float32(trees[0].threshold[0]), np.float32(-9)))
+    np.testing.assert_allclose(
+        summed_leaves(as_tensors([[tree] for tree in trees]), x)[:, 0], sum(one.predict(x) for one in models), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_boosting_is_scikit_learn_s(outputs):
+    rows = examples("classes", outputs)
+    rows = rows._replace(x=rows.x.round(decimals=1))
+    learner = Boosting(trees=20 * outputs, rate=0.3, input_share=1.0)
+    fitted = learner.fit(rows, rows._replace(x=rows.x[:0], y=rows.y[:0], weight=rows.weight[:0]))
+    peer = HistGradientBoostingClassifier(
+        max_iter=20, learning_rate=0.3, max_leaf_nodes=15, l2_regularization=1, early_stopping=False
+    )
+    expected = peer.fit(rows.x, rows.y, rows.weight).decision_function(rows.x)
+    np.testing.assert_allclose(learner.scores(fitted, rows.x).squeeze(1), expected, atol=1e-4)
+
+
+def test_of_very_many_inputs_boosting_finds_the_telling_ones():
+    rows = examples("classes", 3, rows=1000, inputs=400)
+    flipped = rows._replace(x=rows.x.flip(1))
+    assert {397, 398, 399} <= set(Boosting(trees=15).fit(flipped, flipped)["used"].tolist())
+
+
+@pytest.mark.parametrize(("kind", "outputs"), [("classes", 1), ("classes", 3), ("number", 1), ("size", 1)])
+def test_with_many_rows_the_linear_model_is_the_unpenalized_one(kind, outputs):
+    rows = examples(kind, outputs)
+    found = Linear().scores(Linear().fit(rows, rows), rows.x)
+    peer = {"classes": LogisticRegression(C=1e9), "number": LinearRegression(), "size": GammaRegressor(alpha=0)}[kind]
+    peer.fit(rows.x.double(), rows.y, sample_weight=rows.weight)
+    if kind == "classes":
+        found = found.softmax(1) if outputs > 1 else found.sigmoid()
+        assert np.abs(found[:, -1].numpy() - peer.predict_proba(rows.x)[:, -1]).mean() < 0.004
+    else:
+        expected = np.log(peer.predict(rows.x)) if kind == "size" else peer.predict(rows.x)
+        assert np.abs(found[:, 0].numpy() - expected).mean() < 0.02
+
+
+def test_useless_inputs_a_wild_cell_and_a_skewed_scale_cost_the_linear_model_little():
+    rows, new = (examples("classes", rows=count, inputs=100, seed=seed) for seed, count in enumerate((400, 5000)))
+    x = rows.x.clone()
+    x[0, 1] = 9999
+
+    def skewed(x):
+        return torch.cat([(2 * x[:, :1]).exp(), x[:, 1:]], 1)
+
+    scores = Linear().scores(Linear().fit(rows._replace(x=skewed(x)), rows), skewed(new.x))
+    truth = new.x[:, :3] @ torch.tensor([1.0, -0.7, 0.5]) - 1
+    assert new.losses(scores).mean() < 1.08 * new.losses(truth[:, None]).mean()
+
+
+def test_shares_are_the_true_mix_and_a_useless_learner_gets_none():
+    parts = torch.randn(3, 20_000).double() * 2
+    y = torch.bernoulli((0.7 * parts[0] + 0.3 * parts[1] - 2).sigmoid()).long()
+    scores = torch.stack([torch.zeros_like(parts), parts], 2)
+    shares = fitted_shares(
+        scores, y, torch.ones(len(y)).double(), lambda s, y: cross_entropy(s, y, reduction="none"), by_output=False
+    )
+    assert shares[:, 1].tolist() == pytest.approx([0.7, 0.3, 0], abs=0.03) and not shares[2].any()
