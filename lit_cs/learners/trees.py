@@ -95,7 +95,7 @@ def _leaves(trees: Fitted, binned: Tensor) -> Tensor:
 
 
 def _leaves_in_an_export(trees: Fitted, by_input: Tensor) -> Tensor:
-    """The same in a few large operations. Going right rules out a split's left leaves, and the first other one holds."""
+    """The same in a few large operations. Going right rules out a split's left leaves; the first other one holds."""
     inputs = trees["inputs"].long().T
     thresholds = trees["edges"][inputs, trees["bins"].long().T]
     goes_right = (by_input[inputs] > thresholds[:, :, None]).to(by_input.dtype)

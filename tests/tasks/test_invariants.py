@@ -65,7 +65,7 @@ def test_weights_that_balance_the_classes_leave_the_decisions_balanced():
     recall, false_alarms, _ = outcome(
         table.assign(w=compute_sample_weight("balanced", table["status"])), 0, weight_column="w"
     )
-    flagged = TRUTH > TRUTH.mean()
+    flagged = TRUTH - TRUTH.mean() > 0
     best = np.average(flagged, weights=TRUTH), np.average(flagged, weights=1 - TRUTH)
     assert (recall, false_alarms) == pytest.approx(best, abs=0.05)
 
