@@ -13,8 +13,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize(
     "block",
-    [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash")],
-    ids=["readme", "predict", "prototypes", "shift"],
+    [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash"), *blocks("docs/blend.md", "bash")],
+    ids=lambda block: Path(block.split()[4]).stem,
 )
 def test_the_table_commands(block, cli, loans):
     make_loans(seed=1).drop(columns="status").to_csv("next_month.csv", index=False)
@@ -35,8 +35,12 @@ def test_the_way_from_a_csv_to_a_review_list(cli):
 
 @pytest.mark.parametrize(
     "code",
-    [*blocks("docs/tables.md", "python"), blocks("docs/images-and-networks.md", "python")[-1]],
-    ids=["scikit-learn", "lightning", "plain pytorch"],
+    [
+        *blocks("docs/tables.md", "python"),
+        blocks("docs/images-and-networks.md", "python")[-1],
+        *blocks("docs/blend.md", "python"),
+    ],
+    ids=["scikit-learn", "lightning", "plain pytorch", "own learner"],
 )
 def test_the_python_examples_pass_their_own_assertions(code, loans):
     assert "assert " in code

@@ -1,7 +1,6 @@
 """What `CostSensitive` does for a blend: fit the learners before the first epoch, and their shares after each."""
 
 import logging
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -21,8 +20,7 @@ _ROWS_AT_ONCE = 2**14
 
 
 class Blending:
-    def __init__(self, monotone: Mapping[str, int] | None = None) -> None:
-        self.monotone = monotone or {}
+    def __init__(self) -> None:
         self.scores: dict[str, Tensor] = {}
         """Each learner's own held-out scores in the last validation, the network's included."""
         self._taking_part: list[str] = []
@@ -38,14 +36,14 @@ class Blending:
         if not blend.learners:
             return
         obstacle = obstacle or _obstacle(model, data)
-        lessons = None if obstacle else Lessons(data, model.target, self.monotone)
+        lessons = None if obstacle else Lessons(data, model.target, blend.monotone)
         if lessons is None or not lessons.can_teach:
             obstacle = obstacle or "the rows are too few"
-            require(not self.monotone, f"model.monotone needs learners beside the network, but {obstacle}")
+            require(not blend.monotone, f"model.monotone needs learners beside the network, but {obstacle}")
             warn(f"the network trains alone, with no blend, since {obstacle}. --model.blend '[]' says so")
             return
         for name, learner in blend.learners.items():
-            if self.monotone and not learner.keeps_directions:
+            if blend.monotone and not learner.keeps_directions:
                 continue
             if refusal := lessons.refusal(learner):
                 log.info("The blend leaves out %s: %s", learner.title, refusal)
@@ -53,16 +51,28 @@ class Blending:
             if name not in blend.fitted:
                 blend.add(learner, lessons.fitted(learner, shared_out=True))
             self._taking_part.append(name)
-        if self.monotone:
+        if blend.monotone:
             require(self._taking_part, "model.monotone: no learner in model.blend can keep a direction")
             titles = " and ".join(blend.learners[name].title for name in self._taking_part)
+            if not blend.shares:  # so that even a model that was never validated keeps them
+                outputs = model.target.num_outputs(model.description)
+                blend.shares = {name: [1 / len(self._taking_part)] * outputs for name in self._taking_part}
             log.info("A network cannot keep model.monotone, so the model blends only %s", titles)
 
     def is_needed(self, model: TrainedModel) -> bool:
         return bool(self._taking_part or model.blend.in_use)
 
-    def score(self, model: TrainedModel, data: WeightedDataModule, of_network: Scored) -> None:
-        """Set `scores`. The learners' never change, so they are kept for the next validation of the same rows."""
+    def blended(
+        self, model: TrainedModel, data: WeightedDataModule, of_network: Scored, losses: RowLosses, *, refit: bool
+    ) -> Scored:
+        """The same held-out rows with the blend's scores. With `refit`, its shares are first fitted to them."""
+        self._score(model, data, of_network)
+        if refit:
+            self._fit_shares(model, of_network, losses)
+        return of_network._replace(scores=model.blend.mixed(self.scores))
+
+    def _score(self, model: TrainedModel, data: WeightedDataModule, of_network: Scored) -> None:
+        """The learners' scores never change, so they are kept for the next validation of the same rows."""
         names = self._taking_part or list(model.blend.fitted)
         index = of_network.index
         if not (index.equal(self._index) and set(names) <= set(self._by_fold)):
@@ -78,8 +88,8 @@ class Blending:
         self.scores = {name: self._by_fold[name][torch.arange(len(index)), fold].double() for name in names}
         self.scores[NETWORK] = of_network.scores
 
-    def fit_shares(self, model: TrainedModel, weighted: Scored, losses: RowLosses) -> None:
-        names = [name for name in self.scores if name != NETWORK or not self.monotone]
+    def _fit_shares(self, model: TrainedModel, weighted: Scored, losses: RowLosses) -> None:
+        names = [name for name in self.scores if name != NETWORK or not model.blend.monotone]
         weight, losses = model.target.objective_of_blend(weighted, losses)
         scores = torch.stack([self.scores[name] for name in names])
         shares = fitted_shares(scores, weighted.y, weight, losses, by_output=model.target.numeric)

@@ -12,18 +12,18 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch, Scored
-from lit_cs.callbacks import checks, starting
+from lit_cs.callbacks import starting
 from lit_cs.callbacks.averaging import MovingAverage
 from lit_cs.callbacks.blending import Blending
+from lit_cs.callbacks.checks import Checks
 from lit_cs.callbacks.epoch_log import EpochLog
 from lit_cs.callbacks.own_module import OwnModule
 from lit_cs.callbacks.scoring import ScoredRows
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
-from lit_cs.data.seen import Seen, joined, sampled_digests, seen_in, trained_on
+from lit_cs.data.seen import Seen, joined, seen_in
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.errors import listed, require, warn
@@ -80,13 +80,10 @@ class CostSensitive(Callback):
         self.trained = False
         self.evaluations: dict[str, Evaluation] = {}
         """The latest of "val" and of "test"."""
-        self.doubts: list[str] = []
-        """The warnings about those."""
         self.seen: Seen | None = None
         """A sample of the rows that the model has learned from."""
         self.scored = ScoredRows()
-        self.checks_after_training = True
-        """Whoever goes on to score the best checkpoint turns this off, as the last epoch's is not the model."""
+        self.checks = Checks(self)
 
         # It holds a batch's weights and folds on the layers, until the next batch or the epoch's end.
         self._bound = ExitStack()
@@ -217,8 +214,8 @@ class CostSensitive(Callback):
         self.ready_for_inference()
         if self._epoch.batches and self._epoch.number < self.model.description.weights_from_epoch:
             warn("training ended before --data.weights_from_epoch, so the weighting was never used")
-        if self.checks_after_training:
-            self.check_training()
+        if self.checks.at_end_of_training:
+            self.checks.after_training()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.unbind()
@@ -319,7 +316,9 @@ class CostSensitive(Callback):
         loss = None
         if self.blending.is_needed(self.model):
             loss = self._loss_of_network(rows, weighted)
-            weighted = self._blended(weighted)
+            losses = self.task.held_out_losses
+            weighted = self.blending.blended(self.model, self.data, weighted, losses, refit=self._learns_anew)
+            self._by_fold = self.blending.by_fold(self.model, self._by_fold)
             rows = rows._replace(scores=weighted.scores)
         self.learn_from(self.as_in_use(rows), weighted)
         target = self.model.target
@@ -339,14 +338,6 @@ class CostSensitive(Callback):
         target.calibrator.learned = of_blend
         return loss
 
-    def _blended(self, of_network: Scored) -> Scored:
-        model = self.model
-        self.blending.score(model, self.data, of_network)
-        if self._learns_anew:
-            self.blending.fit_shares(model, of_network, self.task.held_out_losses)
-        self._by_fold = self.blending.by_fold(model, self._by_fold)
-        return of_network._replace(scores=model.blend.mixed(self.blending.scores))
-
     @property
     def _learns_anew(self) -> bool:
         """A later validation of the same model only scores it, unless it has more rows to calibrate on."""
@@ -361,16 +352,7 @@ class CostSensitive(Callback):
         rows = self.as_in_use(rows if self.scored.plain_rows else self.data.held_out(rows, "test"))
         self._record("test", self.evaluate(rows, self.model))
         self.model.warn_if_stale()
-        for caveat in self.model.target.caveats(tested=rows):
-            self._doubt(caveat)
-        if self.scored.plain_rows:
-            digests = torch.cat(distributed.gathered(torch.cat(self.scored.digests)))
-            overlap = trained_on(self.seen, digests, len(digests))
-        else:
-            overlap = trained_on(self.seen, sampled_digests(self.data.tested, self.model.description), len(rows.y))
-        if overlap:
-            self._doubt(overlap)
-        self._check("test")
+        self.checks.after_test()
 
     def as_in_use(self, rows: Scored) -> Scored:
         return self.model.target.as_in_use(rows)
@@ -397,29 +379,8 @@ class CostSensitive(Callback):
         with_baseline = self.trainer.state.fn != "fit"
         evaluation = target.evaluate(rows, self.task.held_out_losses, with_baseline=with_baseline)
         own = self.metrics.of(target, rows, "prediction") | self.probability_metrics.of(target, rows, "probabilities")
-        bias = checks.bias_figures(target, self._at_own_priors(rows)) if with_baseline else {}
+        bias = self.checks.bias_figures(target, rows) if with_baseline else {}
         return evaluation.overridden(bias | own)
-
-    def check_training(self, *, will_be_tested: bool = False) -> None:
-        """Warn of what the user must know of a trained model. A test says more than the validation rows can."""
-        for caveat in self.model.target.caveats(needs_calibrator=self.task.needs_calibrator):
-            self._doubt(caveat)
-        if "val" in self.evaluations and not will_be_tested:
-            self._check("val")
-
-    def _check(self, split: str) -> None:
-        rows = self.evaluations[split].rows
-        for doubt in checks.doubts_about(self.model.target, rows, self._at_own_priors(rows), split):
-            self._doubt(doubt)
-
-    def _doubt(self, message: str) -> None:
-        warn(message)
-        if message not in self.doubts:
-            self.doubts.append(message)
-
-    def _at_own_priors(self, rows: Scored) -> Scored:
-        drawn_by_class = getattr(getattr(self.trainer, "datamodule", None), "imbalance", None)
-        return self.model.target.at_own_priors(rows) if drawn_by_class else rows
 
     def _record(self, split: str, evaluation: Evaluation) -> None:
         self.evaluations[split] = evaluation

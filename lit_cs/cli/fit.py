@@ -141,7 +141,9 @@ class Fit(Command):
         for name in ("report.html", "importance.csv"):  # those of a resumed run, in case they are now skipped
             (self.folder / name).unlink(missing_ok=True)
         write_held_out(self.run.task, self.run.data, self.folder)
-        findings = Findings(self.run.task, self.run.data, self.folder, doubts=list(self.run.task.cost_sensitive.doubts))
+        findings = Findings(
+            self.run.task, self.run.data, self.folder, doubts=list(self.run.task.cost_sensitive.checks.doubts)
+        )
         if peers := tool("peers"):
             peers.analyse(findings, fit_more=self.config.peers)
         for name in ("prototypes", "importance", "review", "report"):

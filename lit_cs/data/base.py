@@ -176,6 +176,11 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
         return bool(self.splits.val or self.cross_fit)
 
     @property
+    def is_drawn_by_class(self) -> bool:
+        """Whether the training rows were made imbalanced, so that the test rows have other frequencies on purpose."""
+        return False
+
+    @property
     def validates_on_a_sample(self) -> bool:
         """As between the epochs of a large run."""
         return not self._scores_every_row and self.prepared_rows.held_out.is_sampled

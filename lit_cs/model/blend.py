@@ -39,7 +39,10 @@ def with_cycles(x: Tensor, data: DataDescription) -> Tensor:
 class Blend:
     """Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone."""
 
-    def __init__(self, learners: Sequence[str | Learner] | None = None) -> None:
+    def __init__(
+        self, learners: Sequence[str | Learner] | None = None, monotone: Mapping[Any, int] | None = None
+    ) -> None:
+        self.monotone = {str(name): direction for name, direction in (monotone or {}).items()}
         self.learners = {learner.name: learner for learner in learners_of(learners)}
         self.fitted: dict[str, list[list[Fitted]]] = {}
         """By learner, by fold, and by the target's `problems`."""
@@ -119,9 +122,16 @@ class Blend:
 
     def state(self) -> dict[str, Any]:
         fitted = {name: found for name, found in self.fitted.items() if name in self.in_use or not self.is_final}
-        return {"fitted": fitted, "shares": self.shares}
+        return {"fitted": fitted, "shares": self.shares, "monotone": self.monotone}
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        saved = state.get("monotone", {})
+        require(
+            self.monotone in ({}, saved),
+            f"this model was trained with {f'model.monotone {saved}' if saved else 'no model.monotone'}, and other "
+            "directions take a new run",
+        )
+        self.monotone = saved
         self.shares = state.get("shares", {})
         absent = [name for name in self.in_use if name not in self.learners]
         require(

@@ -71,7 +71,7 @@ class Run:
             if when_ready:
                 when_ready()
         trainer = self.trainer
-        self.task.cost_sensitive.checks_after_training = False
+        self.task.cost_sensitive.checks.at_end_of_training = False
         trainer.fit(self.task, datamodule=self.data, ckpt_path=self.ckpt_path)
         if self.keeper:
             self.best_epoch = self.keeper.restore_best(trainer, self.task)
@@ -81,7 +81,7 @@ class Run:
         self.task.model.blend.is_final = True
         if self.keeper and self.best_epoch is not None and trainer.is_global_zero:
             self.keeper.renew_best(trainer, self.task)
-        self.task.cost_sensitive.check_training(will_be_tested=self.has_test_rows)
+        self.task.cost_sensitive.checks.after_training(will_be_tested=self.has_test_rows)
 
     @property
     def has_test_rows(self) -> bool:

@@ -15,7 +15,6 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from lit_cs._util import distributed
 from lit_cs.batch import PADDING, Batch
 from lit_cs.callbacks.averaging import MovingAverage
-from lit_cs.callbacks.blending import Blending
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
 from lit_cs.description import DataDescription
@@ -90,7 +89,7 @@ class NetworkTask(WeightedTask):
         self.loss = as_loss(self.target_kind.default_loss() if loss is None else loss)
         self.compiles = compile
         self.learners = list(STOCK) if monotone and not blend else blend
-        self.cost_sensitive.blending = Blending(monotone)
+        self.monotone = monotone
         self.learning_rate: float | None = None
         """Takes the place of the optimizer's own. `Tuner.lr_find` sets it."""
         self.earlier_run = fine_tuning.EarlierRun(init_from, gives_network=network is None) if init_from else None
@@ -160,7 +159,7 @@ class NetworkTask(WeightedTask):
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         model = super().build_model(self.loss.as_trained(data))
-        model.blend = Blend(self.learners)
+        model.blend = Blend(self.learners, self.monotone)
         fine_tuning.freeze(model.network, self.train_only, self.target_kind.num_outputs(data))
         self._convert_plain_batch_norm(model)
         return model

@@ -112,6 +112,12 @@ def test_a_monotone_model_keeps_its_directions_against_the_data(kind):
         assert steps.min() >= -1e-6 and (name == "opened" or steps.max() > 0.01)
 
 
+def test_directions_cannot_be_added_to_a_trained_model(cli, loans):
+    run = cli.fit(*CLASSIFIER, BLEND, "--trainer.max_epochs=1")
+    for command in ("fit", "test"):
+        assert "take a new run" in cli.refusal(command, f"--ckpt_path={run.last}", "--model.monotone={income: 1}")
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

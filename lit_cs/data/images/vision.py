@@ -63,6 +63,10 @@ class VisionDataModule(WeightedDataModule):
         check_fractions(val_fraction, 0.0)
         self.dataset, self.root, self.imbalance, self.val_fraction = dataset, root, imbalance, val_fraction or 0.0
 
+    @property
+    def is_drawn_by_class(self) -> bool:
+        return self.imbalance is not None
+
     def prepare_data(self) -> None:
         # Lightning calls this in one process of each machine, so that the others find the download done.
         if self.dataset != "digits":
