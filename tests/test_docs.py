@@ -18,7 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 )
 def test_the_table_commands(block, cli, loans):
     make_loans(seed=1).drop(columns="status").to_csv("next_month.csv", index=False)
-    assert run_commands(cli, block, "--trainer.max_epochs=2").results["test/loss"] > 0
+    assert run_commands(cli, block, "--trainer.max_epochs=2").results["val/loss"] > 0
 
 
 def test_the_way_from_a_csv_to_a_review_list(cli):

@@ -79,7 +79,7 @@ class Checks:
         if split == "test" and target.kept is not None:
             yield from _better_in_validation(target, target.kept, rows)
         if regret := target.regret(rows):
-            yield from _worse_than_one_answer(*regret, split)
+            yield from _worse_than_one_answer(regret[0], regret[1], split)
 
     def _at_own_priors(self, rows: Scored) -> Scored:
         data = getattr(self.callback.trainer, "datamodule", None)
