@@ -1,5 +1,7 @@
 """The columns that push a row most towards its prediction."""
 
+import logging
+
 import numpy as np
 import pandas as pd
 import torch
@@ -11,6 +13,8 @@ from lit_cs.data.table.cells import spelled
 from lit_cs.nn.prototypes import Prototypes
 from lit_cs.targets import Classes
 
+log = logging.getLogger(__name__)
+
 
 class Reasons:
     """Adds so many reasons to a table of predictions and, `with_contributions`, every column's part."""
@@ -21,6 +25,8 @@ class Reasons:
         self.names = contributions.names
         self.count = min(count, len(self.names))
         self.with_contributions = with_contributions
+        if with_contributions and isinstance(target := self.model.target, Classes) and len(target.names) == 2:
+            log.info("The contributions sum to the log-odds of %r", target.names[target.rarest])
 
     def __call__(self, chunk: Chunk, table: pd.DataFrame) -> pd.DataFrame:
         answers = self.contributions.answers_in(table)

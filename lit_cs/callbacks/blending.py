@@ -12,10 +12,12 @@ from lit_cs.errors import require, warn
 from lit_cs.learners.shares import fitted_shares
 from lit_cs.model import TrainedModel
 from lit_cs.model.blend import NETWORK
+from lit_cs.targets import Classes
 from lit_cs.targets.base import RowLosses
 
 log = logging.getLogger(__name__)
 
+_NEARLY_HALF = 0.35
 _ROWS_AT_ONCE = 2**14
 
 
@@ -58,6 +60,7 @@ class Blending:
                 outputs = model.target.num_outputs(model.description)
                 blend.shares = {name: [1 / len(self._taking_part)] * outputs for name in self._taking_part}
             log.info("A network cannot keep model.monotone, so the model blends only %s", titles)
+            _say_directions(model)
 
     def is_needed(self, model: TrainedModel) -> bool:
         return bool(self._taking_part or model.blend.in_use)
@@ -92,12 +95,23 @@ class Blending:
         names = [name for name in self.scores if name != NETWORK or not model.blend.monotone]
         weight, losses = model.target.objective_of_blend(weighted, losses)
         scores = torch.stack([self.scores[name] for name in names])
-        shares = fitted_shares(scores, weighted.y, weight, losses, by_output=model.target.numeric)
+        shares = fitted_shares(scores, weighted.y, weight, losses, numeric=model.target.numeric)
         model.blend.shares = {NETWORK: [0.0] * scores.shape[2]} | dict(zip(names, shares.tolist(), strict=True))
 
     def by_fold(self, model: TrainedModel, of_network: Tensor | None) -> Tensor | None:
         """The same rows' blended (rows, folds, outputs) scores, from the network's."""
         return None if of_network is None else model.blend.mixed(self._by_fold | {NETWORK: of_network}).double()
+
+
+def _say_directions(model: TrainedModel) -> None:
+    target = model.target
+    what = f"the probability of {target.names[target.rarest]!r}" if isinstance(target, Classes) else "the prediction"
+    moves = [f"never {'falls' if sign > 0 else 'rises'} with {name!r}" for name, sign in model.blend.monotone.items()]
+    message = f"{what} {', and '.join(moves)}"
+    if isinstance(target, Classes) and target.priors.min() > _NEARLY_HALF:
+        warn(f"model.monotone is for the rarer class, and these are about equally common: {message}")
+    else:
+        log.info("So %s", message)
 
 
 def _obstacle(model: TrainedModel, data: WeightedDataModule) -> str | None:

@@ -122,6 +122,8 @@ def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
     errors = gap.abs() / (variance + luck_in_training).sqrt()
     matters = (gap > size * (_BIAS_MATTERS - 1)) | (gap < size * (1 / _BIAS_MATTERS - 1))
     off = matters & (errors > _beyond_chance(2 * len(gap)))
+    if split == "val" and not target.numeric:  # a class that lies in one fold is never held out
+        off &= real > 0
     if not off.any():
         return
     # Of two classes, the rarer one tells more.

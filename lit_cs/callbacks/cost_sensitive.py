@@ -307,33 +307,38 @@ class CostSensitive(Callback):
         self.unbind()
         if trainer.sanity_checking:
             return
-        weighted = self.scored.checked()
+        of_network = self.scored.checked()
         if self.scored.plain_rows:  # those of a plain DataLoader are only scored
-            self._record("val", self.evaluate(self.as_in_use(weighted), self.model))
+            self._record("val", self.evaluate(self.as_in_use(of_network), self.model))
             return
-        self._by_fold = self.scored.by_fold(len(weighted.y))
-        rows = self.data.held_out(weighted, "val")  # figures count a row by the weight column alone
-        loss = None
+        self._by_fold = self.scored.by_fold(len(of_network.y))
+        # val/loss chooses the network's best epoch, so unlike the other figures it counts rows as training does.
         if self.blending.is_needed(self.model):
-            loss = self._loss_of_network(rows, weighted)
+            loss = self._loss_of_network(of_network)
             losses = self.task.held_out_losses
-            weighted = self.blending.blended(self.model, self.data, weighted, losses, refit=self._learns_anew)
+            of_blend = self.blending.blended(self.model, self.data, of_network, losses, refit=self._learns_anew)
             self._by_fold = self.blending.by_fold(self.model, self._by_fold)
-            rows = rows._replace(scores=weighted.scores)
-        self.learn_from(self.as_in_use(rows), weighted)
-        target = self.model.target
-        rows = target.as_averaged(rows)
-        target.kept = target.sample_to_keep(rows)
-        # val/loss chooses the best epoch, so unlike the other figures it counts rows as training does.
-        loss = self.validation_loss(target.as_averaged(weighted)) if loss is None else loss
-        self._record("val", self.evaluate(self.as_in_use(rows), self.model).overridden({"loss": loss}))
+            rows = self._learned_from(of_blend)
+        else:
+            rows = self._learned_from(of_network)
+            loss = self.validation_loss(self.model.target.as_averaged(of_network))
+        self._record("val", self.evaluate(rows, self.model).overridden({"loss": loss}))
 
-    def _loss_of_network(self, rows: Scored, weighted: Scored) -> float:
+    def _learned_from(self, weighted: Scored) -> Scored:
+        """Calibrate on these rows and keep a sample. Return them as the figures count them: by the weight column."""
+        target = self.model.target
+        by_column = self.data.held_out(weighted, "val")
+        self.learn_from(self.as_in_use(by_column), weighted)
+        averaged = target.as_averaged(by_column)
+        target.kept = target.sample_to_keep(averaged)
+        return self.as_in_use(averaged)
+
+    def _loss_of_network(self, weighted: Scored) -> float:
         """Under a calibration of its own, which is then dropped."""
         target = self.model.target
         assert target.calibrator is not None
         of_blend = deepcopy(target.calibrator.learned)
-        target.fit_calibrator(self.as_in_use(rows), weighted, self.task.held_out_losses)
+        target.fit_calibrator(self.as_in_use(self.data.held_out(weighted, "val")), weighted, self.task.held_out_losses)
         loss = self.validation_loss(weighted)
         target.calibrator.learned = of_blend
         return loss

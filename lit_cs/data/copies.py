@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _MATTERS = 0.05
 """The share of a class's rows from which copies get a warning, and not just a note."""
+_SOME_BY_CHANCE = 0.02
 _CROWD_SHARE = 0.05
 _CROWD_ROWS = 20
 _ROWS_TO_COUNT_LEVELS = 4096
@@ -26,6 +27,24 @@ def copies_among_rows(columns: Sequence[np.ndarray], strata: np.ndarray, name: s
 
     A few discrete columns make equal rows natural. New rows will equal them too, so they need no protection.
     """
+    groups = _beyond_chance(columns, strata)
+    return None if groups is None else _told(groups, strata, f"rows of {name} have the same features as an earlier row")
+
+
+def warn_of_parted_copies(columns: Sequence[np.ndarray], strata: np.ndarray, units: np.ndarray, option: str) -> None:
+    """Where each row's group or time, its unit, decides the split."""
+    groups = _beyond_chance(columns, strata)
+    if groups is None:
+        return
+    is_parted = units != pd.Series(units).groupby(groups).transform("first").to_numpy()
+    if _matter(is_parted, strata):
+        warn(
+            f"{is_parted.sum():,} of the {len(groups):,} rows have the same features as a row of another {option}, which "
+            "decides the split. If they are copies, remove them, or the scores and any required recall are too good"
+        )
+
+
+def _beyond_chance(columns: Sequence[np.ndarray], strata: np.ndarray) -> np.ndarray | None:
     groups = _groups(_digests(columns))
     if not _count(groups):
         return None
@@ -34,9 +53,11 @@ def copies_among_rows(columns: Sequence[np.ndarray], strata: np.ndarray, name: s
     sample = rng.permutation(len(groups))[:_ROWS_TO_COUNT_LEVELS]
     varied = min(range(len(columns)), key=lambda number: _chance_of_a_tie(columns[number][sample]))
     shuffled = [rng.permutation(column) if number == varied else column for number, column in enumerate(columns)]
-    if not (_exceed_chance(groups, _groups(_digests(shuffled)), strata) and _agree_in_target(groups, strata)):
+    by_chance = _groups(_digests(shuffled))
+    may_be_natural = _count(by_chance) > _SOME_BY_CHANCE * _count(groups)
+    if may_be_natural and not _agree_in_target(groups, strata):
         return None
-    return _told(groups, strata, f"rows of {name} have the same features as an earlier row")
+    return groups if _exceed_chance(groups, by_chance, strata) else None
 
 
 def copies_among_files(paths: Sequence[Path], strata: np.ndarray, name: str) -> np.ndarray | None:
@@ -52,13 +73,15 @@ def copies_among_files(paths: Sequence[Path], strata: np.ndarray, name: str) -> 
 
 def _told(groups: np.ndarray, strata: np.ndarray, what: str) -> np.ndarray:
     message = f"{_count(groups):,} of the {len(groups):,} {what}. Copies stay together, in one split and one fold"
-    is_copy = pd.Series(groups).duplicated().to_numpy()
-    copies = np.bincount(strata, is_copy)
-    if (copies >= np.maximum(_MATTERS * np.bincount(strata), 3)).any():
+    if _matter(pd.Series(groups).duplicated().to_numpy(), strata):
         warn(f"{message}. Each still counts in training and in the scores: if they are there by mistake, remove them")
     else:
         log.info(message)
     return groups
+
+
+def _matter(is_copy: np.ndarray, strata: np.ndarray) -> bool:
+    return bool((np.bincount(strata, is_copy) >= np.maximum(_MATTERS * np.bincount(strata), 3)).any())
 
 
 def _digests(columns: Sequence[np.ndarray]) -> np.ndarray:

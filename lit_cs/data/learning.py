@@ -1,13 +1,14 @@
 """Fitting learners on the rows and folds that the network has."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from lit_cs._util import distributed
 from lit_cs._util.stats import effective_sample_size
+from lit_cs.cross_fit import NO_FOLD
 from lit_cs.data.held_out import balanced_sample
 from lit_cs.data.rows import Rows
 from lit_cs.data.table.encoding import TableEncoding
@@ -28,10 +29,20 @@ _LEAST_ROWS = 4000
 _MOST_VALUES = 2**24
 
 
+class _Sample(NamedTuple):
+    x: Tensor
+    y: Tensor
+    weight: Tensor
+    fold: Tensor
+
+    def take(self, rows: Tensor) -> "_Sample":
+        return _Sample(*(values[rows] for values in self))
+
+
 class Lessons:
     """For each fold and each of the target's `problems`: the rows to learn from, and those that are held out.
 
-    `fold` holds each training row's, in place of the data's own. With validation rows, there is one fold.
+    With validation rows, there is one fold. Where the data holds no rows out, `fold` gives each training row's.
     """
 
     def __init__(
@@ -43,47 +54,43 @@ class Lessons:
         self.directions = torch.cat([directions, torch.zeros_like(dates)])
         # Their cycles would break the direction, and nothing is learned of an input that is constant.
         self._of_monotone_dates = len(directions) + directions[dates].nonzero()[:, 0]
+
         splits = data.splits
-        weight = target.weights_of_learners(data.train_weight.double(), splits.train.y, data.description)
-        self._rows = self._sampled(splits.train, weight, data.seed)
-        self._validation = None
-        self.folds = 1
         if splits.val:
             column = splits.val.column_weight().double()
             tempered = column * (data.prepared_rows.held_out.weight / column).nan_to_num(0.0) ** data.temper
-            weight = target.weights_of_learners(tempered, splits.val.y, data.description)
-            self._validation = self._sampled(splits.val, weight, data.seed)
-        elif data.cross_fit:
-            self._fold = data.cross_fit.fold[self._rows[3]]
-            self.folds = data.cross_fit.folds
+            train = self._sampled(data, splits.train, data.train_weight, torch.full((len(splits.train),), NO_FOLD))
+            validation = self._sampled(data, splits.val, tempered, torch.zeros(len(splits.val), dtype=torch.long))
+            self._rows = _Sample(*map(torch.cat, zip(train, validation, strict=True)))
+            self.folds = 1
         else:
+            fold = data.cross_fit.fold if data.cross_fit else fold
             assert fold is not None
-            self._fold = fold[self._rows[3]]
-            self.folds = int(fold.max()) + 1
+            self._rows = self._sampled(data, splits.train, data.train_weight, fold)
+            self.folds = data.description.folds or int(fold.max()) + 1
 
-    def _sampled(self, rows: Rows, weight: Tensor, seed: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Inputs, targets, weights and row numbers."""
+    def _sampled(self, data: "WeightedDataModule", rows: Rows, weight: Tensor, fold: Tensor) -> _Sample:
+        weight = self.target.weights_of_learners(weight.double(), rows.y, data.description)
         limit = max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_VALUES // len(self.directions)))
-        chosen, factor = balanced_sample(type(self.target), rows.y, weight, limit, seed)
+        chosen, factor = balanced_sample(type(self.target), rows.y, weight, limit, data.seed)
         x = with_cycles(rows.x[chosen].float(), self.target.data)
         x[:, self._of_monotone_dates] = 0
-        return x, rows.y[chosen], weight[chosen] * factor, chosen
+        return _Sample(x, rows.y[chosen], weight[chosen] * factor, fold[chosen])
 
     def of_fold(self, fold: int) -> list[tuple[Examples, Examples]]:
-        if self._validation is not None:
-            parts = [self._rows, self._validation]
-        else:
-            held = self._fold == fold
-            parts = [tuple(values[rows] for values in self._rows) for rows in (~held, held)]  # type: ignore[misc]
-        train, held_out = (self._examples(*part[:3]) for part in parts)
+        is_held_out = self._rows.fold == fold
+        train = self._examples(self._rows.take(~is_held_out))
+        held_out = self._examples(self._rows.take(is_held_out))
         return list(zip(train, held_out, strict=True))
 
-    def _examples(self, x: Tensor, y: Tensor, weight: Tensor) -> list[Examples]:
+    def _examples(self, sample: _Sample) -> list[Examples]:
         found = []
-        for problem in self.target.problems(y):
-            rows = problem.known & (weight > 0)
-            own = _as_evidence(weight[rows], problem.y[rows] if problem.kind == "classes" else None)
-            found.append(Examples(x[rows], problem.y[rows], own, problem.kind, problem.outputs, self.directions))
+        for problem in self.target.problems(sample.y):
+            rows = problem.known & (sample.weight > 0)
+            weight = _as_evidence(sample.weight[rows], problem.y[rows] if problem.kind == "classes" else None)
+            found.append(
+                Examples(sample.x[rows], problem.y[rows], weight, problem.kind, problem.outputs, self.directions)
+            )
         return found
 
     def refusal(self, learner: Learner) -> str | None:
@@ -101,10 +108,7 @@ class Lessons:
 
     def _member(self, learner: Learner, fold: int) -> list[Fitted]:
         torch.default_generator.manual_seed(fold)
-        return [
-            {name: values.detach().clone() for name, values in learner.fit(*rows).items()}
-            for rows in self.of_fold(fold)
-        ]
+        return [_checked(learner, learner.fit(train, held_out), train) for train, held_out in self.of_fold(fold)]
 
     @property
     def can_teach(self) -> bool:
@@ -114,6 +118,22 @@ class Lessons:
             for fold in range(self.folds)
             for train, _ in self.of_fold(fold)
         )
+
+
+def _checked(learner: Learner, fitted: Fitted, train: Examples) -> Fitted:
+    name = type(learner).__name__
+    require(
+        isinstance(fitted, dict) and all(isinstance(values, Tensor) for values in fitted.values()),
+        f"{name}.fit must return a dict of tensors, which a checkpoint can hold",
+    )
+    x = train.x[:16]
+    scores = learner.scores(fitted, x)
+    expected = (len(x), train.outputs)
+    require(
+        scores.shape == expected, f"{name}.scores must return {expected} for {len(x)} rows, not {tuple(scores.shape)}"
+    )
+    require(scores.isfinite().all(), f"{name}.scores returned values that are not finite")
+    return {key: values.detach().clone() for key, values in fitted.items()}
 
 
 def _as_evidence(weight: Tensor, classes: Tensor | None) -> Tensor:

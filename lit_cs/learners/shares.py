@@ -15,22 +15,26 @@ _LEAST_SHARE = 0.03
 
 
 def fitted_shares(
-    scores: Tensor, y: Tensor, weight: Tensor, losses: Callable[[Tensor, Tensor], Tensor], *, by_output: bool
+    scores: Tensor, y: Tensor, weight: Tensor, losses: Callable[[Tensor, Tensor], Tensor], *, numeric: bool
 ) -> Tensor:
     """(learners, outputs) shares that sum to 1, of (learners, rows, outputs) scores.
 
-    They are those of the sum with factors of 0 or more, plus a bias, whose weighted loss is least.
+    They are those of the sum with factors of 0 or more, plus a bias, whose weighted loss is least. `numeric` outputs
+    each get their own.
     """
     from scipy.optimize import minimize  # here, since predicting needs no SciPy
 
     learners, _, outputs = scores.shape
-    count = learners * (outputs if by_output else 1)
+    count = learners * (outputs if numeric else 1)
     with torch.inference_mode(False), torch.enable_grad():
         share = weight / weight.sum()
         centre = torch.tensordot(share, scores, dims=([0], [1]))[:, None]
         evidence = scores - centre
         y = y.clone()
         rows = effective_sample_size(share)
+        least = min(float(losses(own.clone(), y) @ share) for own in scores) if numeric else 0.0
+        if least > 0:  # the less noise there is, the more each row says
+            rows = rows / (2 * least)
 
         def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
             given = torch.tensor(values, requires_grad=True)

@@ -302,6 +302,15 @@ class Classes(Target):
             present = tested.y.bincount(tested.weight, len(self.names))
             if absent := [name for name, weight in zip(self.names, present, strict=True) if not weight]:
                 yield f"no test row has the class {listed(absent)}, so it is left out of the averages"
+        elif self.kept is not None:
+            scored = self.kept.y.unique().tolist()
+            if unscored := [
+                name for number, name in enumerate(self.names) if self.priors[number] and number not in scored
+            ]:
+                yield (
+                    f"no held-out row has the class {listed(unscored)}, as when its rows lie in one group or span of "
+                    "time, so the validation scores leave it out, and its probability may be far off"
+                )
         if isinstance(self.rule, Threshold) and self.rule.is_tuned:
             yield from self.rule.caveats()
         if isinstance(self.rule, Balanced):

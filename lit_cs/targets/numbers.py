@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
 
 _HISTOGRAM_POINTS = 129
+_ROWS_FOR_A_STANDARD_ERROR = 20
 
 
 class Numbers(Target):
@@ -141,7 +142,8 @@ class Numbers(Target):
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
         single = weighted_mean(self.errors(rows, self._single_answer(rows)), rows.weight)
-        if not single:
+        telling = len(rows.y) - int(rows.y[:, 0].unique(return_counts=True)[1].max())
+        if not single or telling < _ROWS_FOR_A_STANDARD_ERROR:
             return None
         errors = self.errors(rows, self.calibrator(rows.scores))
         ratio = weighted_mean(errors, rows.weight) / single

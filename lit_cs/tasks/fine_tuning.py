@@ -11,7 +11,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.seen import inherited
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.model.blueprint import instantiated, state_under, unfitting_keys
 from lit_cs.model.checkpoints import own_entry, read_checkpoint
 from lit_cs.nn.copies import copies_of
@@ -42,6 +42,10 @@ class EarlierRun:
             f"init_from: {self.path} holds no network of a lit_cs task",
         )
         require(entry["trained"], f"init_from: {self.path} was saved before any training")
+        if (monotone := entry["model"].get("blend", {}).get("monotone")) and not task.monotone:
+            warn(
+                f"init_from: that model kept model.monotone {monotone}, and this one will not unless you give it again"
+            )
         earlier = DataDescription(**entry["description"])
         if self.gives_network:
             take_network(task, entry)

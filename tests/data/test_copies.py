@@ -70,7 +70,14 @@ def test_one_common_kind_of_row_reaches_every_split():
 def test_a_group_column_comes_first():
     table = pd.concat([rare_table(200)[0]] * 2).assign(batch=np.arange(400) // 10)
     data, said = loaded(table, group_column="batch")
-    assert places(data, np.arange(400) // 10).max() == 1 < places(data, np.arange(400) % 200).max() and not said
+    assert places(data, np.arange(400) // 10).max() == 1 < places(data, np.arange(400) % 200).max()
+    assert ["200 of the 400 rows have the same features as a row of another group" in one for one in said] == [True]
+    assert not loaded(table.assign(batch=np.arange(400) % 200), group_column="batch")[1]
+
+
+def test_copies_of_measurements_stay_together_though_their_targets_differ():
+    table = rare_table(600)[0]
+    assert places(loaded(pd.concat([table, table.assign(status="good")]))[0], np.arange(1200) % 600).max() == 1
 
 
 def test_copies_in_a_dataset_share_a_fold():

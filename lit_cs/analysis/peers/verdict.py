@@ -53,7 +53,7 @@ def compared(ours: Entry, peers: list[Entry], split: str) -> tuple[pd.DataFrame,
 
 def _decimals(width: float) -> int:
     """As many as show an interval of this width in one digit, or two."""
-    return max(0, math.ceil(-math.log10(width / 2))) if width > 0 else 2
+    return max(0, math.ceil(-math.log10(width / 4))) if width > 0 else 2
 
 
 def _row_values(entry: Entry) -> tuple[str, np.ndarray, np.ndarray]:

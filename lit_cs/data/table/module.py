@@ -13,11 +13,11 @@ import torch
 from lit_cs._util.stats import derived_seed
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.copies import copies_among_rows
+from lit_cs.data.copies import copies_among_rows, warn_of_parted_copies
 from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.table import features, labels
+from lit_cs.data.table import cells, features, labels
 from lit_cs.data.table.calendar import telling_cycles
 from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
@@ -229,9 +229,14 @@ class TableDataModule(WeightedDataModule):
 
     def _copies(self, table: Table, found: dict[str, Fitted | str], rows: Rows) -> np.ndarray | None:
         columns = [one.values for one in found.values() if isinstance(one, Fitted)]
-        if self.group_column or self.time_column or not (columns and self.needs.revision):
+        if not (columns and self.needs.revision):
             return None
-        return copies_among_rows(columns, self._target.strata(rows.y), table.name)
+        strata = self._target.strata(rows.y)
+        units = rows.group if rows.time is None else rows.time
+        if units is None:
+            return copies_among_rows(columns, strata, table.name)
+        warn_of_parted_copies(columns, strata, units.numpy(), "group" if rows.time is None else "time")
+        return None
 
     def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
         require(earlier.encoding, "init_from: that model was not trained on a table")
@@ -310,6 +315,8 @@ class TableDataModule(WeightedDataModule):
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
         table, rows = self._labelled(table, names)
         ((_, x),) = encoding.encoded([table])
+        if self.group_column and self.group_column in table.frame:  # so that the checks know what is independent
+            rows = rows.grouped_by(cells.text(table, self.group_column).codes)
         return replace(rows, x=x)
 
     def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
