@@ -39,8 +39,8 @@ def warn_of_parted_copies(columns: Sequence[np.ndarray], strata: np.ndarray, uni
     is_parted = units != pd.Series(units).groupby(groups).transform("first").to_numpy()
     if _matter(is_parted, strata):
         warn(
-            f"{is_parted.sum():,} of the {len(groups):,} rows have the same features as a row of another {option}, which "
-            "decides the split. If they are copies, remove them, or the scores and any required recall are too good"
+            f"{is_parted.sum():,} of the {len(groups):,} rows have the same features as a row of another {option}, "
+            "which decides the split. If they are copies, remove them, or the scores and any promise are too good"
         )
 
 
