@@ -55,6 +55,11 @@ class Lessons:
         # Their cycles would break the direction, and nothing is learned of an input that is constant.
         self._of_monotone_dates = len(directions) + directions[dates].nonzero()[:, 0]
 
+        spans = TableEncoding.from_dict(target.data.encoding).spans() if target.data.encoding else []
+        self._categories = [
+            slice(span.start, span.start + len(column.categories)) for column, span in spans if column.categories
+        ]
+
         splits = data.splits
         if splits.val:
             column = splits.val.column_weight().double()
@@ -89,7 +94,15 @@ class Lessons:
             rows = problem.known & (sample.weight > 0)
             weight = _as_evidence(sample.weight[rows], problem.y[rows] if problem.kind == "classes" else None)
             found.append(
-                Examples(sample.x[rows], problem.y[rows], weight, problem.kind, problem.outputs, self.directions)
+                Examples(
+                    sample.x[rows],
+                    problem.y[rows],
+                    weight,
+                    problem.kind,
+                    problem.outputs,
+                    self.directions,
+                    self._categories,
+                )
             )
         return found
 

@@ -1,6 +1,7 @@
 """What a learner is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -28,6 +29,8 @@ class Examples(NamedTuple):
     """Scores for each row: a logit for each class or, of two, class 1's alone; the number; or the size's log mean."""
     directions: Tensor
     """For each input, 1 if the score must rise with it, -1 if it must fall, and 0 if it is free."""
+    categories: Sequence[slice] = ()
+    """The runs of inputs that are one column's 0/1 levels."""
 
     def losses(self, scores: Tensor) -> Tensor:
         """Each row's negative log likelihood, of (rows, outputs) scores."""

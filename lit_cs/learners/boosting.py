@@ -15,6 +15,12 @@ _LEAST_ROUNDS = 15
 _LEAST_INPUTS = 32
 _INPUTS_TIMES_OUTPUTS = 200
 _SCREENING_BINS = 8
+_VALUES_FOR_ALL_TREES = 400_000
+_MOST_FEWER = 2.5
+_MOST_FLAGS = 4
+_VALUES_FOR_CODES = 1_500_000
+_ROWS_FOR_A_CODE = 50
+_PRIOR_ROWS = 3
 _ROWS_TO_VERIFY = 256
 
 
@@ -22,7 +28,7 @@ class Boosting(Learner):
     """Small trees, stopped early on held-out rows. Of very many inputs, it uses those that say most one at a time.
 
     Args:
-        trees: The most that each fold gets. Several classes share them, at a higher rate.
+        trees: The most that each fold gets. Several classes share them, and a large table gets fewer, at a higher rate.
         rate: The learning rate.
         leaves: The most that a tree has.
         input_share: The share of the inputs that each split may choose from.
@@ -47,6 +53,16 @@ class Boosting(Learner):
         return None
 
     def fit(self, train: Examples, held_out: Examples) -> Fitted:
+        coding = _level_codes(train)
+        coded = _coded(coding, train.x)
+        directions = torch.zeros(coded.shape[1], dtype=torch.long)
+        directions[: len(coding["plain"])] = train.directions[coding["plain"]]
+        trees = self._trees(
+            train._replace(x=coded, directions=directions), held_out._replace(x=_coded(coding, held_out.x))
+        )
+        return coding | trees
+
+    def _trees(self, train: Examples, held_out: Examples) -> Fitted:
         used = _most_telling(train, max(_LEAST_INPUTS, _INPUTS_TIMES_OUTPUTS // train.outputs))
         # The library gets bin numbers: it is slow to bin weighted rows, and these edges are exact in float32.
         edges = [column_edges(column, _BINS) for column in train.x.T[used]]
@@ -80,13 +96,15 @@ class Boosting(Learner):
             HistGradientBoostingRegressor,
         )  # predicting needs none
 
-        rate = min(self.rate * train.outputs**0.7, max(self.rate, 0.3))
+        # A large table gets fewer trees, so that the time grows more slowly than the table.
+        fewer = train.outputs * float(np.clip(len(train.y) * len(used) / _VALUES_FOR_ALL_TREES, 1, _MOST_FEWER))
+        rate = min(self.rate * fewer**0.7, max(self.rate, 0.3))
         options = {
-            "max_iter": self.trees // train.outputs,
+            "max_iter": max(1, round(self.trees / fewer)),
             "learning_rate": rate,
             "max_leaf_nodes": self.leaves,
             "max_features": self.input_share,
-            "min_samples_leaf": int(np.clip(len(train.y) // 20, 1, 20)),
+            "min_samples_leaf": _least_leaf(train),
             "l2_regularization": 1.0,
             "monotonic_cst": train.directions[used].numpy() if train.directions.any() else None,
             "early_stopping": stops_early,
@@ -98,14 +116,55 @@ class Boosting(Learner):
         return HistGradientBoostingRegressor(loss="gamma" if train.kind == "size" else "squared_error", **options)
 
     def scores(self, fitted: Fitted, x: Tensor) -> Tensor:
-        return summed_leaves(fitted, x) + fitted["bias"]
+        return summed_leaves(fitted, _coded(fitted, x)) + fitted["bias"]
+
+
+def _level_codes(rows: Examples) -> Fitted:
+    """Trees are slow on many 0/1 inputs. So in a large table, a column's levels are numbered by each output's mean.
+
+    With few rare rows for each level, that order would be their luck, so such a column keeps its inputs. The means are
+    shrunk, and 0 is the usual one, which a row without any of the levels then has.
+    """
+    inputs = rows.x.shape[1]
+    y = rows.as_columns()
+    weight = rows.weight.float()
+    usual = weight @ y / weight.sum()
+    prior = _PRIOR_ROWS / (usual.minimum(1 - usual) if rows.kind == "classes" else torch.full_like(usual, 0.2))
+    is_plain = torch.ones(inputs, dtype=torch.bool)
+    codes = [torch.zeros(inputs, 0)]
+    evidence = float(weight.sum() * _PRIOR_ROWS / prior.max())
+    for levels in rows.categories if rows.x.numel() > _VALUES_FOR_CODES else ():
+        if not _MOST_FLAGS * rows.outputs < levels.stop - levels.start <= evidence / _ROWS_FOR_A_CODE:
+            continue
+        flags = rows.x[:, levels].T * weight
+        effects = flags @ (y - usual) / (flags.sum(1, keepdim=True) + prior)
+        above = (effects[:, None] >= effects) & (effects > 0)
+        below = (effects[:, None] <= effects) & (effects < 0)
+        codes.append(torch.zeros(inputs, rows.outputs))
+        codes[-1][levels] = (above.sum(1) - below.sum(1)).float()
+        is_plain[levels] = False
+    flags = (~is_plain).nonzero()[:, 0]
+    return {"plain": is_plain.nonzero()[:, 0], "flags": flags, "codes": torch.cat(codes, 1)[flags]}
+
+
+def _coded(coding: Fitted, x: Tensor) -> Tensor:
+    if not len(coding["flags"]):
+        return x
+    return torch.cat([x[:, coding["plain"]], x[:, coding["flags"]] @ coding["codes"]], 1)
+
+
+def _least_leaf(rows: Examples) -> int:
+    return int(np.clip(len(rows.y) // 20, 1, 20))
 
 
 def _most_telling(rows: Examples, most: int) -> Tensor:
     """The numbers of at most so many inputs, by how much of y's variance a few bins of each explain."""
     inputs = rows.x.shape[1]
-    if inputs <= most:
-        return torch.arange(inputs)
+    # No leaf could hold the few rows of a rare level.
+    can_split = (rows.x != rows.x.median(0).values).sum(0) >= _least_leaf(rows)
+    can_split[0] |= ~can_split.any()
+    if can_split.sum() <= most:
+        return can_split.nonzero()[:, 0]
     y = rows.as_columns().double()
     share = rows.weight / rows.weight.sum()
     deviations = y - share @ y
@@ -115,7 +174,7 @@ def _most_telling(rows: Examples, most: int) -> Tensor:
         bins = torch.bucketize(column, column_edges(column[:: 1 + len(column) // 2048], _SCREENING_BINS))
         sums = pull.new_zeros(_SCREENING_BINS, y.shape[1]).index_add_(0, bins, pull)
         explained[number] = (sums.square().sum(1) / bins.bincount(share, _SCREENING_BINS)).nansum()
-    return explained.topk(most).indices.sort().values
+    return explained.masked_fill(~can_split, -1).topk(most).indices.sort().values
 
 
 def _tree(nodes: np.ndarray, used: Tensor, edges: list[list[float]]) -> Tree:

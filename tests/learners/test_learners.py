@@ -105,3 +105,15 @@ def test_where_there_is_little_noise_the_right_learner_gets_all():
     scores = y + torch.tensor([0.01, 0.1, 0.2])[:, None, None] * torch.randn(3, 1000, 1)
     shares = fitted_shares(scores, y, torch.ones(1000).double(), lambda s, y: (s - y).square().mean(1), numeric=True)
     assert shares[:, 0].tolist() == [1, 0, 0]
+
+
+def test_in_a_large_table_boosting_numbers_a_column_s_levels_and_learns_their_effects():
+    rows = examples("number", rows=30_000)
+    level = torch.randint(50, (30_000,))
+    effects = torch.randn(50)
+    x = torch.cat([rows.x, torch.eye(50)[level]], 1)
+    rows = rows._replace(x=x, y=effects[level] + rows.y / 10, directions=torch.zeros(53), categories=[slice(3, 53)])
+    learner = Boosting(trees=50, rate=0.3, input_share=1.0)
+    fitted = learner.fit(rows, rows)
+    found = learner.scores(fitted, torch.cat([torch.zeros(50, 3), torch.eye(50)], 1))[:, 0]
+    assert fitted["codes"].shape == (50, 1) and (found - effects).abs().mean() < 0.05
