@@ -2,8 +2,9 @@
 model:
   class_path: Classifier
   init_args:
-    network: {class_path: lit_cs.nn.TableEnsemble}
-    optimizer: {class_path: AdamW, init_args: {lr: 0.012, fused: true}}
+    # A tighter clip would squeeze the tails, where a sharp rule for rare cases often lies.
+    network: {class_path: lit_cs.nn.TableEnsemble, init_args: {clip: 4.0, frequency_scale: 1.0}}
+    optimizer: {class_path: AdamW, init_args: {lr: 0.02, fused: true}}
     # Slow at first, for a small table that is soon overfitted. A table that is still learning then needs the speed.
     scheduler: {class_path: LinearLR, init_args: {start_factor: 0.2, total_iters: 16}}
     averaging: 0.99
