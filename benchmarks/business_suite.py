@@ -1,6 +1,7 @@
 """configs/table.yaml against default CatBoost and cross-fitted LightGBM, on eight real tables of rare events."""
 
 import time
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -40,6 +41,7 @@ def catboost(train: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> np.ndarra
 
 def lightgbm(train: pd.DataFrame, y: pd.Series, test: pd.DataFrame) -> np.ndarray:
     options = {"learning_rate": 0.05, "num_leaves": 15, "colsample_bytree": 0.6, "subsample": 0.8, "subsample_freq": 1}
+    train, test = (part.set_axis(range(part.shape[1]), axis=1) for part in (train, test))  # it refuses some names
     logits = []
     for learning, checking in StratifiedKFold(5, shuffle=True, random_state=0).split(train, y):
         model = LGBMClassifier(n_estimators=2000, reg_lambda=1, cat_smooth=30, n_jobs=1, verbose=-1, **options)
@@ -61,14 +63,14 @@ def of_lit_cs(train: pd.DataFrame, test: pd.DataFrame, flags: list[str]) -> list
         with fitted("--config=configs/table.yaml", *data, *flags) as fit:
             seconds = time.process_time() - start
     lines = fit.output.splitlines()
-    warnings = [line for line in lines if line.startswith("warning:") and "training never saw" not in line]
-    print(*warnings, sep="\n", end="\n" if warnings else "")
+    doubts = [line for line in lines if line.startswith("warning:") and "training never saw" not in line]
+    print(*doubts, sep="\n", end="\n" if doubts else "")
     rows = [
         {"model": model, "precision": 100 * fit.results[f"{key}/average_precision"], "loss": fit.results[f"{key}/loss"]}
         for model, key in OWN_FIGURES.items()
         if f"{key}/loss" in fit.results
     ]
-    return [rows[0] | {"seconds": seconds, "warned": bool(warnings)}, *rows[1:]]
+    return [rows[0] | {"seconds": seconds, "warned": bool(doubts)}, *rows[1:]]
 
 
 def main() -> None:
@@ -77,6 +79,7 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true")
     options, flags = parser.parse_known_args()
     rows = []
+    warnings.filterwarnings("ignore", "The argument 'eval_set'")  # its successor is missing from older versions
     warm_up()
     for name in options.names:
         table = pd.read_csv(options.tables / f"{name}.csv.gz")
