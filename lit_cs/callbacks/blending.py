@@ -11,7 +11,7 @@ from lit_cs.data.learning import Lessons
 from lit_cs.errors import require, warn
 from lit_cs.learners.shares import fitted_shares
 from lit_cs.model import TrainedModel
-from lit_cs.model.blend import NETWORK
+from lit_cs.model.blend import NETWORK, Blend
 from lit_cs.targets import Classes
 from lit_cs.targets.base import RowLosses
 
@@ -95,12 +95,20 @@ class Blending:
         names = [name for name in self.scores if name != NETWORK or not model.blend.monotone]
         weight, losses = model.target.objective_of_blend(weighted, losses)
         scores = torch.stack([self.scores[name] for name in names])
-        shares = fitted_shares(scores, weighted.y, weight, losses, numeric=model.target.numeric)
+        looks = [_looks_at_held_out_rows(model.blend, name) for name in names]
+        shares = fitted_shares(scores, weighted.y, weight, losses, numeric=model.target.numeric, looks=looks)
         model.blend.shares = {NETWORK: [0.0] * scores.shape[2]} | dict(zip(names, shares.tolist(), strict=True))
 
     def by_fold(self, model: TrainedModel, of_network: Tensor | None) -> Tensor | None:
         """The same rows' blended (rows, folds, outputs) scores, from the network's."""
         return None if of_network is None else model.blend.mixed(self._by_fold | {NETWORK: of_network}).double()
+
+
+def _looks_at_held_out_rows(blend: Blend, name: str) -> int:
+    """The network's best epoch is chosen once, and a learner's last round in each fold."""
+    if name == NETWORK:
+        return 1
+    return len(blend.fitted[name]) if blend.learners[name].stops_early else 0
 
 
 def _say_directions(model: TrainedModel) -> None:

@@ -55,6 +55,9 @@ class Learner(ABC):
     keeps_directions = False
     """Whether it obeys `Examples.directions`, so that a monotone model can use it."""
 
+    stops_early = False
+    """Whether `fit` chooses anything by its held-out rows. Its scores of those are then discounted a little."""
+
     @property
     def name(self) -> str:
         """In results.json."""

@@ -35,6 +35,7 @@ class Boosting(Learner):
     """
 
     keeps_directions = True
+    stops_early = True
     title = "boosted trees"
 
     def __init__(self, *, trees: int = 500, rate: float = 0.05, leaves: int = 15, input_share: float = 0.4) -> None:

@@ -95,7 +95,12 @@ def test_shares_are_the_true_mix_and_a_useless_learner_gets_none():
     y = torch.bernoulli((0.7 * parts[0] + 0.3 * parts[1] - 2).sigmoid()).long()
     scores = torch.stack([torch.zeros_like(parts), parts], 2)
     shares = fitted_shares(
-        scores, y, torch.ones(len(y)).double(), lambda s, y: cross_entropy(s, y, reduction="none"), numeric=False
+        scores,
+        y,
+        torch.ones(len(y)).double(),
+        lambda s, y: cross_entropy(s, y, reduction="none"),
+        numeric=False,
+        looks=[0] * 3,
     )
     assert shares[:, 1].tolist() == pytest.approx([0.7, 0.3, 0], abs=0.03) and not shares[2].any()
 
@@ -103,7 +108,9 @@ def test_shares_are_the_true_mix_and_a_useless_learner_gets_none():
 def test_where_there_is_little_noise_the_right_learner_gets_all():
     y = torch.randn(1000, 1).double()
     scores = y + torch.tensor([0.01, 0.1, 0.2])[:, None, None] * torch.randn(3, 1000, 1)
-    shares = fitted_shares(scores, y, torch.ones(1000).double(), lambda s, y: (s - y).square().mean(1), numeric=True)
+    shares = fitted_shares(
+        scores, y, torch.ones(1000).double(), lambda s, y: (s - y).square().mean(1), numeric=True, looks=[0] * 3
+    )
     assert shares[:, 0].tolist() == [1, 0, 0]
 
 
