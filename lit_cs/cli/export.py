@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from lit_cs._util.files import replacing, write_whole
 from lit_cs.cli.arguments import add_checkpoint_options
 from lit_cs.description import DataDescription
-from lit_cs.errors import require
+from lit_cs.errors import listed, require
 from lit_cs.tasks import WeightedTask
 
 _DECISIONS: dict[str, tuple[Any, str]] = {
@@ -70,6 +70,12 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
     data = task.description
     assert data is not None
     require(data.inputs != "parts", "export takes a model of one input tensor, and this one takes a dict or tuple")
+    text = [column["name"] for column in (data.encoding or {}).get("columns", ()) if column["kind"] == "text"]
+    require(
+        not text,
+        f"this model reads {listed(text)} as free text, which an export cannot do. Predict with lit_cs.load or "
+        "`predict`, or train without --data.text",
+    )
     module, cost_columns = _Exported(task).eval(), list(task.model.target.costs.columns)
     # Where sizes vary, an example of the crops' size would be taken for the only one that needs no padding.
     shape = [data.input_shape[0], 101, 135] if data.any_size else data.input_shape

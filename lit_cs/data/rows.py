@@ -91,6 +91,8 @@ class Rows:
     """Columns that costs may name."""
     keys: pd.DataFrame | None = None
     """The columns by which the rows' owner knows them, such as `row` and an id."""
+    text_digest: Tensor | None = None
+    """A number for each row's free text, which its scores among the inputs do not identify."""
 
     def __post_init__(self) -> None:
         require(len(self.x) == len(self.y), f"got {len(self.x)} inputs but {len(self.y)} targets")
@@ -116,6 +118,7 @@ class Rows:
             stands_for=taken(self.stands_for),
             amounts={name: values[index] for name, values in self.amounts.items()},
             keys=self.keys_of(rows),
+            text_digest=taken(self.text_digest),
         )
 
     def grouped_by(self, groups: np.ndarray | None) -> "Rows":
@@ -176,6 +179,8 @@ class Splits:
     """Inputs from where the model will be used, for `DensityRatio`."""
     encoding: dict[str, Any] | None = None
     profile: dict[str, Any] = field(default_factory=dict)
+    text_inputs: Sequence[int] = ()
+    """The scores of free text. Their last digits depend on the machine, so no fingerprint holds them."""
     white: int = DataDescription.white
 
     def __post_init__(self) -> None:
@@ -191,8 +196,12 @@ class Splits:
     def fingerprint(self, fold: Tensor | None = None) -> str:
         """A digest of everything that training sees."""
         digest = hashlib.sha256(repr([*map(str, self.class_names), *map(str, self.target_names)]).encode())
-        parts = [part for rows in (self.train, self.val) if rows for part in (rows.x, rows.y, rows.weight)]
-        for part in [*parts, self.unlabeled, fold]:
+        splits = [rows for rows in (self.train, self.val) if rows]
+        parts = [part for rows in splits for part in (self._exact(rows.x), rows.y, rows.weight, rows.text_digest)]
+        for part in [*parts, self._exact(self.unlabeled), fold]:
             if part is not None:
                 digest.update(part.identity() if isinstance(part, LazyInputs) else part.contiguous().numpy().data)
         return digest.hexdigest()
+
+    def _exact(self, x: Any) -> Any:
+        return x.index_fill(1, torch.tensor(self.text_inputs), 0) if self.text_inputs and x is not None else x

@@ -129,7 +129,8 @@ def _digests(rows: Rows, index: Tensor, data: DataDescription) -> Tensor:
     x: Any = rows.x
     if isinstance(x, Tensor):
         parts = index.split(max(1, _VALUES_AT_ONCE // x[0].numel()))
-        return torch.cat([digests_of_values(x[part], data) for part in parts])
+        digests = torch.cat([digests_of_values(x[part], data) for part in parts])
+        return digests if rows.text_digest is None else digests + rows.text_digest[index]
     return torch.tensor([_digest(x, row, data) for row in index.tolist()])
 
 
@@ -148,6 +149,6 @@ def digests_of_values(x: Any, data: DataDescription) -> Tensor:
     values = torch.cat([part.reshape(rows, -1) for part in parts if part.numel() % rows == 0], 1)
     factors = torch.randint(2**62, values.shape[1:], generator=torch.Generator().manual_seed(0)) * 2 + 1
     for column, span in TableEncoding.from_dict(data.encoding).spans() if data.encoding else ():
-        if column.effects:  # they depend on the other rows
+        if column.effects or column.kind == "text":  # they depend on the other rows
             factors[span][column.effect_inputs] = 0
     return (values.view(torch.int32).long() * factors).sum(1)

@@ -11,6 +11,7 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.learners import Boosting, Learner, Linear
 from lit_cs.learners.base import Fitted
+from lit_cs.learners.text import TextScores
 from lit_cs.nn.cycles import cycle_inputs
 from lit_cs.nn.members import Members
 from lit_cs.targets import Target
@@ -40,10 +41,14 @@ class Blend:
     """Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone."""
 
     def __init__(
-        self, learners: Sequence[str | Learner] | None = None, monotone: Mapping[Any, int] | None = None
+        self,
+        learners: Sequence[str | Learner] | None = None,
+        monotone: Mapping[Any, int] | None = None,
+        data: DataDescription | None = None,
     ) -> None:
         self.monotone = {str(name): direction for name, direction in (monotone or {}).items()}
-        self.learners = {learner.name: learner for learner in learners_of(learners)}
+        of_text = TextScores.of(data) if learners and data else []
+        self.learners = {learner.name: learner for learner in learners_of([*(learners or ()), *of_text])}
         self.fitted: dict[str, list[list[Fitted]]] = {}
         """By learner, by fold, and by the target's `problems`."""
         self.shares: dict[str, list[float]] = {}

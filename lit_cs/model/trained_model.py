@@ -62,7 +62,7 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
         scales_itself = any(getattr(part, "standardizes", False) for part in network.modules())
         self.standardizer = standardizer_from(IDENTITY if scales_itself else description.standardizer)
         self.network = network
-        self.blend = Blend(blend)
+        self.blend = Blend(blend, data=description)
         self.members = Members(description.folds)
         if description.folds:
             self.members.watch(network)

@@ -159,7 +159,7 @@ class NetworkTask(WeightedTask):
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         model = super().build_model(self.loss.as_trained(data))
-        model.blend = Blend(self.learners, self.monotone)
+        model.blend = Blend(self.learners, self.monotone, model.description)
         fine_tuning.freeze(model.network, self.train_only, self.target_kind.num_outputs(data))
         self._convert_plain_batch_norm(model)
         return model

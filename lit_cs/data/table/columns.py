@@ -129,6 +129,8 @@ class Fitted(NamedTuple):
     """As `Column.read` gives them."""
     training_effects: np.ndarray | None = None
     """Out of fold: a level's effect must not tell the network the target of the row that it came from."""
+    expected_effects: np.ndarray | None = None
+    """Those that new rows like the training rows would get, if they are spread otherwise."""
 
 
 def fit_column(
@@ -178,13 +180,15 @@ def _fit_categories(
     if not asked_for and is_nearly_unique(text):
         reason = f"its text is nearly unique ({len(text.values):,} values in {(text.codes >= 0).sum():,} rows)"
         warn(
-            f"column {name!r} is left out: {reason}. Name it in --data.id_column, --data.exclude or --data.categorical"
+            f"column {name!r} is left out: {reason}. To read its words, name it in --data.text; or else in "
+            "--data.id_column, --data.exclude or --data.categorical"
         )
         return reason
     if not asked_for and len(text.values) > 2 * FEW_VALUES and text.values[:1000].str.count(r"\s+").mean() >= 4:
         warn(
             f"column {name!r} looks like free text. Its {len(text.values):,} sentences are taken as categories, and "
-            "their words are not read. Name it in --data.exclude, or in --data.categorical if that is right"
+            "their words are not read. To read them, name it in --data.text; or else in --data.exclude or "
+            "--data.categorical"
         )
     text = cells.merged_cases(table, name, text)
     (empty,), counts = np.split(np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1), [1])

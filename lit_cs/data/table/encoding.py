@@ -14,6 +14,7 @@ from lit_cs.data.table import cells
 from lit_cs.data.table.columns import Column
 from lit_cs.data.table.reading import Source, read_chunks
 from lit_cs.data.table.table import Dialect, Table
+from lit_cs.data.table.text.column import TextColumn
 from lit_cs.errors import listed, require, warn
 
 MAX_WIDTH = 50_000
@@ -42,7 +43,7 @@ class TableEncoding:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "TableEncoding":
-        columns = [Column(**column) for column in saved["columns"]]
+        columns = [(TextColumn if column["kind"] == "text" else Column)(**column) for column in saved["columns"]]
         dialect = Dialect(**saved["dialect"] | {"legacy": reads_as_legacy(saved)})
         return cls(columns=columns, id_column=saved["id_column"], dialect=dialect)
 
@@ -54,6 +55,19 @@ class TableEncoding:
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns)
+
+    @property
+    def text_columns(self) -> dict[str, TextColumn]:
+        return {column.name: column for column in self.columns if isinstance(column, TextColumn)}
+
+    def text_inputs(self) -> list[tuple[int, str]]:
+        """The place of each score of free text, and what it is of."""
+        return [
+            pair
+            for column, span in self.spans()
+            if isinstance(column, TextColumn)
+            for pair in enumerate(column.scored, span.start)
+        ]
 
     def spans(self) -> list[tuple[Column, slice]]:
         """Each column, and where its inputs lie."""
@@ -78,7 +92,7 @@ class TableEncoding:
             taken = order[start : start + size]
             block = np.empty((width, len(taken)), dtype=np.float32)
             for (column, span), column_values in zip(spans, values, strict=True):
-                column.write(column_values.take(taken), block[span])
+                column.write(column_values.take(taken, 0), block[span])
             inputs[start : start + size] = block.T
 
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

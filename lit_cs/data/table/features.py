@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,9 @@ def fit_columns(
 def keep_columns(
     table: Table, encoding: TableEncoding, train: np.ndarray, evidence: Callable[[], Evidence]
 ) -> tuple[dict[str, Fitted | str], list[CellError]]:
-    """The same for an earlier model's columns, of which only the level effects are learned again."""
+    """The same for an earlier model's columns but its text, of which only the level effects are learned again."""
     table.require_columns([column.name for column in encoding.columns], "the model of init_from was trained on it")
+    encoding = replace(encoding, columns=[column for column in encoding.columns if column.kind != "text"])
     found: dict[str, Fitted | str] = {}
     errors = []
     for column in encoding.columns:
@@ -60,7 +62,7 @@ def keep_columns(
         except CellError as error:
             errors.append(error)
         table.examined.clear()
-    if not errors:
+    if encoding.columns and not errors:
         deque(encoding.encoded([table]), maxlen=0)  # for its warning of values that the earlier model never saw
     return found, errors
 
@@ -78,6 +80,18 @@ def encode(
         if one.training_effects is not None:
             x[: len(parts.train), span][:, column.effect_inputs] = torch.from_numpy(one.training_effects)
     return encoding, x
+
+
+def as_expected(x: Tensor, encoding: TableEncoding, found: Mapping[str, Fitted | str]) -> Tensor:
+    """The training rows' inputs, as new rows like them would have them."""
+    if not encoding.text_columns:
+        return x
+    x = x.clone()
+    for column, span in encoding.spans():
+        one = found[column.name]
+        if isinstance(one, Fitted) and one.expected_effects is not None:
+            x[:, span][:, column.effect_inputs] = torch.from_numpy(one.expected_effects)
+    return x
 
 
 @rank_zero_only

@@ -19,7 +19,7 @@ _MAY_MEAN_NO_VALUE = (
 )
 _MORE_THAN_STRAY = 0.1
 
-Kind = Literal["number", "boolean", "date", "category"]
+Kind = Literal["number", "boolean", "date", "category", "text"]
 
 
 def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:

@@ -23,12 +23,13 @@ from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding, reads_as_legacy
 from lit_cs.data.table.headers import clean_name
-from lit_cs.data.table.profile import profile_of
+from lit_cs.data.table.profile import profile_of, text_inputs_by_class
 from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.roles import Roles
 from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
 from lit_cs.data.table.table import CellError, Dialect, Table
 from lit_cs.data.table.targets import TargetColumns, target_columns
+from lit_cs.data.table.text.identity import halves, text_digests
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Classes, Labels, Numbers, Target
@@ -36,11 +37,12 @@ from lit_cs.targets import Classes, Labels, Numbers, Target
 log = logging.getLogger(__name__)
 
 _EFFECT_FOLDS = 10
+_TEXT_FOLDS = 5
 _FLOAT32_SAFE_RATIO = 10_000
 
 
 class TableDataModule(WeightedDataModule):
-    """A CSV, TSV, Parquet or xlsx file, a folder of them, or a DataFrame, of numbers, categories, booleans and dates.
+    """A CSV, TSV, Parquet or xlsx file, a folder of them, or a DataFrame, of numbers, categories, dates and text.
 
     Args:
         path: The table. In Python it may be a DataFrame, as may `test_path` and `unlabeled_path`.
@@ -56,6 +58,7 @@ class TableDataModule(WeightedDataModule):
         features: The columns to use. By default, all that have no other role.
         exclude: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
+        text: Columns to read as free text, by their words.
         val_fraction: The share of the rows that validates, in place of `folds`. By default 0.15, or none with those.
         test_fraction: The share of the rows that tests, unless there is a `test_path`.
         numeric_target: Whether the target is a number, not a class. By default the task decides.
@@ -88,6 +91,7 @@ class TableDataModule(WeightedDataModule):
         features: str | list[str | int] | None = None,
         exclude: str | list[str | int] | None = None,
         categorical: str | list[str | int] | None = None,
+        text: str | list[str | int] | None = None,
         val_fraction: float | None = None,
         test_fraction: float = 0.2,
         numeric_target: bool | None = None,
@@ -116,6 +120,7 @@ class TableDataModule(WeightedDataModule):
             clean_name(name) or None for name in (weight_column, id_column, group_column, time_column)
         )
         self.features, self.exclude, self.categorical = _names(features), _names(exclude), _names(categorical)
+        self.text = _names(text)
         self.val_fraction, self.test_fraction = val_fraction, test_fraction if test_path is None else 0.0
         self.dialect = Dialect(
             separator="\t" if separator == r"\t" else separator,
@@ -158,7 +163,7 @@ class TableDataModule(WeightedDataModule):
     def load_splits(self) -> Splits:
         targets = self._target_columns
         kept = self._kept_encoding(self.needs.basis.description) if self.needs.basis else None
-        text = {*self.categorical, self.id_column or "", self.group_column or ""}
+        text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
         text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
         dialect = replace(self.dialect, legacy=_reads_as_legacy(self.needs))
@@ -166,6 +171,8 @@ class TableDataModule(WeightedDataModule):
         seed = derived_seed(self.seed_of_split, "sample")
         table = sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
         names, notes = self._roles.feature_names(table)
+        free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
+        plain = [name for name in names if name not in free_text]
         try:
             y_names = targets.names(table)
             table, rows = self._labelled(table, y_names)
@@ -174,19 +181,23 @@ class TableDataModule(WeightedDataModule):
             if self.time_column:
                 rows = replace(rows, time=torch.tensor(labels.times(table, self.time_column)))
         except CellError as error:  # the features' problems belong in the same message
-            _, others = features.fit_columns(table, names, np.arange(0), None, self.categorical)
+            _, others = features.fit_columns(table, plain, np.arange(0), None, self.categorical)
             raise self._one_error([error, *others]) from None
         if kept:
             notes |= dict.fromkeys(names, "left out, as in the model of init_from")
         parts = self._split(table, rows, y_names)
-        found = self._fitted_columns(table, names, kept, rows, parts.train)
+        found = self._fitted_columns(table, plain, kept, rows, parts.train)
         # Only now is it known which columns are features, and what their cells mean.
-        if (copies := self._copies(table, found, rows)) is not None:
+        if (copies := self._copies(table, found, free_text, rows)) is not None:
             rows = rows.grouped_by(copies)
             parts = self._split(table, rows, y_names)
-            found = self._fitted_columns(table, names, kept, rows, parts.train)
+            found = self._fitted_columns(table, plain, kept, rows, parts.train)
+        if free_text:
+            found |= self._fitted_text(table, free_text, kept, rows, parts.train, y_names)
+            found = {name: found[name] for name in ([column.name for column in kept.columns] if kept else names)}
         self._warn_of_doubts(rows, parts)
         encoding, x = features.encode(table, found, notes, parts, self.id_column)
+        rows = replace(rows, text_digest=text_digests(table, list(encoding.text_columns)))
         train, val, test = (
             replace(rows.take(part), x=inputs)
             for part, inputs in zip(parts, x.split(list(map(len, parts))), strict=True)
@@ -200,8 +211,19 @@ class TableDataModule(WeightedDataModule):
             target_names=y_names if self._target.numeric else [],
             target=self._target,
             encoding=encoding.as_dict(),
-            profile=profile_of(encoding, train, self.weight_column) if len(train) else {},
+            profile=self._profile(encoding, found, train, y_names) if len(train) else {},
+            text_inputs=[place for place, _ in encoding.text_inputs()],
         )
+
+    def _profile(
+        self, encoding: TableEncoding, found: dict[str, Fitted | str], train: Rows, y_names: list[str]
+    ) -> dict[str, Any]:
+        assert isinstance(train.x, torch.Tensor)
+        expected = replace(train, x=features.as_expected(train.x, encoding, found))
+        profile = profile_of(encoding, expected, self.weight_column)
+        if encoding.text_columns and issubclass(self._target, Classes):
+            profile["text_inputs"] = text_inputs_by_class(encoding, y_names)
+        return profile
 
     def _labelled(self, table: Table, names: list[str]) -> tuple[Table, Rows]:
         table, rows = self._roles.labelled(table, self._target_columns, names, self.needs.cost_columns)
@@ -227,8 +249,28 @@ class TableDataModule(WeightedDataModule):
             raise self._one_error(errors)
         return found
 
-    def _copies(self, table: Table, found: dict[str, Fitted | str], rows: Rows) -> np.ndarray | None:
+    def _fitted_text(
+        self,
+        table: Table,
+        names: list[str],
+        kept: TableEncoding | None,
+        rows: Rows,
+        train: np.ndarray,
+        y_names: list[str],
+    ) -> dict[str, Fitted | str]:
+        from lit_cs.data.table.text.fitting import TextLearning, questions_about
+
+        rows = rows.take(train)
+        # The run's own folds, so that a member's held-out rows have scores from a model that never saw any of them.
+        folds = rows.cross_fit(self._target, self.folds or _TEXT_FOLDS, derived_seed(self.seed_of_split, "folds"))
+        learning = TextLearning(train, folds.fold.numpy(), questions_about(rows, self._target, y_names))
+        return {name: learning.fitted(table, name, kept.text_columns[name] if kept else None) for name in names}
+
+    def _copies(
+        self, table: Table, found: dict[str, Fitted | str], free_text: list[str], rows: Rows
+    ) -> np.ndarray | None:
         columns = [one.values for one in found.values() if isinstance(one, Fitted)]
+        columns += [half for name in free_text for half in halves(table, name)]
         if not (columns and self.needs.revision):
             return None
         strata = self._target.strata(rows.y)
@@ -244,6 +286,8 @@ class TableDataModule(WeightedDataModule):
         barred = [*self.targets, *self.exclude, self.weight_column, self.id_column]
         lost = [column.name for column in encoding.columns if column.name in barred]
         require(not lost, f"init_from: that model takes the column {listed(lost)} as a feature, so it must stay one")
+        new = [name for name in self.text if name not in encoding.text_columns]
+        require(not new, f"init_from: that model does not read {listed(new)} as text, so --data.text cannot name it")
         return encoding
 
     @property
@@ -317,7 +361,7 @@ class TableDataModule(WeightedDataModule):
         ((_, x),) = encoding.encoded([table])
         if self.group_column and self.group_column in table.frame:  # so that the checks know what is independent
             rows = rows.grouped_by(cells.text(table, self.group_column).codes)
-        return replace(rows, x=x)
+        return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
 
     def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
         assert self.unlabeled_path is not None

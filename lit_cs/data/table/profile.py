@@ -18,7 +18,7 @@ _QUANTILES = np.linspace(0, 1, 21)
 
 
 def column_values(column: Column, block: Tensor) -> np.ndarray:
-    """From a column's inputs back to one number a row: its value or its category's position, and NaN for neither."""
+    """From a column's inputs back to one number a row: its value, first score or category's position, or NaN."""
     inputs = block.numpy()
     if column.kind == "category":
         levels = inputs[:, : len(column.categories)]
@@ -50,11 +50,16 @@ def profile_of(encoding: TableEncoding, rows: "Rows", weight_column: str | None)
         if column.kind != "category":
             spread = _ranges(values, weight)
             first = x[:, inputs.start].numpy()
-            if len(np.unique(first)) > 2:
+            if column.kind != "text" and len(np.unique(first)) > 2:
                 typical[inputs.start] = float(np.quantile(first, 0.5, weights=weight, method="inverted_cdf"))
         spreads[column.name] = spread | {"counts": bin_counts(values, spread, weight).tolist()}
     column_of = torch.repeat_interleave(torch.tensor([column.width for column in encoding.columns]))
     return {"columns": spreads, "typical": typical, "column_of": column_of, "weight_column": weight_column}
+
+
+def text_inputs_by_class(encoding: TableEncoding, classes: list[str]) -> list[list[int]]:
+    inputs = encoding.text_inputs()
+    return [[place for place, scored in inputs if scored == name] for name in classes]
 
 
 def _ranges(values: np.ndarray, weight: np.ndarray) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from lit_cs.data.table import labels
 from lit_cs.data.table.headers import unnamed
 from lit_cs.data.table.table import Table
 from lit_cs.data.table.targets import TargetColumns
-from lit_cs.errors import listed, require
+from lit_cs.errors import UserError, listed, require
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,7 @@ class Roles:
     features: list[str]
     exclude: list[str]
     categorical: list[str]
+    text: list[str]
 
     def _named(self) -> list[tuple[str, str]]:
         options = ("weight_column", "id_column", "group_column", "time_column")
@@ -48,15 +49,26 @@ class Roles:
             require(
                 allowed or name not in self.features, f"{name!r} is the {role}, so it cannot be among --data.features"
             )
+        for name in self.text:
+            self._check_text(name)
         require(
             not (self.id_column or "").startswith(("prediction", "probability_")),
             f"the id column {self.id_column!r} would be taken for a column of the predictions: rename it",
         )
 
+    def _check_text(self, name: str) -> None:
+        others = [role for named, role in self._named() if named == name and name not in self.features]
+        others += [option for option in ("exclude", "categorical") if name in getattr(self, option)]
+        if others:
+            raise UserError(f"{name!r} is in both --data.text and --data.{others[0]}")
+        require(not self.features or name in self.features, f"{name!r} is in --data.text, but not in --data.features")
+
     def found_in(self, table: Table) -> Table:
         """The table, if it has every column that is named."""
         options = [
-            (name, option) for option in ("features", "exclude", "categorical") for name in getattr(self, option)
+            (name, option)
+            for option in ("features", "exclude", "categorical", "text")
+            for name in getattr(self, option)
         ]
         for name, role in [*self._named(), *options]:
             table.require_columns([name], f"--data.{role}")
@@ -68,7 +80,7 @@ class Roles:
         for position, name in enumerate(table.frame):
             if name in self.exclude or (name not in self.features and (self.features or name in notes)):
                 notes.setdefault(name, "left out")
-            elif name == unnamed(position) and not self.features:
+            elif name == unnamed(position) and not (self.features or name in self.text):
                 notes[name] = "left out: it has no name"
             else:
                 names.append(name)
