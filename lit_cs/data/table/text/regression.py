@@ -6,16 +6,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from lit_cs.cross_fit import NO_FOLD
 
-_LOOSENESS = 0.5 * 4.0 ** np.arange(5)
+_LOOSENESS = 0.5 * 4.0 ** np.arange(4)
 """scikit-learn's C: the inverse of the penalty."""
 _SCALES = 2.0 ** np.arange(-4, 4.1, 0.25)
 _ROWS_TO_TUNE_ON = 1500
 _LEAST_GAIN = 0.003
-_NEWTON_STEPS = 12
+_MOST_STEPS = 30
+"""This bounds the time. More steps make held-out scores no better."""
 _TOLERANCE = 0.5
 
 
@@ -49,7 +51,7 @@ def cross_fitted(x: sparse.csr_matrix, question: Question, fold: np.ndarray) -> 
     enough = np.searchsorted(np.bincount(fold[fold != NO_FOLD])[folds].cumsum(), _ROWS_TO_TUNE_ON) + 1
     looseness, scale, lines = _tuned(x, question, fold, folds[:enough])
     for number in np.setdiff1d(fold, list(lines)):
-        lines[number] = _Member(question, fold != number).fitted(x, looseness)
+        lines[number] = _fitted(x, question, fold != number, looseness)
     slopes = np.mean([lines[number].slopes for number in folds], 0)
     bias = np.mean([lines[number].bias for number in folds], 0)
     return Line(scale * slopes, scale * bias), scale * _out_of_fold(x, lines, fold)
@@ -79,12 +81,11 @@ def _tuned(
     x: sparse.csr_matrix, question: Question, fold: np.ndarray, folds: np.ndarray
 ) -> tuple[float, float, dict[int, Line]]:
     """The looseness that does best on these folds, the factor that undoes its shrinkage, and their models."""
-    members = {number: _Member(question, fold != number) for number in folds}
     held_out = np.isin(fold, folds)
     found = []
     least = np.inf
     for looseness in _LOOSENESS:
-        lines = {number: member.fitted(x, looseness) for number, member in members.items()}
+        lines = {number: _fitted(x, question, fold != number, looseness) for number in folds}
         scores = _out_of_fold(x, lines, fold)[held_out]
         losses = [_losses(scale * scores, question, held_out) @ question.weight[held_out] for scale in _SCALES]
         if min(losses) >= (1 - _LEAST_GAIN) * least:
@@ -109,39 +110,29 @@ def _losses(scores: np.ndarray, question: Question, rows: np.ndarray) -> np.ndar
     return -log_softmax(logits, 1)[np.arange(len(y)), y]
 
 
-class _Member:
-    """One fold's model. It carries no trace of its rows' mean target, which would give away that of the others."""
-
-    def __init__(self, question: Question, rows: np.ndarray) -> None:
-        self.question = question
-        self.rows = rows & (question.weight > 0)
-        self.y = question.y[self.rows]
-        self.weight = question.weight[self.rows]
-        self.logistic = LogisticRegression(solver="newton-cg", max_iter=_NEWTON_STEPS, warm_start=True)
-
-    def fitted(self, x: sparse.csr_matrix, looseness: float) -> Line:
-        outputs = len(self.question.names)
-        line = Line(np.zeros((x.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))
-        if len(np.unique(self.y)) < 2:
-            return line
-        if self.question.classes:
-            self._fit_classes(x[self.rows], looseness, line)
-        else:
-            self._fit_number(x[self.rows], looseness, line)
+def _fitted(x: sparse.csr_matrix, question: Question, rows: np.ndarray, looseness: float) -> Line:
+    """One fold's model. It keeps no trace of its rows' mean target, which would give away that of the others."""
+    rows = rows & (question.weight > 0)
+    y = question.y[rows]
+    weight = question.weight[rows]
+    outputs = len(question.names)
+    line = Line(np.zeros((x.shape[1], outputs), np.float32), np.zeros(outputs, np.float32))
+    if len(np.unique(y)) < 2:
         return line
-
-    def _fit_classes(self, x: sparse.csr_matrix, looseness: float, line: Line) -> None:
-        model = self.logistic.set_params(C=looseness, tol=_TOLERANCE / (looseness * self.weight.sum()))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of stopping early, or at float32's precision: both are meant
-            model.fit(x, self.y, _balanced(self.y, self.weight))
-        scored = model.classes_[-len(model.coef_) :] if self.question.classes > 2 else [0]
-        line.slopes[:, scored] = model.coef_.T
-        line.bias[scored] = model.intercept_
-
-    def _fit_number(self, x: sparse.csr_matrix, looseness: float, line: Line) -> None:
-        shift = self.y - np.average(self.y, weights=self.weight)
+    if question.classes:
+        model = LogisticRegression(C=looseness, max_iter=_MOST_STEPS, tol=_TOLERANCE / (looseness * weight.sum()))
+        weight = _balanced(y, weight)
+    else:
         # A logistic loss curves at most a quarter as much as half a square does.
-        model = Ridge(alpha=4 / looseness, solver="sparse_cg", tol=1e-3).fit(x, shift, self.weight)
-        line.slopes[:, 0] = model.coef_
-        line.bias[0] = model.intercept_
+        model = Ridge(alpha=4 / looseness, solver="sparse_cg", max_iter=_MOST_STEPS, tol=1e-3)
+        y = y - np.average(y, weights=weight)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model.fit(x[rows], y, weight)
+    slopes = np.atleast_2d(model.coef_)
+    # Of several classes, these rows may lack some. Where two are left, only the second has a score.
+    scored = model.classes_[-len(slopes) :] if outputs > 1 else [0]
+    line.slopes[:, scored] = slopes.T
+    line.bias[scored] = model.intercept_
+    return line

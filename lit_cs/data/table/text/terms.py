@@ -48,11 +48,14 @@ class Terms(NamedTuple):
     def learned(cls, texts: Sequence[str], most: int) -> tuple[Self, sparse.csr_matrix]:
         """The commonest, half of them words and pairs, and half runs of letters; and the texts' vectors."""
         parts = [_hashed_counts(texts[block]) for block in blocks(texts)]
-        found, rows = np.unique(np.concatenate([part.indices for part in parts]), return_counts=True)
-        by_rows = np.argsort(-rows, kind="stable")[: np.count_nonzero(rows >= _LEAST_ROWS)]
-        is_run = found[by_rows] >= _HASHES
+        rows = np.zeros(2 * _HASHES, np.int32)
+        for part in parts:
+            np.add.at(rows, part.indices, np.int32(1))
+        found = np.flatnonzero(rows >= _LEAST_ROWS)
+        by_rows = found[np.argsort(-rows[found], kind="stable")]
+        is_run = by_rows >= _HASHES
         kept = np.sort(np.concatenate([by_rows[~is_run][: most // 2], by_rows[is_run][: most // 2]]))
-        terms = cls(found[kept], (1 + np.log((1 + len(texts)) / (1 + rows[kept]))).astype(np.float32))
+        terms = cls(kept.astype(np.int32), (1 + np.log((1 + len(texts)) / (1 + rows[kept]))).astype(np.float32))
         for number, part in enumerate(parts):
             parts[number] = terms.vectors(part[:, terms.hashes])
         return terms, sparse.vstack(parts, format="csr")
