@@ -10,10 +10,15 @@ from torch import Tensor
 from lit_cs.analysis.contributions import Contributions
 from lit_cs.data import Chunk
 from lit_cs.data.table.cells import spelled
+from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.table import Table
+from lit_cs.data.table.text.column import TextColumn, texts_of
 from lit_cs.nn.prototypes import Prototypes
 from lit_cs.targets import Classes
 
 log = logging.getLogger(__name__)
+
+_LONGEST_WORD = 40  # in a script without spaces, it may be a whole sentence
 
 
 class Reasons:
@@ -27,6 +32,7 @@ class Reasons:
         self.with_contributions = with_contributions
         if with_contributions and isinstance(target := self.model.target, Classes) and len(target.names) == 2:
             log.info("The contributions sum to the log-odds of %r", target.names[target.rarest])
+        self.encoding = TableEncoding.from_dict(self.model.description.encoding or {})
 
     def __call__(self, chunk: Chunk, table: pd.DataFrame) -> pd.DataFrame:
         answers = self.contributions.answers_in(table)
@@ -35,9 +41,9 @@ class Reasons:
             base, parts = self.contributions.of(chunk.x, answers)
         if self.count and isinstance(network, Prototypes):
             numbers, leads = self._leads(network, chunk.x, answers)
-            table = table.assign(prototype=numbers.tolist(), **self._largest(chunk, leads))
+            table = table.assign(prototype=numbers.tolist(), **self._largest(chunk, leads, answers))
         elif self.count:
-            table = table.assign(**self._largest(chunk, self._pushes(parts)))
+            table = table.assign(**self._largest(chunk, self._pushes(parts), answers))
         if self.with_contributions:
             table = pd.concat([table, self.contributions.table(base, parts, answers).set_axis(table.index)], axis=1)
         return table
@@ -49,9 +55,13 @@ class Reasons:
         parts = parts / torch.tensor(self.model.description.target_std)
         return (parts * torch.nn.functional.normalize(parts.sum(1, keepdim=True), dim=2)).sum(2)
 
-    def _largest(self, chunk: Chunk, by_column: Tensor) -> dict[str, list[str]]:
+    def _largest(self, chunk: Chunk, by_column: Tensor, answers: Tensor) -> dict[str, list[str]]:
         assert chunk.cells is not None
-        cells = chunk.cells[self.names].to_numpy(object)
+        cells = chunk.cells[self.names].to_numpy(object, copy=True)
+        for number, (column, span) in enumerate(self.encoding.spans()):
+            if isinstance(column, TextColumn):
+                directions = self._directions(chunk.x, answers, by_column[:, number])[:, span][:, column.effect_inputs]
+                cells[:, number] = self._words(chunk.cells, column, directions)
         pushes, columns = by_column.topk(self.count)
         reasons = {}
         for place in range(self.count):
@@ -59,6 +69,25 @@ class Reasons:
             found = zip(chosen, cells[np.arange(len(cells)), chosen], pushes[:, place].tolist(), strict=True)
             reasons[f"reason_{place + 1}"] = [self._worded(*one) for one in found]
         return reasons
+
+    def _directions(self, x: Tensor, answers: Tensor, pushes: Tensor) -> Tensor:
+        """(rows, inputs): which way a text's scores must move to push each row as its column does."""
+        if not isinstance(self.model.target, Classes):
+            return x - self.contributions.typical
+        of_classes = self.model.description.profile["text_inputs"]
+        for_class = torch.full((len(of_classes), x.shape[1]), -1 / (len(of_classes) - 1))
+        for number, inputs in enumerate(of_classes):
+            for_class[number, inputs] = 1.0
+        return for_class[answers].where(pushes[:, None] >= 0, -for_class[answers])
+
+    def _words(self, cells: pd.DataFrame, column: TextColumn, directions: Tensor) -> list[str | None]:
+        """What a reason shows in place of each cell."""
+        from lit_cs.data.table.text.words import telling_words
+
+        text = texts_of(Table(cells, "the table", self.encoding.dialect, typed=True), column.name)
+        found = telling_words(column, pd.Series(text.spread(text.values, ""), dtype=str), directions.numpy())
+        said = [", ".join(f"'{word[:_LONGEST_WORD]}'" for word in words) or "(no telling word)" for words in found]
+        return [words if code >= 0 else None for words, code in zip(said, text.codes, strict=True)]
 
     def _worded(self, column: int, cell: object, push: float) -> str:
         if push == -np.inf:
