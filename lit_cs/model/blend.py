@@ -142,6 +142,7 @@ class Blend:
         require(
             not absent, f"this model blends {listed(absent)}, which model.blend must name. To drop it, start a new run"
         )
-        self.fitted = {name: found for name, found in state.get("fitted", {}).items() if name in self.learners}
+        # A finished run's checkpoint lacks the learners that have no share, which a resumed run has fitted again.
+        self.fitted |= {name: found for name, found in state.get("fitted", {}).items() if name in self.learners}
         self.is_final = False
         self._on_device = {}
