@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lit_cs.batch import Scored
 from lit_cs.data import WeightedDataModule
+from lit_cs.data.held_out import balanced_sample
 from lit_cs.data.learning import Lessons
 from lit_cs.errors import require, warn
 from lit_cs.learners.shares import fitted_shares
@@ -17,6 +18,8 @@ from lit_cs.targets.base import RowLosses
 
 log = logging.getLogger(__name__)
 
+_SCORES_FOR_SHARES = 2**17
+_LEAST_ROWS_FOR_SHARES = 4096
 _NEARLY_HALF = 0.35
 _ROWS_AT_ONCE = 2**14
 
@@ -94,9 +97,13 @@ class Blending:
     def _fit_shares(self, model: TrainedModel, weighted: Scored, losses: RowLosses) -> None:
         names = [name for name in self.scores if name != NETWORK or not model.blend.monotone]
         weight, losses = model.target.objective_of_blend(weighted, losses)
-        scores = torch.stack([self.scores[name] for name in names])
+        limit = max(_LEAST_ROWS_FOR_SHARES, _SCORES_FOR_SHARES // weighted.scores.shape[1])
+        rows, stands_for = balanced_sample(type(model.target), weighted.y, weight, limit, model.description.seed)
+        scores = torch.stack([self.scores[name][rows] for name in names])
         looks = [_looks_at_held_out_rows(model.blend, name) for name in names]
-        shares = fitted_shares(scores, weighted.y, weight, losses, numeric=model.target.numeric, looks=looks)
+        shares = fitted_shares(
+            scores, weighted.y[rows], weight[rows] * stands_for, losses, numeric=model.target.numeric, looks=looks
+        )
         model.blend.shares = {NETWORK: [0.0] * scores.shape[2]} | dict(zip(names, shares.tolist(), strict=True))
 
     def by_fold(self, model: TrainedModel, of_network: Tensor | None) -> Tensor | None:
