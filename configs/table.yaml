@@ -21,5 +21,5 @@ data:
 trainer:
   max_epochs: 19
 checkpoints:
-  patience: 5  # the loss often stays level for some epochs, before the network finds an interaction
+  patience: 4  # the loss often stays level for some epochs, before the network finds an interaction
   min_gain: 0.0003

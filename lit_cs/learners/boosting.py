@@ -109,7 +109,7 @@ class Boosting(Learner):
             "l2_regularization": 1.0,
             "monotonic_cst": train.directions[used].numpy() if train.directions.any() else None,
             "early_stopping": stops_early,
-            "n_iter_no_change": max(5, round(1.5 / rate)),
+            "n_iter_no_change": max(5, round(1 / rate)),
             "random_state": 0,
         }
         if train.kind == "classes":
