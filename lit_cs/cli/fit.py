@@ -16,12 +16,10 @@ from pytorch_lightning.loggers import WandbLogger
 
 from lit_cs._util.files import write_whole
 from lit_cs._util.formatting import printable
-from lit_cs.analysis import tool
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import write_held_out
 from lit_cs.callbacks.history import History
 from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
 from lit_cs.cli import arguments, run_folder
+from lit_cs.cli.analysing import AnalysisOfFit
 from lit_cs.cli.lightning import Command, devices_of, quiet_and_fast
 from lit_cs.cli.results import print_figures, results_of, write_results
 from lit_cs.errors import warn
@@ -44,9 +42,7 @@ class Fit(Command):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
-        parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
-        parser.add_argument("--peers", type=bool, default=True, help="With no blend, score its learners all the same.")
-        parser.add_argument("--importance", type=bool, default=True, help="On a table, rank the columns; seek leaks.")
+        AnalysisOfFit.add_options(parser)
 
     def execute(self) -> None:
         arguments.pin_backbone(self.config)
@@ -97,6 +93,7 @@ class Fit(Command):
         return [*self.trackers, self.history]
 
     def _open(self) -> None:
+        self.analysis = AnalysisOfFit(self.config, self.run)
         if self.config.ckpt_path:
             saved = own_entry(read_checkpoint(self.config.ckpt_path))["config"]
             before, now = (str(config["model"]["init_args"].get("scheduler")) for config in (saved, self.run_config))
@@ -119,13 +116,13 @@ class Fit(Command):
             logged |= last
         if not trainer.is_global_zero:
             return
-        findings = self._analyse()
+        findings = self.analysis.findings(self.folder)
         results = results_of(run.task, logged) | findings.figures
         for tracker in self.trackers:
             tracker.log_outcome(findings, results)
         write_results(results, self.folder)  # last, as `compare` takes it for the sign of a finished run
         if findings.split:
-            print_figures(run.task, findings.split, last)
+            print_figures(findings, last)
         if any(isinstance(callback, ModelCheckpoint) for callback in trainer.checkpoint_callbacks):
             scored = f"{run.keeper.best_path} (epoch {run.best_epoch})" if run.keeper else "the last epoch's model"
             warn(
@@ -136,17 +133,3 @@ class Fit(Command):
             log.info("%s", printable(verdict))
         written = "Results and report.html" if (self.folder / "report.html").exists() else "Results"
         log.info("%s are in %s", written, self.folder)
-
-    def _analyse(self) -> Findings:
-        for name in ("report.html", "importance.csv"):  # those of a resumed run, in case they are now skipped
-            (self.folder / name).unlink(missing_ok=True)
-        write_held_out(self.run.task, self.run.data, self.folder)
-        findings = Findings(
-            self.run.task, self.run.data, self.folder, doubts=list(self.run.task.cost_sensitive.checks.doubts)
-        )
-        if peers := tool("peers"):
-            peers.analyse(findings, fit_more=self.config.peers)
-        for name in ("prototypes", "importance", "review", "report"):
-            if self.config.get(name, True) and (module := tool(name)):
-                module.analyse(findings)
-        return findings

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from lit_cs._util.files import write_whole
 from lit_cs._util.formatting import formatted, printable
+from lit_cs.analysis.findings import Findings
 from lit_cs.tasks import WeightedTask
 
 _CLASSES_SHOWN = 20
@@ -41,7 +42,8 @@ def write_results(results: dict[str, float], folder: Path) -> None:
 
 
 @rank_zero_only
-def print_figures(task: WeightedTask, split: str, logged: Mapping[str, float]) -> None:
+def print_figures(findings: Findings, logged: Mapping[str, float]) -> None:
+    task, split = findings.task, findings.split or ""
     evaluation = task.evaluations[split]
     figures, baseline = (
         {f"{split}/{name}": value for name, value in group.items()}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytorch_lightning.cli import LightningArgumentParser
 
+from lit_cs.analysis.findings import Findings
 from lit_cs.callbacks.mask_writer import MaskWriter
 from lit_cs.callbacks.prediction_writer import PredictionWriter
 from lit_cs.cli.lightning import Command, quiet_and_fast
@@ -35,7 +36,7 @@ class Score(Command):
             run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False
         )
         require(split in run.task.evaluations, "this run has no validation rows; use `test`")
-        print_figures(run.task, split, logged[0])
+        print_figures(Findings(run.task, run.data, Path()), logged[0])
 
 
 class Predict(Command):
