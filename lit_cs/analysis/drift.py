@@ -1,7 +1,8 @@
 """Noticing that new rows are spread very differently from the training rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,12 +12,15 @@ from lit_cs.data.table.profile import bin_counts, column_values
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, warn
 
+if TYPE_CHECKING:
+    from lit_cs.analysis.findings import Findings
+
 _FAR = 0.2
 """The share of the rows that must have moved, beyond what chance explains."""
 _FALSE_ALARMS = 1e-3
 
 
-def watched(chunks: Iterator[Chunk], trained: DataDescription) -> Iterator[Chunk]:
+def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[str], None] = warn) -> Iterator[Chunk]:
     """The same chunks, with one warning after the last."""
     if not (trained.profile and trained.encoding):
         yield from chunks
@@ -34,10 +38,20 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription) -> Iterator[Chunk
         yield chunk
     counts = {name: values * total / (squares or 1) for name, values in counts.items()}  # in effective rows
     if drifted := [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]:
-        warn(
+        say(
             f"the values of column {listed(drifted)} are spread very differently than in training, so these "
             "predictions may be wrong. Check the units and the coding"
         )
+
+
+def analyse(findings: "Findings") -> None:
+    """For the rows of a test."""
+    rows = findings.data.tested
+    noticed: list[str] = []
+    list(watched(iter([Chunk(rows.x, weight=rows.weight)]), findings.task.model.description, noticed.append))
+    for message in noticed:
+        findings.doubts.append(message)
+        warn(message)
 
 
 def _has_drifted(spread: dict, now: np.ndarray, columns: int) -> bool:

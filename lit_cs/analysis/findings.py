@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from lit_cs.analysis.luck import Interval
 from lit_cs.model import TrainedModel
 from lit_cs.targets import Classes
 
@@ -21,10 +22,20 @@ class Findings:
     task: "WeightedTask"
     data: "WeightedDataModule"
     folder: Path
+    after_training: bool = True
+    """After `test` alone, the training rows may be gone, and the folder is not the run's."""
     verdicts: list[str] = field(default_factory=list)
+    """Sentences on how the model compares with its learners, or with another model."""
     doubts: list[str] = field(default_factory=list)
+    weak_segments: list[str] = field(default_factory=list)
+    """A sentence on each segment that stands out."""
+    figure_of_segments: str | None = None
+    """The one by which they were compared."""
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    """Of the split's figures, by their names."""
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
+    """What results.json gets beside the model's own."""
     mistakes: list[int] = field(default_factory=list)
     """The positions in the split of the rows in the table of that name."""
 

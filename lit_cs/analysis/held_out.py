@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+from torch import Tensor
 
 from lit_cs._util.files import write_table
 from lit_cs.batch import Scored
@@ -17,17 +18,19 @@ if TYPE_CHECKING:
 
 def source_rows(data: "WeightedDataModule", split: str) -> Rows:
     """The rows that an evaluation's `index` numbers."""
-    rows = data.splits.test if split == "test" else data.splits.val or data.splits.train
-    assert rows is not None
-    return rows
+    return data.tested if split == "test" else data.splits.val or data.splits.train
+
+
+def own_weights(data: "WeightedDataModule", split: str, rows: Scored) -> Tensor:
+    """On the weight column's own scale, and times the rows that a sampled row stands for."""
+    given = source_rows(data, split).weight
+    return rows.weight if given is None else rows.weight * given.double().mean()
 
 
 def held_out_table(model: TrainedModel, data: "WeightedDataModule", split: str, rows: Scored) -> pd.DataFrame:
     keys = source_rows(data, split).keys_of(rows.index.numpy())
     table = pd.concat([keys, model.target.held_out_table(rows)], axis=1)
-    # On the weight column's own scale, and times the rows that a sampled row stands for.
-    given = source_rows(data, split).weight
-    return table.assign(weight=rows.weight.numpy() * (1.0 if given is None else float(given.double().mean())))
+    return table.assign(weight=own_weights(data, split, rows).numpy())
 
 
 def write_held_out(task: "WeightedTask", data: "WeightedDataModule", folder: Path) -> None:

@@ -19,7 +19,8 @@ _CHUNK_ROWS = 8192
 
 @torch.no_grad()
 def analyse(findings: Findings) -> None:
-    model, train = findings.task.model, findings.data.splits.train
+    model = findings.task.model
+    train = findings.data.splits.train
     if not (isinstance(network := model.network, Prototypes) and model.description.encoding):
         return
     classes, (winner, example) = network.kept.cpu().nonzero()[:, 0], _winners_and_examples(model, train)

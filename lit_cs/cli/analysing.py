@@ -1,37 +1,134 @@
-"""Which tools of lit_cs.analysis a command runs, and in which order."""
+"""Which tools of lit_cs.analysis `fit` and `test` run, and in which order.
+
+Each analysis is made before the long work begins, so that a mistake in its options costs no run.
+"""
 
 from pathlib import Path
+from typing import Any
 
 from jsonargparse import ArgumentParser, Namespace
 
+from lit_cs._util.files import write_table
 from lit_cs.analysis import tool
 from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import write_held_out
+from lit_cs.analysis.held_out import source_rows, write_held_out
+from lit_cs.data import Rows
+from lit_cs.errors import UserError, require
 from lit_cs.running import Run
+from lit_cs.running.run import as_list
+from lit_cs.tasks import WeightedTask
+
+_OPTIONAL_FILES = ("report.html", "importance.csv", "segments.csv", "thresholds.csv")
 
 
-class AnalysisOfFit:
-    """It is made before training, so that a mistake in its options costs no run."""
+class _Analysis:
+    def __init__(self, config: Namespace, run: Run) -> None:
+        self.config = config
+        self.run = run
+        self.segments: Any = None
 
-    @staticmethod
-    def add_options(parser: ArgumentParser) -> None:
+    @classmethod
+    def add_options(cls, parser: ArgumentParser) -> None:
         parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
+        parser.add_argument(
+            "--by", type=list[str | int] | str | None, help="Break the figures down by these columns of the table."
+        )
+
+    def _read_segments(self, split: str, rows: Rows) -> None:
+        trained = self.run.task.model.description
+        self.segments = tool("segments", "--by").Segments(as_list(self.config.by), self.run.data, trained, split, rows)
+
+    def _measured(self, findings: Findings) -> Findings:
+        findings.doubts += findings.task.cost_sensitive.checks.doubts
+        self._use(findings, "intervals")
+        if self.segments:
+            self.segments.analyse(findings)
+        return findings
+
+    def _write(self, findings: Findings, *tools: str) -> None:
+        for name in _OPTIONAL_FILES:  # those of an earlier run, in case they are now skipped
+            (findings.folder / name).unlink(missing_ok=True)
+        write_held_out(findings.task, findings.data, findings.folder)
+        if self.segments:
+            write_table(findings.tables["segments"], findings.folder / "segments.csv")
+        self._use(findings, "thresholds", *tools, "review", "report")
+
+    def _use(self, findings: Findings, *tools: str) -> None:
+        for name in tools:
+            if self.config.get(name, True) and (module := tool(name)):
+                module.analyse(findings)
+
+
+class AnalysisOfFit(_Analysis):
+    @classmethod
+    def add_options(cls, parser: ArgumentParser) -> None:
+        super().add_options(parser)
         parser.add_argument("--peers", type=bool, default=True, help="With no blend, score its learners all the same.")
         parser.add_argument("--importance", type=bool, default=True, help="On a table, rank the columns; seek leaks.")
 
     def __init__(self, config: Namespace, run: Run) -> None:
-        self.config = config
-        self.run = run
+        super().__init__(config, run)
+        if config.by and run.has_test_rows:
+            self._read_segments("test", run.data.splits.test)
+        elif config.by:
+            require(run.data.validates and run.trainer.limit_val_batches, "--by needs test or validation rows")
+            self._read_segments("val", source_rows(run.data, "val"))
 
     def findings(self, folder: Path) -> Findings:
-        task = self.run.task
-        for name in ("report.html", "importance.csv"):  # those of a resumed run, in case they are now skipped
-            (folder / name).unlink(missing_ok=True)
-        write_held_out(task, self.run.data, folder)
-        findings = Findings(task, self.run.data, folder, doubts=list(task.cost_sensitive.checks.doubts))
+        findings = self._measured(Findings(self.run.task, self.run.data, folder))
         if peers := tool("peers"):
             peers.analyse(findings, fit_more=self.config.peers)
-        for name in ("prototypes", "importance", "review", "report"):
-            if self.config.get(name, True) and (module := tool(name)):
-                module.analyse(findings)
+        self._write(findings, "prototypes", "importance")
         return findings
+
+
+class AnalysisOfTest(_Analysis):
+    @classmethod
+    def add_options(cls, parser: ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--output", type=str | None, help="A folder for the results, the report and the rows.")
+        parser.add_argument("--against", type=str | None, help="Another checkpoint, to compare on the same rows.")
+
+    def __init__(self, config: Namespace, run: Run) -> None:
+        super().__init__(config, run)
+        self.folder = Path(config.output).expanduser() if config.output else None
+        if self.folder:
+            self._check_folder(self.folder)
+        self.other = self._load_other() if config.against else None
+
+    def _check_folder(self, folder: Path) -> None:
+        require(folder.is_dir() or not folder.exists(), f"--output takes a folder, and {folder} is a file")
+        is_of_a_run = (folder / "devices.json").exists() or (folder / "checkpoints").exists()
+        require(not is_of_a_run, f"{folder} is a run's folder, whose results would be lost: give another --output")
+        written = [folder / name for name in (*_OPTIONAL_FILES, "held_out.csv")]
+        for source in (getattr(self.run.data, name, None) for name in ("path", "test_path")):
+            if isinstance(source, str | Path):
+                path = Path(source).expanduser().resolve()
+                is_written = any(file.resolve().is_relative_to(path) for file in written)
+                require(not is_written, f"--output would write into the input {source}: give another folder")
+
+    def _load_other(self, **options: Any) -> WeightedTask:
+        try:
+            return WeightedTask.load_from_checkpoint(
+                self.config.against, allow_modules=self.config.allow_modules, **options
+            )
+        except UserError as error:
+            raise UserError(f"--against: {error}") from error
+
+    def findings(self) -> Findings:
+        if self.config.by:
+            self._read_segments("test", self.run.data.tested)
+        findings = self._measured(Findings(self.run.task, self.run.data, self.folder or Path(), after_training=False))
+        if getattr(self.run.data, "test_path", None):
+            self._use(findings, "drift")
+        if self.other:
+            self._compare(findings, self.other)
+        if self.folder:
+            self._write(findings)
+        return findings
+
+    def _compare(self, findings: Findings, other: WeightedTask) -> None:
+        against = tool("against", "--against")
+        if options := against.options_to_match(findings.task.model.target, other.model.target):
+            other = self._load_other(**options)
+        against.analyse(findings, other.to(self.run.trainer.strategy.root_device), list(options))

@@ -1,10 +1,12 @@
 """results.json and the closing table."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
 from pytorch_lightning.utilities import rank_zero_only
 from rich import box
 from rich.console import Console
@@ -16,7 +18,12 @@ from lit_cs._util.formatting import formatted, printable
 from lit_cs.analysis.findings import Findings
 from lit_cs.tasks import WeightedTask
 
+log = logging.getLogger(__name__)
+
 _CLASSES_SHOWN = 20
+_SEGMENTS_SHOWN = 25
+_WIDEST = 160
+"""Within the usual 80 characters, a figure's name would break across lines."""
 _BY_CLASS = ("recall", "precision", "average_precision", "dice", "iou")
 
 
@@ -43,18 +50,47 @@ def write_results(results: dict[str, float], folder: Path) -> None:
 
 @rank_zero_only
 def print_figures(findings: Findings, logged: Mapping[str, float]) -> None:
-    task, split = findings.task, findings.split or ""
-    evaluation = task.evaluations[split]
-    figures, baseline = (
-        {f"{split}/{name}": value for name, value in group.items()}
-        for group in (evaluation.figures, evaluation.baseline)
-    )
-    headers = [Column(Text(printable(name)), justify="right") for name in ("model", evaluation.baseline_name)]
-    table = Table(Column("", overflow="fold"), *headers, box=box.SIMPLE_HEAD)
-    by_class = tuple(f"{split}/{name}/" for name in _BY_CLASS) if len(task.model.names) > _CLASSES_SHOWN else ()
-    for name, value in (figures | added_figures(task, logged)).items():
-        if name.startswith(by_class):
-            continue
-        # As Text, a class named [red] is not markup.
-        table.add_row(Text(printable(name)), formatted(value), formatted(baseline[name]) if name in baseline else "")
-    Console().print(table)
+    """The reported split's figures, and then its segments'."""
+    task = findings.task
+    evaluation = task.evaluations[findings.split or ""]
+    columns = {
+        "model": {name: formatted(value) for name, value in evaluation.figures.items()},
+        "95% interval": {name: " to ".join(map(formatted, ends)) for name, ends in findings.intervals.items()},
+        evaluation.baseline_name: {name: formatted(value) for name, value in evaluation.baseline.items()},
+        "--against": {
+            name: formatted(findings.figures[f"against/{name}"])
+            for name in evaluation.figures
+            if f"against/{name}" in findings.figures
+        },
+    }
+    table = pd.DataFrame({title: cells for title, cells in columns.items() if cells}, index=list(evaluation.figures))
+    if len(task.model.names) > _CLASSES_SHOWN:
+        table = table[~table.index.str.startswith(tuple(f"{name}/" for name in _BY_CLASS))]
+    table = table.add_prefix(f"{findings.split}/", axis=0)
+    for name, value in added_figures(task, logged).items():
+        table.loc[name, "model"] = formatted(value)
+    _print(table, "")
+    if "segments" in findings.tables:
+        _print_segments(findings)
+
+
+def _print_segments(findings: Findings) -> None:
+    segments = findings.tables["segments"]
+    shown = [name for name in (findings.figure_of_segments, "mean_prediction", "mean_truth") if name in segments]
+    for column, part in segments.set_index("value").groupby("column", sort=False):
+        table = part[shown].map(formatted, na_action="ignore")
+        table.insert(0, "rows", part["rows"].map("{:,}".format))
+        _print(table.head(_SEGMENTS_SHOWN), column)
+        if len(table) > _SEGMENTS_SHOWN:
+            log.info("The other %s segments go into segments.csv.", len(table) - _SEGMENTS_SHOWN)
+    for sentence in findings.weak_segments or ["No segment is worse than the rest beyond chance."]:
+        log.info("%s", printable(sentence))
+
+
+def _print(cells: pd.DataFrame, corner: str) -> None:
+    # As Text, a class named [red] is not markup.
+    headers = [Column(Text(printable(title)), justify="right", overflow="fold") for title in cells]
+    table = Table(Column(Text(printable(corner)), overflow="fold"), *headers, box=box.SIMPLE_HEAD)
+    for name, *row in cells.fillna("").itertuples():
+        table.add_row(Text(printable(name)), *row)
+    Console(width=_WIDEST).print(table)

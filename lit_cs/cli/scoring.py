@@ -6,11 +6,13 @@ from pathlib import Path
 
 from pytorch_lightning.cli import LightningArgumentParser
 
+from lit_cs._util.formatting import printable
 from lit_cs.analysis.findings import Findings
 from lit_cs.callbacks.mask_writer import MaskWriter
 from lit_cs.callbacks.prediction_writer import PredictionWriter
+from lit_cs.cli.analysing import AnalysisOfTest
 from lit_cs.cli.lightning import Command, quiet_and_fast
-from lit_cs.cli.results import print_figures
+from lit_cs.cli.results import print_figures, results_of, write_results
 from lit_cs.data import TableDataModule
 from lit_cs.errors import require
 from lit_cs.inference.predictor import Output, Predictor
@@ -22,21 +24,42 @@ log = logging.getLogger(__name__)
 
 
 def run(args: list[str]) -> None:
+    commands: dict[str, type[Validate | Test | Predict]] = {"validate": Validate, "test": Test, "predict": Predict}
     with quiet_and_fast():
-        (Predict if args[0] == "predict" else Score)(args).execute()
+        commands[args[0]](args).execute()
 
 
-class Score(Command):
-    """Score a checkpoint."""
+class Validate(Command):
+    """Score a checkpoint on its validation rows."""
 
     def execute(self) -> None:
         run = self.make_run()
-        split = "val" if self.command == "validate" else "test"
-        logged = getattr(run.trainer, self.command)(
-            run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False
-        )
-        require(split in run.task.evaluations, "this run has no validation rows; use `test`")
+        logged = run.trainer.validate(run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False)
+        require("val" in run.task.evaluations, "this run has no validation rows; use `test`")
         print_figures(Findings(run.task, run.data, Path()), logged[0])
+
+
+class Test(Command):
+    """Score a checkpoint on its test rows, or on --data.test_path."""
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        super().add_arguments_to_parser(parser)
+        AnalysisOfTest.add_options(parser)
+
+    def execute(self) -> None:
+        run = self.make_run()
+        run.task.run_config = self.as_plain_values(self.config)
+        analysis = AnalysisOfTest(self.config, run)
+        (logged,) = run.trainer.test(run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False)
+        if not run.trainer.is_global_zero:
+            return
+        findings = analysis.findings()
+        print_figures(findings, logged)
+        for verdict in findings.verdicts:
+            log.info("%s", printable(verdict))
+        if analysis.folder:
+            write_results(results_of(run.task, logged) | findings.figures, analysis.folder)
+            log.info("Results are in %s", analysis.folder)
 
 
 class Predict(Command):

@@ -11,12 +11,10 @@ import pandas as pd
 import pytest
 from helpers import BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, TRAIN, finish, only_run, start
 from scipy.special import expit
-from scipy.stats import bootstrap as scipy_bootstrap
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import lit_cs
-from lit_cs.analysis.peers.verdict import bootstrap
 from lit_cs.cli import main
 
 ANALYSED = ["--peers=true", "--importance=true"]
@@ -79,18 +77,6 @@ def test_the_last_lines_say_who_won_by_the_run_s_own_figure(recipe, figure, cli,
     for start_of_line, own in ((f".*'s {figure} is", "test"), ("With boosted trees alone .* it is", "peer/boosting")):
         shown = re.search(rf"^{start_of_line} ([\d,]+\.?(\d*))", cli.out, re.MULTILINE)
         assert shown[1] == f"{results[f'{own}/{key}']:,.{len(shown[2])}f}" and len(shown[2]) < 4
-
-
-@pytest.mark.parametrize("rows", [400, 20_000])
-def test_the_interval_is_scipy_s_paired_bootstrap(rows):
-    rng = np.random.default_rng(0)
-    ours = rng.exponential(size=rows)
-    theirs = ours + rng.normal(0.1, 0.5, rows)
-    draws = bootstrap(np.stack([ours, theirs]), np.ones(rows), np.zeros(rows, int), None)
-    low, high = scipy_bootstrap(
-        [theirs - ours], np.mean, n_resamples=1000, method="percentile", random_state=0
-    ).confidence_interval
-    assert np.quantile(draws[1, 1:] - draws[0, 1:], [0.025, 0.975]) == pytest.approx([low, high], abs=(high - low) / 8)
 
 
 def test_importance_ranks_source_columns_and_suspects_no_honest_one(claims):
@@ -161,7 +147,8 @@ def test_drift_names_the_columns_that_moved_once(rows, claims):
 def test_a_fork_runs_without_the_tools(loans):
     shutil.copytree(ROOT / "lit_cs", "lit_cs", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "configs", "configs")
-    for name in ("peers", "report", "importance.py", "reasons.py", "contributions.py", "drift.py", "review.py"):
+    modules = ["importance", "reasons", "contributions", "drift", "review", "intervals", "thresholds", "against"]
+    for name in ("peers", "report", "segments", *(f"{name}.py" for name in modules)):
         Path("lit_cs/analysis", name).unlink() if "." in name else shutil.rmtree(f"lit_cs/analysis/{name}")
     script = (
         f"import glob; from lit_cs.cli import main; main({['fit', *CLASSIFIER, *QUIET]});"

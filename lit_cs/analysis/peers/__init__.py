@@ -51,13 +51,16 @@ def analyse(findings: Findings, *, fit_more: bool = True) -> None:
         rows = task.evaluations[split].rows._replace(
             scores=peer.held_out.scores if peer.tested is None else peer.tested
         )
+        figures = task.cost_sensitive.evaluate(rows, model).figures
         if split == "test":
-            figures = task.cost_sensitive.evaluate(rows, model).figures
             key = "logistic" if peer.name == Linear().name else peer.name
             findings.figures |= {f"peer/{key}/{name}": value for name, value in figures.items()}
-        entries.append(Entry(peer.title, shares.get(peer.name, 0.0), model, rows))
-    own = Entry("the blend" if shares else "this model", 1.0, task.model, task.evaluations[split].rows)
-    findings.tables["peers"], verdicts = compared(own, entries, "test" if split == "test" else "held-out")
+        entries.append(Entry(peer.title, shares.get(peer.name, 0.0), model, rows, figures))
+    evaluation = task.evaluations[split]
+    own = Entry("the blend" if shares else "this model", 1.0, task.model, evaluation.rows, evaluation.figures)
+    findings.tables["peers"], verdicts = compared(
+        own, entries, "test" if split == "test" else "held-out", findings.intervals
+    )
     findings.verdicts += verdicts
 
 

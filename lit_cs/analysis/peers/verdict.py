@@ -1,18 +1,20 @@
 """Who won, and whether luck could explain it."""
 
-import math
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
+from lit_cs._util.estimates import stratified_mean
+from lit_cs.analysis.luck import Interval
+from lit_cs.analysis.wording import decimals, gain, name_of, spoken
 from lit_cs.batch import Scored
 from lit_cs.metrics.regression import BALANCED_BINS
 from lit_cs.model import TrainedModel
 from lit_cs.targets import Totals
 
-_DRAWS = 2000
-_MOST_UNITS = 1000
+_ERRORS_IN_95 = 1.96
 
 
 class Entry(NamedTuple):
@@ -20,73 +22,50 @@ class Entry(NamedTuple):
     share: float
     model: TrainedModel
     rows: Scored
+    figures: dict[str, float]
 
 
-def compared(ours: Entry, peers: list[Entry], split: str) -> tuple[pd.DataFrame, list[str]]:
+def compared(
+    ours: Entry, peers: list[Entry], split: str, intervals: dict[str, Interval]
+) -> tuple[pd.DataFrame, list[str]]:
     """A table of the deciding figure, a sentence on the model, and one for each peer."""
-    figure, own, strata = _row_values(ours)
-    rows = ours.rows
-    sign = 1 if figure == "balanced accuracy" else -1
-    values = np.stack([own, *(_row_values(peer)[1] for peer in peers)])
-    group = None if rows.group is None else rows.group.numpy()
-    draws = np.mean([bootstrap(values[..., i], rows.weight.numpy(), s, group) for i, s in enumerate(strata.T)], 0)
-    low, high = np.nanquantile(draws[0, 1:], [0.025, 0.975])
-    digits = _decimals(high - low)
-    verdicts = [
-        f"On the {split} rows, {ours.title}'s {figure} is {draws[0, 0]:,.{digits}f} "
-        f"(95% interval {low:,.{digits}f} to {high:,.{digits}f})."
-    ]
-    table = [{"model": ours.title, figure: draws[0, 0], "share": 1.0}]
-    for peer, theirs in zip(peers, draws[1:], strict=True):
-        lead = sign * (draws[0] - theirs)
-        low, high = np.nanquantile(lead[1:], [0.025, 0.975])
+    figure, own_values, strata = _cells(ours)
+    name = name_of(figure)
+    own = ours.figures[figure]
+    interval = intervals.get(figure)
+    ends = ""
+    if interval:
+        ends = f" (95% interval {spoken(figure, interval.low, interval)} to {spoken(figure, interval.high, interval)})"
+    verdicts = [f"On the {split} rows, {ours.title}'s {name} is {spoken(figure, own, interval)}{ends}."]
+    table = [{"model": ours.title, name: own, "share": 1.0}]
+    weight = ours.rows.weight[:, None].expand_as(strata)
+    units = ours.rows.units()[:, None].expand_as(strata)
+    for peer in peers:
+        theirs = peer.figures[figure]
+        lead = gain(figure, own - theirs)
+        margin = _ERRORS_IN_95 * stratified_mean(own_values - _cells(peer)[1], weight, strata, units).error
         outcome = "a tie within chance"
-        if low > 0 or high < 0:
-            outcome = f"{'worse' if low > 0 else 'better'} by {abs(lead[0]):,.{_decimals(high - low)}f}"
-        score = f"{theirs[0]:,.{digits}f}"
+        if margin and abs(lead) > margin:
+            outcome = f"{'worse' if lead > 0 else 'better'} by {abs(lead):,.{decimals(2 * margin)}f}"
         share = f"a share of {peer.share:.0%}" if peer.share else "no share"
-        verdicts.append(f"With {peer.title} alone ({share}) it is {score}: {outcome}.")
-        gaps = {"our lead": lead[0], "95% from": low, "to": high}
-        table.append({"model": peer.title, figure: theirs[0], "share": peer.share, **gaps})
+        verdicts.append(f"With {peer.title} alone ({share}) it is {spoken(figure, theirs, interval)}: {outcome}.")
+        gaps = {"our lead": lead, "95% from": lead - margin, "to": lead + margin}
+        table.append({"model": peer.title, name: theirs, "share": peer.share, **gaps})
     return pd.DataFrame(table), verdicts
 
 
-def _decimals(width: float) -> int:
-    """As many as show an interval of this width in one digit, or two."""
-    return max(0, math.ceil(-math.log10(width / 4))) if width > 0 else 2
-
-
-def _row_values(entry: Entry) -> tuple[str, np.ndarray, np.ndarray]:
-    """The deciding figure is the mean, over strata and targets, of the weighted means of these values."""
+def _cells(entry: Entry) -> tuple[str, Tensor, Tensor]:
+    """The deciding figure, and (rows, targets) values and strata. It is the mean of the strata's weighted means."""
     rows = entry.rows
     target = entry.model.target
     answers = entry.model.predictions(rows.scores, rows.amounts)["prediction"]
-    y = rows.y.numpy()
-    one_stratum = np.zeros((len(y), 1), int)
+    one_stratum = torch.zeros(len(answers), 1, dtype=torch.long)
     if isinstance(target, Totals):
-        return "Tweedie deviance", target.errors(rows, answers)[:, None].numpy(), one_stratum
+        return "tweedie_deviance", target.errors(rows, answers)[:, None], one_stratum
     if target.rule is None:
-        counting = y[rows.weight.numpy() > 0].astype(float)
-        edges = np.linspace(counting.min(0), counting.max(0), BALANCED_BINS + 1)
-        return "balanced MAE", np.abs(answers.numpy() - y), (y[:, None] >= edges[1:-1]).sum(1)
+        low, high = rows.y[rows.weight > 0].double().aminmax(dim=0)
+        bins = (BALANCED_BINS * (rows.y - low) / (high - low)).nan_to_num(0.0).clamp(0, BALANCED_BINS - 1).long()
+        return "balanced_mae", (answers - rows.y).abs(), bins + BALANCED_BINS * torch.arange(len(low))
     if target.costs.given:
-        costs = target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None]).numpy()
-        return "expected cost", costs, one_stratum
-    return "balanced accuracy", (answers.numpy() == y)[:, None].astype(float), y[:, None]
-
-
-def bootstrap(values: np.ndarray, weight: np.ndarray, strata: np.ndarray, group: np.ndarray | None) -> np.ndarray:
-    """For each model's row values: the figure, and then its value on each resample. All get the same resamples.
-
-    Whole groups are drawn. Many rows are first pooled into units at random, which keeps the variance and saves time.
-    """
-    rng = np.random.default_rng(0)
-    unit = np.arange(len(weight)) if group is None else np.unique(group, return_inverse=True)[1]
-    unit = (rng.permutation(unit.max() + 1) % _MOST_UNITS)[unit]
-    units, size = unit.max() + 1, strata.max() + 1
-    counts = np.vstack([np.ones(units), rng.multinomial(units, np.full(units, 1 / units), _DRAWS)])
-    total, *sums = (
-        counts @ np.bincount(unit * size + strata, weight * each, units * size).reshape(units, size)
-        for each in (1, *values)
-    )
-    return np.nansum(np.stack(sums) / np.where(total > 0, total, np.nan), 2) / np.maximum((total > 0).sum(1), 1)
+        return "expected_cost", target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None]), one_stratum
+    return "balanced_accuracy", (answers == rows.y)[:, None].double(), rows.y[:, None]

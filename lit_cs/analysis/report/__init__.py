@@ -12,7 +12,7 @@ import yaml
 from lit_cs._util.files import write_whole
 from lit_cs._util.formatting import formatted
 from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.report import answer, classes, common, labels, targets
+from lit_cs.analysis.report import classes, common, labels, segments, summary, targets, worth
 from lit_cs.analysis.report.boundary import boundary_picture
 from lit_cs.analysis.report.common import Plot
 from lit_cs.analysis.report.overlays import overlays
@@ -25,7 +25,8 @@ _SPLIT_NAMES = {"test": "test", "val": "validation"}
 
 
 def analyse(findings: Findings) -> None:
-    task, data = findings.task, findings.data.description
+    task = findings.task
+    data = task.model.description
     evaluation = task.evaluations.get(findings.split or "")
     context: dict[str, Any] = {"classes": [], "sizes": [], "notes": [], "labels": None}
     if evaluation and isinstance(task.model.target, Classes):
@@ -35,15 +36,17 @@ def analyse(findings: Findings) -> None:
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     page.filters |= {"formatted": formatted, "cell": _cell, "base64": lambda image: base64.b64encode(image).decode()}
     html = page.from_string(files(__name__).joinpath("template.html").read_text(encoding="utf-8")).render(
-        title=f"{type(task).__name__}, run {findings.folder.name}",
+        title=f"{type(task).__name__}, {'run' if findings.after_training else 'test'} {findings.folder.resolve().name}",
         split=_SPLIT_NAMES.get(findings.split or ""),
         evaluation=evaluation,
         findings=findings,
         peers=_peers(findings),
-        answer=answer.sentences(findings),
+        summary=summary.summary_of(findings),
+        worries=summary.worries(findings),
+        breakdowns=list(segments.breakdowns(findings)),
         data=data,
         thumbnails=thumbnails(findings),
-        leading_plots=list(answer.plots(findings)),
+        leading_plots=list(worth.plots(findings)),
         plots=list(_plots(findings)),
         config=yaml.safe_dump(task.run_config, sort_keys=False, allow_unicode=True),
         **context,
@@ -57,12 +60,16 @@ def _peers(findings: Findings) -> list[str]:
 
 
 def _cell(value: Any) -> str:
-    return "" if pd.isna(value) else formatted(value) if isinstance(value, float) else str(value)
+    if pd.isna(value):
+        return ""
+    return formatted(value) if isinstance(value, float) else str(value)
 
 
 def _plots(findings: Findings) -> Iterator[Plot]:
-    task, data, folder = findings.task, findings.data, findings.folder
-    if isinstance(task.model.network, Prototypes) and data.description.input_shape == [2]:
+    task = findings.task
+    folder = findings.folder
+    data = findings.data if findings.after_training else None
+    if data and isinstance(task.model.network, Prototypes) and data.description.input_shape == [2]:
         write_whole(folder / "boundary.png", picture := boundary_picture(task.model, data))
         caption = "Training rows, prototypes, and the boundary before and after training."
         yield Plot("Decision boundary", caption, picture, "png")
@@ -74,5 +81,5 @@ def _plots(findings: Findings) -> Iterator[Plot]:
         yield from labels.label_plots(labels.label_table(task.model.target, task.evaluations[findings.split]))
     elif findings.split and isinstance(task.model.target, Pixels):
         yield from overlays(findings, findings.split, task.model.target)
-    if (folder / "metrics.csv").exists():
+    if findings.after_training and (folder / "metrics.csv").exists():
         yield from common.learning_curves(pd.read_csv(folder / "metrics.csv"))

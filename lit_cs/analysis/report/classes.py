@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.stats import beta
+import torch
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
 from lit_cs._util.plotting import drawing, short
 from lit_cs.analysis.findings import classes_of
+from lit_cs.analysis.luck import share_interval
 from lit_cs.analysis.report.common import Plot, legend, plot_of
 from lit_cs.batch import Scored
 from lit_cs.decisions.threshold import Threshold, log_odds
@@ -29,11 +30,8 @@ def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> di
 
     def share(among: np.ndarray) -> tuple[float, ...] | None:
         hit = (y == predicted)[among]
-        return (
-            (np.average(hit, weights=weight[among]), *share_interval(hit, weight[among]))
-            if weight[among].any()
-            else None
-        )
+        interval = share_interval(hit, rows.take(torch.from_numpy(among)))
+        return interval and (np.average(hit, weights=weight[among]), *interval)
 
     table: list[dict[str, Any]] = [
         {
@@ -69,15 +67,6 @@ def _recall_by_size(classes: list[dict[str, Any]]) -> list[tuple[str, int, float
         if recalls := [row["recall"][0] for row in classes if row["recall"] and least <= row["training_rows"] <= most]:
             found.append((name, len(recalls), float(np.mean(recalls))))
     return found if len(classes) > 2 else []
-
-
-def share_interval(hit: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-    """The 95% Clopper-Pearson interval of a weighted share, at the rows' effective sample size."""
-    size = weight.sum() ** 2 / (weight**2).sum()
-    hits, misses = (size * weight[side].sum() / weight.sum() for side in (hit, ~hit))
-    low = beta.ppf(0.025, hits, misses + 1) if hits else 0.0
-    high = beta.ppf(0.975, hits + 1, misses) if misses else 1.0
-    return float(low), float(high)
 
 
 def _answers(model: TrainedModel, rows: Scored) -> np.ndarray:

@@ -16,13 +16,14 @@ _DENSITY_BINS = 30
 _POINTS_IN_SCATTER = 1000
 
 
-def target_plots(model: TrainedModel, datamodule: WeightedDataModule, rows: Scored) -> Iterator[Plot]:
+def target_plots(model: TrainedModel, trained_on: WeightedDataModule | None, rows: Scored) -> Iterator[Plot]:
     predicted = model.predictions(rows.scores)["prediction"].numpy()
     for column, name in enumerate(model.names[:_TARGETS_SHOWN]):
-        y, label = rows.y[:, column].double().numpy(), short(name)
-        yield _density_and_weight(
-            datamodule.splits.train.y[:, column].double().numpy(), datamodule.train_weight.numpy(), label
-        )
+        y = rows.y[:, column].double().numpy()
+        label = short(name)
+        if trained_on:
+            trained_y = trained_on.splits.train.y[:, column].double().numpy()
+            yield _density_and_weight(trained_y, trained_on.train_weight.numpy(), label)
         yield _error(y, predicted[:, column], model.description.target_median[column], rows.weight.numpy(), label)
         yield _scatter(y, predicted[:, column], label)
 

@@ -1,0 +1,42 @@
+"""The report's first pictures: what a review finds and saves, and which columns count."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lit_cs._util.plotting import drawing, short
+from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.report.common import Plot, legend, plot_of
+
+_COLUMNS_SHOWN = 12
+_CAPTIONS = {
+    "cases found": "Rows are reviewed in the order of predict --top. A case is a row that calls for action.",
+    "money saved": "Against acting on no row, when each reviewed row is acted on. Past the peak, acting loses money.",
+}
+_BARS = {
+    "importance": ("rise in the held-out loss", "What is lost when a column is shuffled. importance.csv has them all."),
+    "relevance": ("scale, over the largest", "How much each column counts in the distance to a prototype."),
+}
+
+
+def plots(findings: Findings) -> Iterator[Plot]:
+    review = findings.tables.get("review")
+    for name in [] if review is None else review.columns[1:]:
+        assert review is not None
+        with drawing() as axes:
+            (ours,) = axes.plot(review["rows reviewed"], review[name])
+            (chance,) = axes.plot(review["rows reviewed"].iloc[[0, -1]], review[name].iloc[[0, -1]], ":", color="0.5")
+            legend(axes, [(ours, "best rows first"), (chance, "at random")])
+            axes.set(xlabel="rows reviewed", ylabel=name)
+            if review[name].min() < -review[name].max() < 0:  # acting on every row would dwarf the part that pays
+                axes.set_ylim(-0.5 * review[name].max(), 1.1 * review[name].max())
+            plot = plot_of(axes, name.capitalize(), _CAPTIONS[name])
+        yield plot
+    for name, (label, caption) in _BARS.items():
+        if name in findings.tables:
+            shown = findings.tables[name].head(_COLUMNS_SHOWN)
+            with drawing() as axes:
+                axes.barh(-np.arange(len(shown)), shown[name], tick_label=[short(one) for one in shown["column"]])
+                axes.set_xlabel(label)
+                plot = plot_of(axes, name.capitalize(), caption)
+            yield plot

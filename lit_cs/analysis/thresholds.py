@@ -1,0 +1,52 @@
+"""thresholds.csv: what it would mean to flag the rows from each probability up."""
+
+import numpy as np
+import pandas as pd
+
+from lit_cs._util.files import write_table
+from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.held_out import own_weights
+from lit_cs.decisions.threshold import Threshold
+from lit_cs.targets import Classes
+
+_ROUND_THRESHOLDS = np.arange(100) / 100
+_FLAGGED_SHARES = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 20) / 100, np.arange(4, 20) / 20])
+
+
+def analyse(findings: Findings) -> None:
+    target = findings.task.model.target
+    if not (findings.split and isinstance(target, Classes) and len(target.names) == 2):
+        return
+    rows = findings.task.evaluations[findings.split].rows
+    positive = target.rule.number if isinstance(target.rule, Threshold) else target.rarest
+    probability = target.log_probabilities(rows.scores)[:, positive].exp().numpy()
+    weight = own_weights(findings.data, findings.split, rows).numpy()
+    is_case = (rows.y == positive).numpy()
+    costs = target.costs.incurred(rows.y, rows.amounts).numpy()
+    if_flagged = costs[:, positive]
+    if_passed = costs[:, 1 - positive]
+
+    thresholds = _thresholds(probability)
+    highest_reached = np.searchsorted(thresholds, probability, side="right") - 1
+
+    def total_of_flagged(values: np.ndarray) -> np.ndarray:
+        return np.bincount(highest_reached, weight * values, len(thresholds))[::-1].cumsum()[::-1]
+
+    flagged = total_of_flagged(np.ones(len(weight)))
+    found = pd.Series(total_of_flagged(is_case))
+    table = pd.DataFrame(
+        {
+            "threshold": thresholds,
+            "flagged": flagged.astype(int) if (flagged % 1 == 0).all() else flagged,
+            "precision": found / flagged,
+            "recall": found / found[0],
+            "expected_cost": (weight @ if_passed + total_of_flagged(if_flagged - if_passed)) / weight.sum(),
+        }
+    )
+    write_table(table[flagged > 0], findings.folder / "thresholds.csv")
+
+
+def _thresholds(probability: np.ndarray) -> np.ndarray:
+    """Every hundredth, and round numbers wherever the rows lie, since a rare class's probabilities may all be tiny."""
+    where_rows_lie = [float(f"{value:.2g}") for value in np.quantile(probability, 1 - _FLAGGED_SHARES)]
+    return np.union1d(_ROUND_THRESHOLDS, where_rows_lie)
