@@ -1,4 +1,4 @@
-"""configs/table_regression.yaml against the same model unweighted, on three folds whose predictions are pooled."""
+"""configs/table_regression.yaml against its network alone, on three folds whose predictions are pooled."""
 
 import numpy as np
 import pandas as pd
@@ -6,24 +6,26 @@ from common import REGRESSION_SUITE, fit_and_predict, show, suite_parser
 from scipy.stats import binned_statistic
 from sklearn.model_selection import KFold
 
+VARIANTS = {
+    "unweighted network": ["--config=configs/ablation/unweighted.yaml"],
+    "weighted network": ["--config=configs/ablation/weighted_all.yaml"],
+    "recipe": [],
+}
+
 
 def main() -> None:
-    parser = suite_parser(__doc__, REGRESSION_SUITE)
-    parser.add_argument("--ablations", nargs="+", default=["unweighted", "weighted_loss", "weighted_all"])
-    options, flags = parser.parse_known_args()
+    options, flags = suite_parser(__doc__, REGRESSION_SUITE).parse_known_args()
     rows = []
     for name in options.names:
         table = pd.read_csv(options.tables / f"{name}.csv")
-        for ablation in options.ablations:
-            configs, error = (
-                ["--config=configs/table_regression.yaml", f"--config=configs/ablation/{ablation}.yaml"],
-                np.zeros(len(table)),
-            )
+        for model, variant in VARIANTS.items():
+            recipe = ["--config=configs/table_regression.yaml", *variant, *flags]
+            error = np.zeros(len(table))
             for train, test in KFold(3, shuffle=True, random_state=options.split_seed).split(table):
-                answers, _ = fit_and_predict(table.iloc[train], table.iloc[test], *configs, *flags)
+                answers, _ = fit_and_predict(table.iloc[train], table.iloc[test], *recipe)
                 error[test] = (answers["prediction"] - table["target"].iloc[test]).abs()
             balanced = np.nanmean(binned_statistic(table["target"], error, bins=10).statistic)
-            rows.append({"table": name, "model": ablation, "balanced MAE": balanced, "MAE": error.mean()})
+            rows.append({"table": name, "model": model, "balanced MAE": balanced, "MAE": error.mean()})
     for figure in ("balanced MAE", "MAE"):
         errors = pd.DataFrame(rows).pivot_table(figure, "table", "model", sort=False)
         ratios = errors.div(errors.iloc[:, 0], axis=0)

@@ -133,11 +133,14 @@ def blocks(page, language):
 
 
 def run_commands(cli, block, *fit_flags):
-    run = None
+    """RUN stands for the latest run's folder, and OLD for the one before."""
+    old = run = None
     for line in block.splitlines():
-        command, *flags = shlex.split(line.removeprefix("python train.py ").replace("RUN", str(run and run.folder)))
+        command, *words = shlex.split(line.removeprefix("python train.py "))
+        folders = {"RUN": run, "OLD": old}
+        flags = [re.sub("^(RUN|OLD)", lambda found: str(folders[found[1]].folder), word) for word in words]  # noqa: B023
         if command == "fit":
-            run = cli.fit(*flags, *fit_flags)
+            old, run = run, cli.fit(*flags, *fit_flags)
         else:
             cli(command, *flags)
     return run

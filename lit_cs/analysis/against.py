@@ -98,8 +98,8 @@ def _verdict(figure: str, own: float, other: float, interval: Interval) -> str:
         outcome = "this model is better" if gain(figure, own - other) > 0 else "the other model is better"
     own_text, other_text, low, high = (spoken(figure, value, interval) for value in (own, other, *interval))
     return (
-        f"By the {name_of(figure)}, {outcome}: this one has {own_text}, and the other {other_text}. The difference has a "
-        f"95% interval of {low} to {high}."
+        f"By the {name_of(figure)}, {outcome}: this one has {own_text}, and the other {other_text}. "
+        f"The difference has a 95% interval of {low} to {high}."
     )
 
 
