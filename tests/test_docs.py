@@ -1,24 +1,71 @@
 """The manual's code and commands run as they are printed."""
 
+import json
 import re
 import sys
 from pathlib import Path
 
+import onnxruntime
 import pandas as pd
 import pytest
-from helpers import ROOT, blocks, make_loans, run_commands
+from helpers import ALONE, BLEND, MASKS, ROOT, TINY_BACKBONE, blocks, run_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def run_script(*parts):
+    code = "\n".join(parts)
+    assert "assert " in code
+    exec(code, {"__name__": "script"})
+
+
+def write_the_files_of(page):
+    exec(blocks(f"docs/{page}.md", "python")[0], {})
+
+
 @pytest.mark.parametrize(
     "block",
-    [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash"), *blocks("docs/blend.md", "bash")],
+    [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash"), blocks("docs/blend.md", "bash")[1]],
     ids=lambda block: Path(block.split()[4]).stem,
 )
-def test_the_table_commands(block, cli, loans):
-    make_loans(seed=1).drop(columns="status").to_csv("next_month.csv", index=False)
-    assert run_commands(cli, block, "--trainer.max_epochs=2").results["val/loss"] > 0
+def test_the_table_commands(block, cli):
+    write_the_files_of("tables")
+    fewer_trees = [] if "mbb" in block else [BLEND]
+    assert run_commands(cli, block, "--trainer.max_epochs=2", *fewer_trees).results["val/loss"] > 0
+
+
+def test_a_test_on_the_training_file_gets_its_warning(cli):
+    write_the_files_of("tables")
+    run_commands(cli, blocks("docs/checks.md", "bash")[0], *ALONE)
+    assert "rows that the model trained on" in cli.err
+
+
+@pytest.mark.parametrize(
+    ("page", "quicker", "output"),
+    [
+        ("text", ALONE, "predictions.csv"),
+        ("labels", ["--trainer.max_epochs=1"], "predictions.csv"),
+        ("images", [*TINY_BACKBONE[1:], "--trainer.max_epochs=1"], "predictions.csv"),
+        ("segmentation", MASKS[2:], "masks/23.png"),
+    ],
+    ids=["text", "labels", "images", "segmentation"],
+)
+def test_a_guide_s_first_example(page, quicker, output, cli):
+    write_the_files_of(page)
+    run_commands(cli, blocks(f"docs/{page}.md", "bash")[0], *quicker)
+    assert Path(output).stat().st_size
+
+
+def test_the_way_from_new_labels_to_a_new_model_and_its_export(cli):
+    write_the_files_of("monitoring")
+    run_commands(cli, blocks("docs/monitoring.md", "bash")[0], "--trainer.max_epochs=4", BLEND)
+    segments = pd.read_csv("autumn/segments.csv").set_index("value")
+    autumn, december = (json.loads(Path(name, "results.json").read_text()) for name in ("autumn", "december"))
+    assert autumn["test/savings"] > 0 > segments["savings"]["2025-11"]
+    assert segments["is_worse"]["2025-11"] and segments["is_biased"]["web"]
+    assert december["low/difference/savings"] > 0
+    session = onnxruntime.InferenceSession("model.onnx")
+    assert {one.name for one in session.get_inputs()} == {"amount", "days_insured", "channel"}
 
 
 def test_the_way_from_a_csv_to_a_review_list(cli):
@@ -35,16 +82,12 @@ def test_the_way_from_a_csv_to_a_review_list(cli):
 
 @pytest.mark.parametrize(
     "code",
-    [
-        *blocks("docs/tables.md", "python"),
-        blocks("docs/images-and-networks.md", "python")[-1],
-        *blocks("docs/blend.md", "python"),
-    ],
-    ids=["scikit-learn", "lightning", "plain pytorch", "own learner"],
+    [*blocks("docs/tables.md", "python")[1:], *blocks("docs/forking.md", "python")[1:]],
+    ids=["scikit-learn", "lightning", "own target", "own learner"],
 )
-def test_the_python_examples_pass_their_own_assertions(code, loans):
-    assert "assert " in code
-    exec(code, {})
+def test_the_python_examples_pass_their_own_assertions(code):
+    write_the_files_of("tables")
+    run_script(code)
 
 
 def test_the_way_from_a_pytorch_script(cli):
@@ -55,15 +98,11 @@ def test_the_way_from_a_pytorch_script(cli):
     )
 
 
-def run_script(page):
-    code = "\n".join(blocks(page, "python"))
-    assert "assert " in code
-    exec(code, {"__name__": "script"})
-
-
-@pytest.mark.parametrize("page", ["own-module", "fine-tuning", "own-target", "labels", "segmentation"])
-def test_a_page_s_script_passes_its_own_assertions(page):
-    run_script(f"docs/{page}.md")
+@pytest.mark.parametrize(
+    ("page", "first"), [("own-module", 0), ("fine-tuning", 0), ("batch-norm", 0), ("labels", 1), ("segmentation", 1)]
+)
+def test_a_page_s_script_passes_its_own_assertions(page, first):
+    run_script(*blocks(f"docs/{page}.md", "python")[first:])
 
 
 def test_the_two_stages(cli):
@@ -83,11 +122,11 @@ def test_tokens_and_several_inputs(monkeypatch):
     BertModel(BertConfig(vocab_size=len(words), **size)).save_pretrained(folder)
     BertTokenizerFast.from_pretrained(folder).save_pretrained(folder)
     pd.DataFrame({"text": ["my card", "my my fee"] * 20, "target": ["card", "fee"] * 20}).to_csv("questions.csv")
-    run_script("docs/inputs.md")
+    run_script(*blocks("docs/inputs.md", "python"))
 
 
 def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
-    page = "docs/images-and-networks.md"
+    page = "docs/forking.md"
     Path("own.py").write_text(blocks(page, "python")[0])
     Path("own.yaml").write_text(blocks(page, "yaml")[0])
     monkeypatch.setattr(sys, "path", sys.path.copy())
