@@ -43,13 +43,15 @@ def fitted(*flags: str) -> Iterator[Fit]:
     """Run `fit` quietly. Its folder lasts as long as the block."""
     with TemporaryDirectory() as root:
         quiet = [f"--trainer.default_root_dir={root}", "--trainer.enable_progress_bar=false", *NO_ANALYSIS]
-        output, start = io.StringIO(), time.perf_counter()
+        output = io.StringIO()
+        start = time.perf_counter()
         try:
             with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
                 main(["fit", *quiet, *flags])
         except SystemExit:
             raise SystemExit(output.getvalue()) from None
-        seconds, (folder,) = time.perf_counter() - start, Path(root).iterdir()
+        seconds = time.perf_counter() - start
+        (folder,) = Path(root).iterdir()
         yield Fit(json.loads((folder / "results.json").read_text()), seconds, folder, output.getvalue())
 
 
@@ -92,7 +94,8 @@ def race(label: str, ours: Callable[[], object], peer: Callable[[], object], *, 
     """Print the median ratio of our time to the peer's, over rounds in which they take turns. Return our time."""
     pairs = []
     for number in range(rounds):
-        times = {work: seconds_of(work, calls) for work in (ours, peer)[:: 1 if number % 2 else -1]}
+        order = (ours, peer) if number % 2 else (peer, ours)
+        times = {work: seconds_of(work, calls) for work in order}
         pairs.append((times[ours], times[peer]))
     own, other = (statistics.median(side) for side in zip(*pairs, strict=True))
     ratio = statistics.median(mine / theirs for mine, theirs in pairs)

@@ -24,18 +24,21 @@ def main() -> None:
     warm_up()
     for name in options.names:
         table = pd.read_csv(next(options.tables.glob(f"{name}.csv*")))
-        columns, y = list(table.filter(regex="^cost_")), table["target"].to_numpy()
+        columns = list(table.filter(regex="^cost_"))
+        y = table["target"].to_numpy()
         costs = {1: {0: "cost_fn", 1: "cost_tp" if "cost_tp" in table else 0}, 0: {1: "cost_fp"}}
         recipe = ["--config=configs/table.yaml", f"--model.costs={costs}", f"--data.exclude={json.dumps(columns)}"]
         x = pd.get_dummies(table.drop(columns=["target", *columns]))
-        for model in ("lit_cs", "CatBoost")[: 1 if options.no_peers else 2]:
-            answers, seconds = np.zeros_like(y), []
+        for model in ["lit_cs"] if options.no_peers else ["lit_cs", "CatBoost"]:
+            answers = np.zeros_like(y)
+            seconds = []
             for train, test in StratifiedKFold(3, shuffle=True, random_state=options.split_seed).split(x, y):
                 if model == "lit_cs":
                     found, took = fit_and_predict(table.iloc[train], table.iloc[test], *recipe, *flags)
                     answers[test] = found["prediction"].astype(int)
                 else:
-                    start, peer = time.perf_counter(), CatBoostClassifier(thread_count=1, allow_writing_files=False)
+                    start = time.perf_counter()
+                    peer = CatBoostClassifier(thread_count=1, allow_writing_files=False)
                     peer.fit(x.iloc[train], y[train], verbose=0)
                     took = time.perf_counter() - start
                     answers[test] = answer_costs(table.iloc[test], peer.predict_proba(x.iloc[test])[:, 1]).argmin(1)

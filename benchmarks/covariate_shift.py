@@ -22,8 +22,11 @@ def main() -> None:
         z = zscore(rankdata(PCA(1).fit_transform(zscore(table.drop(columns="target").select_dtypes("number")))))
         for seed in range(SPLITS * options.split_seed, SPLITS * (options.split_seed + 1)):
             rng = np.random.default_rng(seed)
-            in_target, scored = rng.random(len(table)) < expit(2 * z), rng.random(len(table)) < 0.5
-            test, unlabeled, errors = table[in_target & scored], table[in_target & ~scored].drop(columns="target"), {}
+            in_target = rng.random(len(table)) < expit(2 * z)
+            scored = rng.random(len(table)) < 0.5
+            test = table[in_target & scored]
+            unlabeled = table[in_target & ~scored].drop(columns="target")
+            errors = {}
             for ablation in PAPER_ROWS:
                 configs = ["--config=configs/table_shift.yaml", f"--config=configs/ablation/{ablation}.yaml"]
                 answers, _ = fit_and_predict(

@@ -31,10 +31,13 @@ class Stock(LightningModule):
         self, network: nn.Module, optimizer: Callable[..., torch.optim.Optimizer], class_weight: Tensor
     ) -> None:
         super().__init__()
-        self.network, self.optimizer, self.loss = network, optimizer, nn.CrossEntropyLoss(class_weight)
+        self.network = network
+        self.optimizer = optimizer
+        self.loss = nn.CrossEntropyLoss(class_weight)
 
     def training_step(self, batch: Split, batch_idx: int) -> Tensor:
-        outputs, y = self.network(batch[0]), batch[1]
+        outputs = self.network(batch[0])
+        y = batch[1]
         if outputs.dim() == 3:  # an ensemble's members
             return self.loss(outputs.flatten(0, 1), y.repeat_interleave(outputs.shape[1]))
         return self.loss(outputs, y)
@@ -57,7 +60,8 @@ def stock_fit(
     **options: object,
 ) -> None:
     x, y = splits["train"]
-    mean, scale = x.mean(0), x.std(0).clamp(min=0.25)
+    mean = x.mean(0)
+    scale = x.std(0).clamp(min=0.25)
     loaders = {
         name: DataLoader(TensorDataset((rows - mean) / scale, labels), batch_size, shuffle=name == "train")
         for name, (rows, labels) in splits.items()
@@ -87,7 +91,8 @@ def stock_mnist(root: Path, **options: object) -> None:
 
 def stock_table(path: Path, kind: type[nn.Module], **options: object) -> None:
     table = pd.read_csv(path)
-    y, x = torch.tensor(table.pop("target")), torch.tensor(table.to_numpy(np.float32))
+    y = torch.tensor(table.pop("target"))
+    x = torch.tensor(table.to_numpy(np.float32))
     parts = torch.randperm(len(y)).split([65_000, 15_000, 20_000])
     splits = {name: (x[rows], y[rows]) for name, rows in zip(("train", "val", "test"), parts, strict=True)}
     stock_fit(kind([30], 2), partial(torch.optim.AdamW, lr=0.003), splits, 256, {"monitor": "loss"}, **options)
@@ -105,7 +110,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
-    device, accelerator = f"--trainer.accelerator={options.accelerator}", options.accelerator
+    device = f"--trainer.accelerator={options.accelerator}"
+    accelerator = options.accelerator
     own_fit(device, "--trainer.max_epochs=1")  # the first fit pays for imports
 
     with TemporaryDirectory() as folder:

@@ -17,9 +17,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `compare`.", allow_abbrev=False)
     parser.add_argument("--output", type=Path, default=Path("runs/imbalance"))
     options, flags = parser.parse_known_args()
-    variants, summaries = [f"configs/ablation/{name}.yaml" for name in PAPER_ROWS], {}
+    variants = [f"configs/ablation/{name}.yaml" for name in PAPER_ROWS]
+    summaries = {}
     for ratio in RATIOS:
-        rare, folder = round(5000 / ratio), options.output / f"ratio-{ratio}"
+        rare = round(5000 / ratio)
+        folder = options.output / f"ratio-{ratio}"
         counts = f"--data.imbalance.counts={{3: {rare}, 4: {rare}, 7: {rare}, 9: 5000}}"
         lit_cs(
             [

@@ -22,7 +22,8 @@ def measured(work: Callable[[], object], limit: float | None = None) -> tuple[fl
 
 
 def _report(work: Callable[[], object], sender: Connection) -> None:
-    before, start = _megabytes("VmRSS"), time.perf_counter()
+    before = _megabytes("VmRSS")
+    start = time.perf_counter()
     work()
     sender.send((time.perf_counter() - start, _megabytes("VmHWM") - before))
 

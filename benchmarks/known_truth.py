@@ -38,7 +38,8 @@ class Case(NamedTuple):
         """Training rows, new rows, and the new rows' true probabilities."""
         rng = np.random.default_rng(seed)
         z = rng.normal(size=(self.rows + NEW_ROWS, self.columns))
-        logit, others = self.logit(z), {}
+        logit = self.logit(z)
+        others = {}
         if self.merchants:
             shares = np.arange(1, self.merchants + 1) ** -0.9
             merchant = rng.choice(self.merchants, len(z), p=shares / shares.sum())

@@ -19,7 +19,9 @@ from scipy.special import expit
 import lit_cs
 from lit_cs.data import TableDataModule
 
-CASE, INTERCEPT, PART = Case(0.001, 0, 20), -8.72, 250_000
+CASE = Case(0.001, 0, 20)
+INTERCEPT = -8.72
+PART = 250_000
 
 
 def draw(seed: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -47,7 +49,8 @@ def load(path: Path) -> None:
 
 def fit(path: Path) -> None:
     with fitted("--config=configs/table.yaml", f"--data.path={path}", "--data.target=target") as run:
-        peak, (new, truth) = peak_megabytes(), draw(0)
+        peak = peak_megabytes()
+        (new, truth) = draw(0)
         found = lit_cs.load(run.folder / "checkpoints" / "best.ckpt").predict(new)["probability_1"]
     cost = CASE.cost(found, truth) / CASE.cost(truth, truth)
     print(f"{path.name}: fit takes {run.seconds:.0f} s and {peak:,.0f} MB in all; {cost:.3f} of the true model's cost")

@@ -27,7 +27,8 @@ def saved_bytes(forward: Callable[[], Tensor]) -> int:
 
 
 def compare(label: str, plain: nn.Module, x: Tensor, calls: int, half: bool = False) -> None:
-    weighted, weight = convert_batchnorm(copy.deepcopy(plain)), torch.rand(len(x), device=x.device)
+    weighted = convert_batchnorm(copy.deepcopy(plain))
+    weight = torch.rand(len(x), device=x.device)
     upstream = torch.randn_like(plain(x))
 
     def forward(network: nn.Module) -> Tensor:

@@ -18,8 +18,12 @@ from sklearn.preprocessing import StandardScaler
 from torch.utils.data import DataLoader
 from torchvision.datasets import FashionMNIST, ImageFolder
 
-LARGEST, RATIO, TESTED, SIZE = 500, 100, 100, 96
-UNWEIGHTED, PLAIN = "--data.weighting=Uniform", "--model.weighted_batch_norm=false"
+LARGEST = 500
+RATIO = 100
+TESTED = 100
+SIZE = 96
+UNWEIGHTED = "--data.weighting=Uniform"
+PLAIN = "--model.weighted_batch_norm=false"
 FROM_SCRATCH = {
     "cross-entropy": [UNWEIGHTED, PLAIN],
     "logit adjustment": [UNWEIGHTED, PLAIN, "--model.logit_adjustment=1"],
@@ -37,7 +41,8 @@ def write_long_tail(name: str, source: Path, folder: Path, classes: int, seed: i
     rng = np.random.default_rng(seed)
     for split in ("train", "test"):
         data = FashionMNIST(source, split == "train") if name == "fashion" else ImageFolder(source / split)
-        labels, kept = np.asarray(data.targets), min(classes, len(data.classes))
+        labels = np.asarray(data.targets)
+        kept = min(classes, len(data.classes))
         for number in range(kept):
             count = round(LARGEST / RATIO ** (number / (kept - 1))) if split == "train" else TESTED
             (target := folder / split / f"{number:02}").mkdir(parents=True)
@@ -49,9 +54,11 @@ def write_long_tail(name: str, source: Path, folder: Path, classes: int, seed: i
 @torch.inference_mode()
 def one_pass(folder: Path) -> tuple[dict[str, tuple[np.ndarray, list[int]]], float]:
     """The features and labels of both splits, as a plain script gets them, and its seconds."""
-    start, network = time.perf_counter(), timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    start = time.perf_counter()
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     settings = timm.data.resolve_model_data_config(network) | {"input_size": SIZE, "crop_pct": 1.0}
-    transform, found = timm.data.create_transform(**settings | {"interpolation": "bilinear"}), {}
+    transform = timm.data.create_transform(**settings | {"interpolation": "bilinear"})
+    found = {}
     for split in ("train", "test"):
         images = ImageFolder(folder / split, transform)
         found[split] = torch.cat([network(x) for x, _ in DataLoader(images, 64)]).numpy(), images.targets
@@ -90,7 +97,8 @@ def main() -> None:
     parser.add_argument("--classes", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=0, help="0 gives the reported draws; tune on others")
-    (options, flags), rows = parser.parse_known_args(), []
+    (options, flags) = parser.parse_known_args()
+    rows = []
     warm_up()
     for name in (name for name in ("cifar", "fashion") if getattr(options, name)):
         for seed in range(options.first_seed, options.first_seed + options.seeds):

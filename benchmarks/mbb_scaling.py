@@ -42,7 +42,7 @@ def main() -> None:
         runs = [[measured(partial(fit, rows, relevance)) for rows in (10_000, 100_000)] for _ in range(3)]
         small, large = np.median(runs, axis=0)
         for rows, (seconds, megabytes) in ((10_000, small), (100_000, large)):
-            print(f"{rows:,} rows{', with relevance' * relevance}: {seconds:.1f} s, {megabytes:.0f} MB added")
+            print(f"{rows:,} rows, relevance {relevance}: {seconds:.1f} s, {megabytes:.0f} MB added")
         print(f"ten times the rows take {large[0] / small[0]:.1f} times as long")
     train = mixture(100_000).splits.train
     svc = measured(partial(SVC().fit, train.x.numpy(), train.y.numpy()), SVC_LIMIT_SECONDS)

@@ -50,7 +50,8 @@ def splits(name: str, folder: Path, seed: int) -> Iterator[tuple[pd.DataFrame, p
             yield table.iloc[train], table.iloc[test]
         return
     for draw in range(10 * seed, 10 * seed + 10):  # the paper's, with eight columns of noise
-        found, rng = GaussianMixtureDataModule(seed=draw).splits, np.random.default_rng(draw)
+        found = GaussianMixtureDataModule(seed=draw).splits
+        rng = np.random.default_rng(draw)
         yield tuple(
             pd.DataFrame(np.hstack([rows.x, rng.normal(size=(len(rows), 8))])).add_prefix("x").assign(target=rows.y)
             for rows in (found.train, found.test)
@@ -69,7 +70,8 @@ def ours(train: pd.DataFrame, test: pd.DataFrame, flags: list[str]) -> tuple[np.
 def main() -> None:
     parser = suite_parser(__doc__, SUITE)
     parser.add_argument("--models", nargs="+", default=["lit_cs", *peers()])
-    (options, flags), rows = parser.parse_known_args(), []
+    (options, flags) = parser.parse_known_args()
+    rows = []
     warm_up()
     for name in options.names:
         for train, test in splits(name, options.tables, options.split_seed):
@@ -78,7 +80,8 @@ def main() -> None:
                 if model == "lit_cs":
                     answers, facts = ours(train, test, flags)
                 else:
-                    start, peer = time.perf_counter(), peers()[model].fit(x[: len(train)], train["target"])
+                    start = time.perf_counter()
+                    peer = peers()[model].fit(x[: len(train)], train["target"])
                     kept = len(peer[-1].best_estimator_.support_) if model == "SVC" else peer[-1].n_samples_fit_
                     facts = {"seconds": time.perf_counter() - start, "prototypes": kept, "columns": train.shape[1] - 1}
                     answers = peer.predict(x[len(train) :])

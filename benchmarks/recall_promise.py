@@ -11,7 +11,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `fit`.", allow_abbrev=False)
     parser.add_argument("--seeds", type=int, default=100)
     options, flags = parser.parse_known_args()
-    recipe, recalls = ["--config=configs/table.yaml", "--model.required_recall={1: 0.9}"], []
+    recipe = ["--config=configs/table.yaml", "--model.required_recall={1: 0.9}"]
+    recalls = []
     warm_up()
     for seed in range(options.seeds):
         train, new, truth = Case(0.02, 4000).draw(seed)

@@ -58,6 +58,7 @@ each_task = pytest.mark.parametrize(
 )
 LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
 ON_LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": LOOPBACK}
+NO_ANALYSIS = ["--report=false", "--peers=false", "--importance=false", "--intervals=false"]
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
 
 
@@ -110,7 +111,7 @@ class Cli:
 
     def fit(self, *flags):
         before = set(Path("runs").glob("*"))
-        self("fit", "--report=false", "--peers=false", "--importance=false", *flags)
+        self("fit", *NO_ANALYSIS, *flags)
         (folder,) = set(Path("runs").glob("*")) - before
         return Run(folder.resolve())
 

@@ -23,7 +23,8 @@ def replacing(path: Path, *, shared: bool = False) -> Iterator[Path]:
     run may be writing the same path, it is `shared`; elsewhere one name lets the next write clear up after a crash.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}{f'.{secrets.token_hex(4)}' * shared}.part")
+    own_mark = f".{secrets.token_hex(4)}" if shared else ""
+    draft = path.with_name(f".{path.name}{own_mark}.part")
     try:
         yield draft
         with draft.open("rb+") as file:

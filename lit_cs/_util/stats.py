@@ -30,7 +30,8 @@ def variance_correction(squared_share_sum: Scalar) -> Scalar:
 
 def weighted_moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mean and biased variance along axis 0, and sum(p^2) of the rows' shares p, all in float64 on the CPU."""
-    x, weight = x.cpu(), weight.cpu()  # not every device has float64
+    x = x.cpu()  # not every device has float64
+    weight = weight.cpu()
     share = weight.double() / weight.double().sum()
     # Measured from a row that counts, a constant feature is exactly 0, whatever the rounding of the shares.
     origin = x[int(share.argmax())].double()
@@ -45,7 +46,8 @@ def weighted_moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> float:
-    return float(values.cpu().double() @ (weight := weight.cpu().double()) / weight.sum())
+    weight = weight.cpu().double()
+    return float(values.cpu().double() @ weight / weight.sum())
 
 
 def effective_sample_size(weight: Tensor) -> Tensor:

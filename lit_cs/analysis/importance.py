@@ -20,11 +20,15 @@ from lit_cs.errors import warn
 from lit_cs.targets import Classes, Numbers
 
 _ROWS_SCORED_IN_ALL = 30_000
-_LEAK, _ROWS_FOR_LEAKS, _COLUMNS_FOR_LEAKS, _LEAST_ROWS = 0.95, 2000, 200, 8
+_LEAK = 0.95
+_ROWS_FOR_LEAKS = 2000
+_COLUMNS_FOR_LEAKS = 200
+_LEAST_ROWS = 8
 
 
 def analyse(findings: Findings) -> None:
-    task, encoding = findings.task, findings.data.description.encoding
+    task = findings.task
+    encoding = findings.data.description.encoding
     if not (task.evaluations and encoding):
         return
     spans = {column.name: inputs for column, inputs in TableEncoding.from_dict(encoding).spans()}
@@ -55,24 +59,27 @@ def _importances(findings: Findings, spans: list[slice]) -> list[float]:
     """The rise in the held-out loss when a column is shuffled: balanced log loss, absolute error, or the kind's."""
     task = findings.task.eval()
     split, evaluation = max(task.evaluations.items(), key=lambda item: len(item[1].rows.y))
-    model, rows, generator = task.model, evaluation.rows, torch.Generator().manual_seed(0)
+    model = task.model
+    rows = evaluation.rows
+    generator = torch.Generator().manual_seed(0)
     target: Any = model.target
     limit = int(np.clip(_ROWS_SCORED_IN_ALL // len(spans), 128, 4096))
     chosen, factor = balanced_sample(type(model.target), rows.y, rows.weight, limit, 0)
-    index, y, weight = rows.index[chosen], rows.y[chosen], rows.weight[chosen] * factor
-    x, donors = source_rows(findings.data, split).x[index], weight.multinomial(len(y) * 4, True, generator=generator)
+    index = rows.index[chosen]
+    y = rows.y[chosen]
+    weight = rows.weight[chosen] * factor
+    x = source_rows(findings.data, split).x[index]
+    donors = weight.multinomial(len(y) * 4, True, generator=generator)
     if isinstance(target, Classes):
         weight = (weight / y.bincount(weight)[y]).nan_to_num(0.0)
         donors = weight.multinomial(len(donors), True, generator=generator)
     # A small set is shuffled several times over.
     repeated = torch.arange(len(y)).repeat(int(np.clip(limit // len(y), 1, 4)))
-    index, y, weight, donated, x = (
-        index[repeated],
-        y[repeated],
-        weight[repeated],
-        x[donors[: len(repeated)]],
-        x[repeated],
-    )
+    index = index[repeated]
+    y = y[repeated]
+    weight = weight[repeated]
+    donated = x[donors[: len(repeated)]]
+    x = x[repeated]
 
     def loss(inputs: Tensor) -> float:
         scores = _scores(findings, inputs, index if split == "val" else None)
@@ -111,12 +118,15 @@ def _scores(findings: Findings, x: Tensor, index: Tensor | None) -> Tensor:
 
 def _alone(rows: Rows, span: slice) -> float:
     """How well a small tree on one column predicts the half of the rows that it has not seen."""
-    x, y = rows.x[torch.arange(len(rows))][:, span].numpy(), rows.y.numpy()
+    x = rows.x[torch.arange(len(rows))][:, span].numpy()
+    y = rows.y.numpy()
     kept = np.bincount(y)[y] >= _LEAST_ROWS if y.ndim == 1 else np.full(len(y), len(y) > 4 * _LEAST_ROWS)
-    x, y = x[kept], y[kept]
+    x = x[kept]
+    y = y[kept]
     if len(np.unique(y)) < 2:
         return 0.0
-    order, found = np.argsort(y if y.ndim == 1 else y[:, 0], kind="stable"), np.empty_like(y)
+    order = np.argsort(y if y.ndim == 1 else y[:, 0], kind="stable")
+    found = np.empty_like(y)
     for seen, unseen in ((order[::2], order[1::2]), (order[1::2], order[::2])):
         size = {"max_leaf_nodes": 64, "min_samples_leaf": 3, "random_state": 0}
         tree = DecisionTreeClassifier(class_weight="balanced", **size) if y.ndim == 1 else DecisionTreeRegressor(**size)

@@ -23,20 +23,25 @@ def analyse(findings: Findings) -> None:
     train = findings.data.splits.train
     if not (isinstance(network := model.network, Prototypes) and model.description.encoding):
         return
-    classes, (winner, example) = network.kept.cpu().nonzero()[:, 0], _winners_and_examples(model, train)
-    weight, size = train.column_weight(), len(classes)
+    classes = network.kept.cpu().nonzero()[:, 0]
+    (winner, example) = _winners_and_examples(model, train)
+    weight = train.column_weight()
+    size = len(classes)
     own = weight * (train.y == classes[winner])
     table = pd.DataFrame({"prototype": range(1, size + 1), "class": [model.names[number] for number in classes]})
     table["rows"] = winner.bincount(train.multiplicity(), size).round().long().numpy()
     table["purity"] = (winner.bincount(own, size) / winner.bincount(weight, size)).numpy()
     table = table.join(pd.DataFrame(train.keys_of(example.numpy())).reset_index(drop=True).add_prefix("nearest_"))
 
-    x, facts, scales = cast(Tensor, train.x), list(table), {}
+    x = cast(Tensor, train.x)
+    facts = list(table)
+    scales = {}
     mass = winner.bincount(own, size)[:, None]
     typical = (x.new_zeros(size, x.shape[1]).index_add_(0, winner, x * own[:, None].to(x)) / mass).to(x)
-    typical, positions = typical.where(mass > 0, x[example]), torch.cat(positions_by_class(model))
+    typical = typical.where(mass > 0, x[example])
+    positions = torch.cat(positions_by_class(model))
     for column, span in TableEncoding.from_dict(model.description.encoding).spans():
-        name = f"{column.name}{' (column)' * (column.name in facts)}"
+        name = f"{column.name} (column)" if column.name in facts else column.name
         scales[name] = float(network.scales[span.start])
         # Training pushes a prototype away from its rivals' levels, so its nearest level may be one that no row has.
         inputs = (positions if scales[name] and column.kind != "category" else typical)[:, span].clone()
@@ -55,7 +60,8 @@ def analyse(findings: Findings) -> None:
 
 def _winners_and_examples(model: TrainedModel, train: Rows) -> tuple[Tensor, Tensor]:
     """Each row's nearest prototype, and each prototype's nearest row of its class."""
-    network, parts = cast(Prototypes, model.network), []
+    network = cast(Prototypes, model.network)
+    parts = []
     classes = network.kept.cpu().nonzero()[:, 0]
     for rows in torch.arange(len(train)).split(_CHUNK_ROWS):
         x = network.embed(model.standardizer(train.x[rows].to(model.standardizer.mean)))
@@ -74,7 +80,8 @@ def _nearest_values(wanted: Tensor, values: Tensor) -> Tensor:
 
 def positions_by_class(model: TrainedModel) -> tuple[Tensor, ...]:
     """The kept prototypes as unstandardized inputs. An input whose scale is 0 has its mean."""
-    network, state = cast(Prototypes, model.network), model.description.standardizer
+    network = cast(Prototypes, model.network)
+    state = model.description.standardizer
     centres = network.centres.detach()[network.kept].cpu().float()
     if isinstance(network, RelevantPrototypes):
         centres = (centres / (network.unit * network.scales).cpu().float()).nan_to_num(0.0, 0.0, 0.0)

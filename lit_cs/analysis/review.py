@@ -23,7 +23,8 @@ def savings(model: TrainedModel, probabilities: Tensor, amounts: Tensor | None) 
     """
     if not model.target.costs.given:
         return probabilities[:, classes_of(model).rarest], torch.full((len(probabilities),), classes_of(model).rarest)
-    expected, usual = model.target.costs.expected(probabilities, amounts), _commonest(model)
+    expected = model.target.costs.expected(probabilities, amounts)
+    usual = _commonest(model)
     least, answers = expected.index_fill(1, torch.tensor(usual), torch.inf).min(1)
     return expected[:, usual] - least, answers
 
@@ -41,7 +42,8 @@ class Top:
             "--top needs one class a row to rank by, and this model has no classes of that kind",
         )
         require(count > 0, f"--top must be positive, got {count}")
-        self.model, self.count = model, count
+        self.model = model
+        self.count = count
         self.kept: list[tuple[Chunk, pd.DataFrame]] = []
 
     def add(self, chunk: Chunk, table: pd.DataFrame) -> None:
@@ -61,7 +63,8 @@ class Top:
 def analyse(findings: Findings) -> None:
     if not (findings.split and isinstance(findings.task.model.target, Classes | Numbers)):
         return
-    model, rows = findings.task.model, findings.task.evaluations[findings.split].rows
+    model = findings.task.model
+    rows = findings.task.evaluations[findings.split].rows
     predictions = model.predictions(rows.scores, rows.amounts)
     if isinstance(model.target, Classes):
         incurred = model.target.costs.incurred(rows.y, rows.amounts)
@@ -83,10 +86,12 @@ def analyse(findings: Findings) -> None:
     else:
         errors = (predictions["prediction"] - rows.y).abs()
         harm = errors[:, 0] if errors.shape[1] == 1 else (errors / torch.tensor(model.description.target_std)).mean(1)
-        wrong, sureness = harm > 0, harm
+        wrong = harm > 0
+        sureness = harm
     order = torch.from_numpy(np.lexsort((-sureness.numpy(), -harm.numpy())))
     worst = order[(wrong & (rows.weight > 0))[order]][:_MISTAKES]
     table = held_out_table(model, findings.data, findings.split, rows.take(worst))
     table[f"{'cost' if model.target.rule else 'error'} of the mistake"] = harm[worst].numpy()
     many = [name for name in table if name.startswith("probability_")] if len(model.names) > 6 else []
-    findings.tables["mistakes"], findings.mistakes = table.drop(columns=many), rows.index[worst].tolist()
+    findings.tables["mistakes"] = table.drop(columns=many)
+    findings.mistakes = rows.index[worst].tolist()

@@ -30,6 +30,7 @@ class _Analysis:
     @classmethod
     def add_options(cls, parser: ArgumentParser) -> None:
         parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
+        parser.add_argument("--intervals", type=bool, default=True, help="Give the figures 95%% intervals.")
         parser.add_argument(
             "--by", type=list[str | int] | str | None, help="Break the figures down by these columns of the table."
         )

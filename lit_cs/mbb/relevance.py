@@ -15,6 +15,7 @@ from lit_cs._util.stats import effective_sample_size
 _STEPS, _BATCH, _RATE = (60, 200), 256, 0.1
 _SPARSITY, _TETHER, _NOISE = 2.0, 0.1, 0.2
 _UNUSED = 0.03
+_PATIENCE = 3
 
 
 class Start(NamedTuple):
@@ -44,8 +45,11 @@ def learned_start(
         losses = _held_out_losses(x, y, weight, held, start)
         # More prototypes are harder to read, so they must gain more than chance would.
         if best is None or (gain := best[1] - losses).sum() > 0.5 * gain.norm():
-            best, misses = (start, losses), 0
-        elif (misses := misses + 1) == 3:
+            best = start, losses
+            misses = 0
+        else:
+            misses += 1
+        if misses == _PATIENCE:
             break
     assert best is not None
     return best[0]

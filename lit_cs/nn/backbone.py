@@ -105,9 +105,10 @@ class Backbone(nn.Module):
         large = [number for number, part in enumerate(parts) if any(one.dim() > 1 for one in part.parameters())]
         large = [number for number in large if names[number] != "body.conv_head"]  # EfficientNet's is no stage
         if trained_stages is not None and trained_stages < len(large):
-            self._frozen_names = names[: large[-trained_stages] if trained_stages else len(parts)]
+            first_trained = large[-trained_stages] if trained_stages else len(parts)
+            self._frozen_names = names[:first_trained]
             self.requires_grad_(False)
-            trained = [one for part in parts[len(self._frozen_names) :] for one in part.parameters()]
+            trained = [one for part in parts[first_trained:] for one in part.parameters()]
             for parameter in [*trained, *self._head]:
                 parameter.requires_grad_(True)
         self.train()

@@ -138,7 +138,8 @@ class _NormalizeMembers(torch.autograd.Function):
         squared_sum, total = (one[:, None].expand(-1, width).flatten() for one in (shares.square().sum(0), total))
         p, columns = shares.T[:, None].to(gamma.dtype).contiguous(), x.T.to(gamma.dtype).unflatten(0, (members, width))
         mean = p @ columns.mT
-        mean, var = mean.flatten(), (p @ (columns - mean.mT).square_().mT).flatten()
+        var = (p @ (columns - mean.mT).square_().mT).flatten()
+        mean = mean.flatten()
         if distributed.world_size() > 1:
             mean, var, squared_sum, total, own_share = merged_moments(mean, var, squared_sum, total)
             p = p * own_share.view(-1)[::width, None, None].to(p.dtype)
@@ -147,7 +148,8 @@ class _NormalizeMembers(torch.autograd.Function):
         used_var, columns = unbiased_var if unbiased else var, columns.flatten(0, 1)[None]
         inverse_std = (used_var + eps).rsqrt_()
         ctx.save_for_backward(columns, gamma, mean, inverse_std, inverse_std * (correction if unbiased else 1), p)
-        ctx.mark_non_differentiable(mean, unbiased_var, has_weight := total > 0)
+        has_weight = total > 0
+        ctx.mark_non_differentiable(mean, unbiased_var, has_weight)
         output = torch.nn.functional.batch_norm(columns, mean, used_var, gamma, beta, eps=eps)
         return output[0].T.to(x.dtype).detach(), mean, unbiased_var, has_weight
 

@@ -51,7 +51,8 @@ class Standardizer(nn.Module):
         """Fit for each position, on rows that arrive in chunks."""
         start, total, mean, squares = 0, 0.0, torch.zeros(()).double(), torch.zeros(()).double()
         for chunk in chunks:
-            own = weight[start : (start := start + len(chunk))].double()
+            own = weight[start : start + len(chunk)].double()
+            start += len(chunk)
             if added := float(own.sum()):
                 chunk_mean, chunk_var, _ = weighted_moments(chunk, own)
                 step, total = chunk_mean - mean, total + added

@@ -60,11 +60,12 @@ class TableEnsemble(nn.Module):
         require(
             0 <= dropout < 1 and min(noise, embedding_size) >= 0, "dropout, noise or embedding_size is out of range"
         )
-        inputs, ranks, self.folds = (
-            math.prod(input_shape),
-            *(getattr(input_shape, name, 0) for name in ("ranks", "folds")),
-        )
-        self.members = members = members + -members % (self.folds or 1)
+        inputs = math.prod(input_shape)
+        ranks = getattr(input_shape, "ranks", 0)
+        self.folds = getattr(input_shape, "folds", 0)
+        if self.folds:
+            members = math.ceil(members / self.folds) * self.folds
+        self.members = members
         self.scores, self.curved, self.clip, self.noise = inputs - ranks, ranks or inputs, clip, noise
         self.curves = embedding_size
         frequency, phase = torch.randn(self.curved, frequencies, 1), torch.rand(self.curved, frequencies, 1)
@@ -85,9 +86,11 @@ class TableEnsemble(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # Tensors are (..., rows) throughout, in which form each member's layer needs no copy.
         x = self._clipped(x).T
-        x = torch.randn(x.shape, dtype=x.dtype, device=x.device).mul_(self.noise).add_(x) if self.training else x
+        if self.training:
+            x = torch.randn(x.shape, dtype=x.dtype, device=x.device).mul_(self.noise).add_(x)
         first, *others = self.weights
-        scale, (direct, of_curves) = (_SCALE_GAIN * self.log_scale).exp(), first.tensor_split([len(x)], 2)
+        scale = (_SCALE_GAIN * self.log_scale).exp()
+        direct, of_curves = first.tensor_split([len(x)], 2)
         hidden = ((direct * scale).flatten(0, 1) @ x).unflatten(0, (self.members, -1))
         if self.curves:
             curves = (self.mix @ self._waves(x)).unflatten(1, (self.members, self.curves)).transpose(0, 1)
@@ -122,7 +125,9 @@ class TableEnsemble(nn.Module):
             weight: Their weights, or (rows, folds) of them: no member may see its own fold.
         """
         x = self._clipped(x).to(torch.promote_types(x.dtype, torch.float32)).T
-        targets, folds, waves = targets.to(x), weight.to(x).view(len(targets), -1).T, self._waves(x).to(x)
+        targets = targets.to(x)
+        folds = weight.to(x).view(len(targets), -1).T
+        waves = self._waves(x).to(x)
         for members, own in zip(torch.arange(self.members).chunk(len(folds)), folds, strict=True):
             share = (own / own.sum()).nan_to_num(0.0)
             pull = share[:, None] * (targets - share @ targets)

@@ -29,7 +29,8 @@ class Weighting(ABC):
     def __init__(self, *, power: float = 1.0, cap: float | None = None) -> None:
         require(0 <= power < math.inf, f"the weighting's power must be 0 or more, got {power}")
         require(cap is None or cap >= 1, f"the weighting's cap is a multiple of the mean, so at least 1; got {cap}")
-        self.power, self.cap = power, cap
+        self.power = power
+        self.cap = cap
         self.class_names: Sequence[str] | None = None
         """Set by a DataModule: the classes that `y` numbers, or none at all for numeric targets."""
         self.unlabeled: Tensor | None = None
@@ -51,7 +52,8 @@ class Weighting(ABC):
 
     def fit_weights(self, x: Tensor, y: Tensor, *, unlabeled: Tensor | None = None) -> Tensor:
         """Fit on the training rows and return their weights, of mean 1."""
-        x, y = as_tensor(x), as_tensor(y)
+        x = as_tensor(x)
+        y = as_tensor(y)
         require(len(y), "cannot fit weights on no rows")
         self.unlabeled = self.unlabeled if unlabeled is None else as_tensor(unlabeled)
         self.fit(x, y)

@@ -27,7 +27,8 @@ def kernel_sums(points: np.ndarray, counts: np.ndarray, queries: np.ndarray) -> 
     first_axis = np.ascontiguousarray(points[:, 0])
     for tile in _tiles(queries):
         tile_queries = queries[tile]
-        low, high = tile_queries.min(0) - REACH, tile_queries.max(0) + REACH
+        low = tile_queries.min(0) - REACH
+        high = tile_queries.max(0) + REACH
         strip = slice(np.searchsorted(first_axis, low[0]), np.searchsorted(first_axis, high[0], side="right"))
         near = (points[strip, -1] >= low[-1]) & (points[strip, -1] <= high[-1])
         method = _exact if near.sum() * len(tile) <= _EXACT_PAIRS else _gridded
@@ -64,7 +65,8 @@ def _stencil(positions: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[np
     """The cells around each position, and their cubic Lagrange coefficients. Linear ones fail in the tails."""
     corner = positions.T.astype(np.intp)
     t = positions.T - corner
-    inner, outer = t * (t - 1) / 6, (t + 1) * (t - 2) / 2
+    inner = t * (t - 1) / 6
+    outer = (t + 1) * (t - 2) / 2
     shares = {-1: inner * (2 - t), 0: outer * (t - 1), 1: outer * -t, 2: inner * (t + 1)}
     corner_cells = np.ravel_multi_index(tuple(corner - 1), shape)
     for steps in product(shares, repeat=len(shape)):

@@ -43,7 +43,9 @@ class DensityRatio(Weighting):
         super().__init__(**kwargs)
         require(0 <= alpha <= 1, f"alpha must be between 0 and 1, got {alpha}")
         require(folds >= 2, f"folds must be at least 2, got {folds}")
-        self.alpha, self.times, self.folds = alpha, times or Uniform(), folds
+        self.alpha = alpha
+        self.times = times or Uniform()
+        self.folds = folds
 
     def fit(self, x: Tensor, y: Tensor) -> None:
         unlabeled = self.unlabeled
@@ -71,7 +73,8 @@ class DensityRatio(Weighting):
                 f"the training and unlabeled rows barely overlap (told apart with AUROC {self._auroc:.3f}), so weights "
                 "cannot correct the shift. Leave out columns such as dates that alone tell the two files apart"
             )
-        self.times.class_names, self.times.stands_for = self.class_names, self.stands_for
+        self.times.class_names = self.class_names
+        self.times.stands_for = self.stands_for
         self._other_weight = self.times.fit_weights(x, y)
 
     def raw_training_weights(self, x: Tensor, y: Tensor) -> Tensor:
@@ -80,9 +83,12 @@ class DensityRatio(Weighting):
     def _cross_fit(self, rows: np.ndarray, is_target: np.ndarray, typical: np.ndarray) -> np.ndarray:
         folds = StratifiedKFold(self.folds, shuffle=True, random_state=0)
         chosen = _best_classifier(rows[typical], is_target[typical], folds)
-        log_odds, self._models, aurocs = np.zeros(len(rows)), [], []
+        log_odds = np.zeros(len(rows))
+        self._models = []
+        aurocs = []
         for fitted, held_out in folds.split(rows, is_target):
-            fitted, scored = fitted[typical[fitted]], held_out[typical[held_out]]
+            fitted = fitted[typical[fitted]]
+            scored = held_out[typical[held_out]]
             self._models.append(clone(chosen).fit(rows[fitted], is_target[fitted]))
             log_odds[held_out] = _log_odds(self._models[-1], rows[held_out])
             aurocs.append(roc_auc_score(is_target[scored], log_odds[scored]))
@@ -120,13 +126,16 @@ def _best_classifier(rows: np.ndarray, is_target: np.ndarray, folds: StratifiedK
     sample = np.concatenate(
         [rng.permutation(np.flatnonzero(is_target == side))[:_SELECTION_ROWS] for side in (False, True)]
     )
-    rows, is_target = rows[sample], is_target[sample]
-    best, best_loss = None, None
+    rows = rows[sample]
+    is_target = is_target[sample]
+    best = None
+    best_loss = None
     for candidate in _candidates(rows.shape[1]):
         probabilities = cross_val_predict(candidate, rows, is_target, cv=folds, method="predict_proba")
         loss = -np.log(probabilities[np.arange(len(rows)), is_target.astype(int)].clip(1e-12))
         if best_loss is None or (gain := best_loss - loss).mean() > gain.std() / np.sqrt(len(rows)):
-            best, best_loss = candidate, loss
+            best = candidate
+            best_loss = loss
     return best
 
 

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 import lit_cs
 from lit_cs.cli import main
 
-ANALYSED = ["--peers=true", "--importance=true"]
+ANALYSED = ["--peers=true", "--importance=true", "--intervals=true"]
 
 
 def make_claims(rows, seed):

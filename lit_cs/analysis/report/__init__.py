@@ -70,7 +70,8 @@ def _plots(findings: Findings) -> Iterator[Plot]:
     folder = findings.folder
     data = findings.data if findings.after_training else None
     if data and isinstance(task.model.network, Prototypes) and data.description.input_shape == [2]:
-        write_whole(folder / "boundary.png", picture := boundary_picture(task.model, data))
+        picture = boundary_picture(task.model, data)
+        write_whole(folder / "boundary.png", picture)
         caption = "Training rows, prototypes, and the boundary before and after training."
         yield Plot("Decision boundary", caption, picture, "png")
     if findings.split and isinstance(task.model.target, Classes):

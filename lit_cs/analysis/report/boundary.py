@@ -22,10 +22,13 @@ _ROWS_SHOWN = 2000
 def boundary_picture(trained: TrainedModel, datamodule: WeightedDataModule) -> bytes:
     train = datamodule.splits.train
     shown = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))[:_ROWS_SHOWN]
-    x, y = train.x[shown].double(), train.y[shown]
-    model, scale = copy.deepcopy(trained).cpu().double(), datamodule.description.standardizer["scale"].double()
+    x = train.x[shown].double()
+    y = train.y[shown]
+    model = copy.deepcopy(trained).cpu().double()
+    scale = datamodule.description.standardizer["scale"].double()
     network: Any = model.network
-    low, high = x.amin(0) - 0.3 * scale, x.amax(0) + 0.3 * scale
+    low = x.amin(0) - 0.3 * scale
+    high = x.amax(0) + 0.3 * scale
     ticks = [torch.linspace(float(low[axis]), float(high[axis]), _GRID_SIDE, dtype=torch.float64) for axis in range(2)]
     grid = torch.cartesian_prod(*ticks)
 

@@ -26,7 +26,9 @@ _POINTS_IN_CURVE = 400
 
 
 def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> dict[str, Any]:
-    y, predicted, weight = rows.y.numpy(), _answers(model, rows), rows.weight.numpy()
+    y = rows.y.numpy()
+    predicted = _answers(model, rows)
+    weight = rows.weight.numpy()
 
     def share(among: np.ndarray) -> tuple[float, ...] | None:
         hit = (y == predicted)[among]
@@ -75,17 +77,18 @@ def _answers(model: TrainedModel, rows: Scored) -> np.ndarray:
 
 def class_plots(model: TrainedModel, evaluation: Evaluation) -> Iterator[Plot]:
     rows = evaluation.rows
-    y, weight = rows.y.numpy(), rows.weight.numpy()
+    y = rows.y.numpy()
+    weight = rows.weight.numpy()
     present = np.flatnonzero(np.bincount(y, weight))
     rarest_first = sorted(present.tolist(), key=lambda number: (float(classes_of(model).priors[number]), -number))
-    shown = rarest_first[: 1 if len(model.names) == 2 else _CLASSES_IN_CURVES]
+    curves = 1 if len(model.names) == 2 else _CLASSES_IN_CURVES
+    shown = rarest_first[:curves]
     probabilities = classes_of(model).log_probabilities(rows.scores).exp().numpy()
     yield _confusion(model, rows)
     yield _precision_recall(model, rows, shown)
     yield _calibration(model.names, probabilities, y, weight, shown)
-    yield _cost_against_threshold(
-        model, evaluation, rule.number if isinstance(rule := model.target.rule, Threshold) else shown[0]
-    )
+    rule = model.target.rule
+    yield _cost_against_threshold(model, evaluation, rule.number if isinstance(rule, Threshold) else shown[0])
 
 
 def _confusion(model: TrainedModel, rows: Scored) -> Plot:
@@ -100,7 +103,8 @@ def _confusion(model: TrainedModel, rows: Scored) -> Plot:
             axes.set_xticks(range(len(names)), names, **slanted)
             axes.set_yticks(range(len(names)), names)
             for true, predicted in np.argwhere(matrix > 0):
-                count, colour = matrix[true, predicted], "white" if shares[true, predicted] > 0.6 else "black"
+                count = matrix[true, predicted]
+                colour = "white" if shares[true, predicted] > 0.6 else "black"
                 label = f"{count:,.0f}" if count >= 10 or count % 1 == 0 else f"{count:.2g}"
                 axes.text(
                     predicted, true, label, ha="center", va="center", color=colour, fontsize=9 if len(names) < 8 else 6
@@ -117,7 +121,8 @@ def _thinned(length: int) -> np.ndarray:
 
 
 def _precision_recall(model: TrainedModel, rows: Scored, shown: list[int]) -> Plot:
-    weight, entries = rows.weight.numpy(), []
+    weight = rows.weight.numpy()
+    entries = []
     with drawing() as axes:
         for number in shown:
             truth = (rows.y == number).numpy()
@@ -160,9 +165,11 @@ def _calibration(
 
 def _cost_against_threshold(model: TrainedModel, evaluation: Evaluation, number: int) -> Plot:
     rows = evaluation.rows
-    costs, share = model.target.costs.incurred(rows.y, rows.amounts).numpy(), (rows.weight / rows.weight.sum()).numpy()
+    costs = model.target.costs.incurred(rows.y, rows.amounts).numpy()
+    share = (rows.weight / rows.weight.sum()).numpy()
     chances = classes_of(model).log_probabilities(rows.scores).exp()
-    expected, probabilities = model.target.costs.expected(chances, rows.amounts).numpy(), chances.numpy()
+    expected = model.target.costs.expected(chances, rows.amounts).numpy()
+    probabilities = chances.numpy()
     expected[:, number] = np.inf
     order = np.argsort(probabilities[:, number])
     # Raising the threshold past a row swaps its answer for the best other class.

@@ -16,7 +16,9 @@ from lit_cs.targets import Pixels
 _IMAGES_SHOWN = 6
 _SIDE = 480
 _KEY = "Green was found, orange missed or given another class, and blue is a false alarm."
-_FOUND, _MISSED, _FALSE_ALARM = (0, 158, 115), (213, 94, 0), (0, 114, 255)
+_FOUND = (0, 158, 115)
+_MISSED = (213, 94, 0)
+_FALSE_ALARM = (0, 114, 255)
 
 
 @torch.no_grad()
@@ -58,5 +60,6 @@ def _drawn(image: torch.Tensor, truth: torch.Tensor, predicted: torch.Tensor, ba
     picture = Image.fromarray(pixels.numpy().astype(np.uint8))
     scale = _SIDE / max(picture.size)
     size = max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
-    picture.resize(size, Image.Resampling.BOX).save(buffer := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    buffer = io.BytesIO()
+    picture.resize(size, Image.Resampling.BOX).save(buffer, "JPEG", quality=88, subsampling=0)
     return buffer.getvalue()

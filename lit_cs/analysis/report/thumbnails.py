@@ -18,9 +18,11 @@ def thumbnails(findings: Findings) -> list[bytes]:
     if not (findings.split and findings.mistakes and len(shape) == 3 and shape[0] in (1, 3)):
         return []
     for x in source_rows(findings.data, findings.split).x[torch.tensor(findings.mistakes)]:
-        low, high = x.min().clamp(max=0), x.max().clamp(min=1)  # a Dataset's images may be on any scale
+        low = x.min().clamp(max=0)  # a Dataset's images may be on any scale
+        high = x.max().clamp(min=1)
         pixels = (255 * (x - low) / (high - low)).round().byte().expand(3, -1, -1).permute(1, 2, 0)
         size = _SIDE, max(1, round(_SIDE * shape[1] / shape[2]))
-        Image.fromarray(pixels.numpy()).resize(size).save(buffer := io.BytesIO(), "JPEG", quality=85)
+        buffer = io.BytesIO()
+        Image.fromarray(pixels.numpy()).resize(size).save(buffer, "JPEG", quality=85)
         found.append(buffer.getvalue())
     return found
