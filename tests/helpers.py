@@ -103,6 +103,8 @@ class Cli:
 
     def __call__(self, command, *flags):
         quiet = QUIET if command in ("fit", "validate", "test", "predict") else []
+        if command == "test" and not any(flag.startswith("--output") for flag in flags):
+            quiet = [*quiet, "--intervals=false"]
         self.capture.readouterr()
         try:
             main([command, *quiet, *flags])

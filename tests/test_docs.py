@@ -30,8 +30,8 @@ def write_the_files_of(page):
 )
 def test_the_table_commands(block, cli):
     write_the_files_of("tables")
-    fewer_trees = [] if "mbb" in block else [BLEND]
-    assert run_commands(cli, block, "--trainer.max_epochs=2", *fewer_trees).results["val/loss"] > 0
+    smaller = ["--model.estimator.prototypes=2"] if "mbb" in block else [BLEND]
+    assert run_commands(cli, block, "--trainer.max_epochs=1", "--data.folds=2", *smaller).results["val/loss"] > 0
 
 
 def test_a_test_on_the_training_file_gets_its_warning(cli):

@@ -48,6 +48,8 @@ class DatasetInputs(LazyInputs):
         if self.collate_fn:
             x, y, *_ = collated(self.collate_fn, [self.dataset[row] for row in numbers])
             self._check_collated(numbers, x, y)
+        elif self._is_plain_tensors:
+            x = self.dataset.tensors[0][rows]
         else:
             x = stacked([self._checked(row) for row in numbers])
         if not isinstance(x, Tensor):
@@ -55,6 +57,11 @@ class DatasetInputs(LazyInputs):
         if not (self.standardized or x.is_floating_point()):
             require(x.long().abs().max() <= _EXACT_IN_FLOAT32, f"float32 would change x's integers. {TOKEN_ADVICE}")
         return x.float()
+
+    @property
+    def _is_plain_tensors(self) -> bool:
+        """Their rows cannot differ in shape or label, and to check each would take longer than a small step."""
+        return type(self.dataset) is TensorDataset and self.dataset.tensors[0].dim() > 1 and not self._labels_were_given
 
     def identity(self) -> bytes:
         # The values may come through random transforms.

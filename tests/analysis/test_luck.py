@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 from helpers import rare_rows
-from scipy.stats import norm, sem
+from scipy.stats import binomtest, norm, sem
 
 import lit_cs
 from lit_cs.analysis.intervals import intervals_of
-from lit_cs.analysis.luck import margins
+from lit_cs.analysis.luck import margins, share_interval
 from lit_cs.analysis.segments.cutting import cut
 from lit_cs.analysis.segments.standing_out import harm_of, standard_scores
 from lit_cs.batch import Scored
@@ -38,6 +38,12 @@ def test_the_margin_of_a_mean_is_its_t_interval_and_copies_in_a_group_add_nothin
         return margins(lambda weight: {"mean": float(weight @ rows.scores / weight.sum())}, rows)["mean"]
 
     assert [margin(1), margin(4)] == pytest.approx([2.04523 * sem(values)] * 2)
+
+
+@pytest.mark.parametrize("hits", [0, 3, 5])
+def test_the_interval_of_a_share_is_scipy_s_exact_one(hits):
+    rows = scored(5, 0)._replace(weight=torch.full((5,), 7.0))
+    assert share_interval(np.arange(5) < hits, rows) == pytest.approx(tuple(binomtest(hits, 5).proportion_ci()))
 
 
 def test_intervals_hold_the_figures_of_a_very_large_test():

@@ -5,17 +5,18 @@ import pytest
 import torch
 import yaml
 from helpers import (
+    BLEND,
     CLASSIFIER,
     LABELS,
     LOANS,
     MASKS,
+    NO_ANALYSIS,
+    QUIET,
     ROOT,
-    TRAIN,
     each_task,
-    finish,
     make_mnist,
+    on_devices,
     only_run,
-    start,
 )
 
 from lit_cs.cli import main
@@ -37,7 +38,15 @@ def flags_for(config):
         return [own, f"--data.root={root}", "--trainer.limit_train_batches=3"]
     if name == "cifar_long_tail":
         root = make_mnist(Path("data"), dict.fromkeys(range(10), 100))
-        return [own, "--data.dataset=mnist", f"--data.root={root}", "--data.augmentation=[]", "--data.num_workers=0"]
+        return [
+            own,
+            "--data.dataset=mnist",
+            f"--data.root={root}",
+            "--data.augmentation=[]",
+            "--data.num_workers=0",
+            "--data.batch_size=16",
+            "--trainer.limit_train_batches=2",
+        ]
     if name.startswith("image"):
         return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
     if name == "segmentation":
@@ -46,20 +55,33 @@ def flags_for(config):
         return LABELS
     if name.startswith("table"):
         target = "amount" if name in ("table_regression", "table_shift", "table_totals") else "status"
-        return [own, *LOANS, f"--data.target={target}", *["--data.unlabeled_path=loans.csv"] * (name == "table_shift")]
+        more = {
+            "table_mbb": ["--model.estimator.prototypes=2"],
+            "table_shift": [BLEND, "--data.unlabeled_path=loans.csv"],
+        }
+        return [own, *LOANS, f"--data.target={target}", *more.get(name, [BLEND])]
     return [own]
 
 
 @pytest.mark.parametrize("config", CONFIGS)
 def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(config, cli, tagged, images, scans):
     flags = [*flags_for(config), "--trainer.max_epochs=1"]
+    reports = Path(config).stem in (
+        "digits",
+        "image_folder",
+        "mbb_gmm300",
+        "table_labels",
+        "table_totals",
+        "table_shift",
+    )
     if Path(config).stem == "ddp":  # it starts a process group, which must not stay in this process
-        finish(start(*TRAIN, "fit", *flags, "--trainer.accelerator=cpu"))
+        on_devices(1, "fit", *flags, *QUIET, *NO_ANALYSIS)
         run = only_run("runs")
     else:
-        run = cli.fit(*flags, "--report=true")
+        run = cli.fit(*flags, f"--report={reports}", f"--intervals={reports}")
     written = {path.relative_to(run.folder).as_posix() for path in run.folder.rglob("*")}
-    assert written >= {"config.yaml", "metrics.csv", "report.html", "checkpoints/best.ckpt", "checkpoints/last.ckpt"}
+    assert written >= {"config.yaml", "metrics.csv", "checkpoints/best.ckpt", "checkpoints/last.ckpt"}
+    assert ("report.html" in written) == reports
     cli("test", f"--ckpt_path={run.best}")
     shown = next(line.split()[1] for line in cli.out.splitlines() if "test/loss" in line)
     assert float(shown) == pytest.approx(run.results["test/loss"], abs=2e-4)

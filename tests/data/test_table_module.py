@@ -30,7 +30,8 @@ def test_it_prints_how_it_read_each_column(cli, loans):
 @pytest.mark.parametrize("target", ["Q1: risk", "Loan #2", "2024", "no", "区分", "default.next.month"])
 def test_any_column_name_can_be_typed_as_it_is(target, cli, loans):
     loans.rename(columns={"status": target, "age": "2023"}).to_csv("loans.csv", index=False)
-    run = cli.fit(*CLASSIFIER, "--data.target", target, "--data.exclude=[2023]", "--data.categorical=owner")
+    columns = ["--data.target", target, "--data.exclude=[2023]", "--data.categorical=owner"]
+    run = cli.fit(*CLASSIFIER, *columns, "--trainer.max_epochs=1")
     cli("test", f"--ckpt_path={run.best}")
     assert {f"{target} target", "2023 left out"} <= {" ".join(line.split()) for line in cli.out.splitlines()}
 

@@ -3,11 +3,10 @@ import pytest
 import torch
 import torchmetrics
 from scipy.special import softmax
-from scipy.stats import binned_statistic, binomtest, gmean
+from scipy.stats import binned_statistic, gmean
 from sklearn import metrics as peer
 
 from lit_cs import UserError, metrics
-from lit_cs.analysis.report.classes import share_interval
 
 
 def in_two_batches(metric, *arrays):
@@ -61,13 +60,6 @@ def test_an_absent_class_is_left_out_of_the_averages():
 def test_what_a_metric_would_misread_is_refused(preds, weight, message):
     with pytest.raises(UserError, match=message):
         metrics.BalancedAccuracy(num_classes=2)(torch.tensor(preds), torch.tensor([0, 1]), torch.tensor(weight))
-
-
-@pytest.mark.parametrize("hits", [0, 3, 5])
-def test_intervals_are_scipy_s_exact_ones(hits):
-    assert share_interval(np.arange(5) < hits, np.full(5, 7.0)) == pytest.approx(
-        tuple(binomtest(hits, 5).proportion_ci())
-    )
 
 
 def test_regression_metrics_are_scikit_learn_s_and_scipy_s():
