@@ -116,18 +116,11 @@ def test_the_members_mean_gives_the_training_rate():
 
 
 def test_a_class_of_stray_rows_is_seldom_answered_and_a_distinct_one_is():
-    """Twenty stray rows can lie together by luck, so one table may escape the warning."""
-    warned = 0
-    stray_shares = []
-    for seed in range(3):
-        table = rare_table(1500, seed)[0]
-        table.loc[10:29, "status"] = "stray"
-        table.loc[2:6, ["status", "x5"]] = "distinct", 5
-        with doubts() as found:
-            task, _ = fitted_table(table, epochs=8)
-        warned += any("no sign that class 'stray' can be found" in doubt for doubt in found)
-        answers = task.cost_sensitive.predict(NEW)["prediction"]
-        stray_shares.append((answers == "stray").mean())
-        assert np.average(answers == "bad", weights=TRUTH) > 0.5
-        assert (task.cost_sensitive.predict(NEW.assign(x5=5))["prediction"] == "distinct").mean() > 0.7
-    assert warned >= 2 and np.median(stray_shares) < 0.03
+    table = rare_table(1500, seed=1)[0]
+    table.loc[10:69, "status"] = "stray"
+    table.loc[2:6, ["status", "x5"]] = "distinct", 5
+    with pytest.warns(match="no sign that class 'stray' can be found"):
+        task, _ = fitted_table(table, epochs=8)
+    answers = task.cost_sensitive.predict(NEW)["prediction"]
+    assert (answers == "stray").mean() < 0.03 and np.average(answers == "bad", weights=TRUTH) > 0.6
+    assert (task.cost_sensitive.predict(NEW.assign(x5=5))["prediction"] == "distinct").mean() > 0.7

@@ -25,8 +25,8 @@ from lit_cs.targets.base import Outcomes
 
 _FALSE_ALARMS = 0.05
 """The chance that any segment is named where none differs."""
-_TESTS_OF_EACH = 3
-"""Whether it is worse, predicted too high, or predicted too low."""
+_TESTS_OF_EACH = 4
+"""Whether it is worse by either of two measures, predicted too high, or predicted too low."""
 _BIAS_MATTERS = 0.2
 _MOST_NAMED = 8
 _NEED_TWO_CLASSES = ("balanced_accuracy", "g_mean", "macro_f1")
@@ -108,7 +108,7 @@ class _Breakdown:
     def _worse(self, table: pd.DataFrame, segment: np.ndarray) -> Iterator[tuple[int, float, str]]:
         assert self.harm is not None
         figure = self.harm.figure
-        scores = standard_scores(self.harm.parts, self.rows, segment)
+        scores = self.harm.scores(self.rows, segment)
         for number in np.flatnonzero(scores > self.beyond_chance).tolist():
             own = table[figure][number] if figure in table else np.nan
             rest = self._figures(segment != number).get(figure, np.nan)

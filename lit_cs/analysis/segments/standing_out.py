@@ -16,8 +16,11 @@ from lit_cs.targets import Classes, Labels, Numbers, Target, Totals
 
 class Harm(NamedTuple):
     figure: str
-    parts: Tensor
-    """How much worse each row makes the figure than a usual row would. They sum to 0."""
+    parts: list[Tensor]
+    """Measures of how much worse each row makes the figure than a usual row would. Each sums to 0."""
+
+    def scores(self, rows: Scored, segment: np.ndarray) -> np.ndarray:
+        return np.max([standard_scores(parts, rows, segment) for parts in self.parts], 0)
 
 
 def harm_of(target: Target, rows: Scored) -> Harm | None:
@@ -27,13 +30,15 @@ def harm_of(target: Target, rows: Scored) -> Harm | None:
     if isinstance(target, Numbers):
         is_total = isinstance(target, Totals)
         errors = target.errors(rows, answers) if is_total else (answers - rows.y).abs().mean(1)
-        return Harm("tweedie_deviance" if is_total else "mae", excess(weight * errors, weight))
+        return Harm("tweedie_deviance" if is_total else "mae", [excess(weight * errors, weight)])
     if isinstance(target, Classes) and target.costs.given:
         costs = target.costs.incurred(rows.y, rows.amounts) * weight[:, None]
         own = costs.gather(1, answers[:, None])[:, 0]
-        return Harm("savings", excess(own, costs[:, costs.sum(0).argmin()]))
+        money = excess(own, costs[:, costs.sum(0).argmin()])
+        # A few large amounts can hide in money what the count of mistakes shows clearly.
+        return Harm("savings", [money, _excess_of_mistakes(answers, rows.y, weight)])
     if isinstance(target, Classes):
-        return Harm("balanced_accuracy", _excess_of_mistakes(answers, rows.y, weight))
+        return Harm("balanced_accuracy", [_excess_of_mistakes(answers, rows.y, weight)])
     if not isinstance(target, Labels):
         return None
     cell_weights = target.counted_cells(rows)
@@ -41,9 +46,9 @@ def harm_of(target: Target, rows: Scored) -> Harm | None:
         if_no, if_yes = target.costs.incurred(rows.y, rows.amounts) * cell_weights
         own = torch.where(answers.bool(), if_yes, if_no)
         single = torch.where(if_yes.sum(0) < if_no.sum(0), if_yes, if_no)
-        return Harm("savings", excess(own.sum(1), single.sum(1)))
+        return Harm("savings", [excess(own.sum(1), single.sum(1))])
     by_label = map(_excess_of_mistakes, answers.T, (rows.y == 1).long().T, cell_weights.T)
-    return Harm("balanced_accuracy", torch.stack(list(by_label)).sum(0))
+    return Harm("balanced_accuracy", [torch.stack(list(by_label)).sum(0)])
 
 
 def excess(values: Tensor, basis: Tensor) -> Tensor:
