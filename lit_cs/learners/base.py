@@ -80,6 +80,10 @@ class Learner(ABC):
     def scores(self, fitted: Fitted, x: Tensor) -> Tensor:
         """(rows, outputs), by torch's operations alone, so that they export. `fitted` is on x's device."""
 
+    def averaged(self, folds: Sequence[Fitted]) -> Fitted | None:
+        """One model whose scores are the mean of the folds'. It is optional, and makes a few rows faster to score."""
+        return None
+
 
 def column_edges(column: Tensor, most: int) -> Tensor:
     """Fewer than `most` thresholds that lie between the column's values, and cut it into about equal parts."""

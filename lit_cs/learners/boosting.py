@@ -1,5 +1,6 @@
 """Gradient-boosted trees, by scikit-learn's histogram boosting."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from lit_cs.errors import require
 from lit_cs.learners.base import Examples, Fitted, Learner, column_edges
-from lit_cs.learners.trees import Tree, as_tensors, summed_leaves
+from lit_cs.learners.trees import Tree, as_tensors, joined, summed_leaves
 
 _BINS = 255
 _LEAST_ROUNDS = 15
@@ -55,12 +56,10 @@ class Boosting(Learner):
 
     def fit(self, train: Examples, held_out: Examples) -> Fitted:
         coding = _level_codes(train)
-        coded = _coded(coding, train.x)
-        directions = torch.zeros(coded.shape[1], dtype=torch.long)
+        x = coded(coding, train.x)
+        directions = torch.zeros(x.shape[1], dtype=torch.long)
         directions[: len(coding["plain"])] = train.directions[coding["plain"]]
-        trees = self._trees(
-            train._replace(x=coded, directions=directions), held_out._replace(x=_coded(coding, held_out.x))
-        )
+        trees = self._trees(train._replace(x=x, directions=directions), held_out._replace(x=coded(coding, held_out.x)))
         return coding | trees
 
     def _trees(self, train: Examples, held_out: Examples) -> Fitted:
@@ -117,7 +116,24 @@ class Boosting(Learner):
         return HistGradientBoostingRegressor(loss="gamma" if train.kind == "size" else "squared_error", **options)
 
     def scores(self, fitted: Fitted, x: Tensor) -> Tensor:
-        return summed_leaves(fitted, _coded(fitted, x)) + fitted["bias"]
+        return summed_leaves(fitted, coded(fitted, x)) + fitted["bias"]
+
+    def averaged(self, folds: Sequence[Fitted]) -> Fitted:
+        """It has the trees of all folds, which read all the inputs and, after those, each fold's codes."""
+        inputs = len(folds[0]["plain"]) + len(folds[0]["flags"])
+        renumbered = []
+        start = inputs
+        for fold in folds:
+            stop = start + fold["codes"].shape[1]
+            places = torch.cat([fold["plain"], torch.arange(start, stop)])
+            renumbered.append(fold | {"used": places[fold["used"]], "values": fold["values"] / len(folds)})
+            start = stop
+        return joined(renumbered) | {
+            "plain": torch.arange(inputs),
+            "flags": torch.cat([fold["flags"] for fold in folds]),
+            "codes": torch.block_diag(*(fold["codes"] for fold in folds)),
+            "bias": torch.stack([fold["bias"] for fold in folds]).mean(0),
+        }
 
 
 def _level_codes(rows: Examples) -> Fitted:
@@ -148,7 +164,8 @@ def _level_codes(rows: Examples) -> Fitted:
     return {"plain": is_plain.nonzero()[:, 0], "flags": flags, "codes": torch.cat(codes, 1)[flags]}
 
 
-def _coded(coding: Fitted, x: Tensor) -> Tensor:
+def coded(coding: Fitted, x: Tensor) -> Tensor:
+    """The inputs that the trees read."""
     if not len(coding["flags"]):
         return x
     return torch.cat([x[:, coding["plain"]], x[:, coding["flags"]] @ coding["codes"]], 1)

@@ -1,5 +1,7 @@
 """A generalized linear model that finds its own penalty for each input."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -41,6 +43,16 @@ class Linear(Learner):
     def scores(self, fitted: Fitted, x: Tensor) -> Tensor:
         return (_terms(fitted, x) - fitted["mean"]) @ fitted["slopes"] + fitted["bias"]
 
+    def averaged(self, folds: Sequence[Fitted]) -> Fitted:
+        """It has the terms of all folds: first their tamed inputs, and then their normal scores."""
+        inputs = len(folds[0]["low"])
+        joined = {name: torch.stack([fold[name] for fold in folds]) for name in ("low", "high")}
+        joined |= {name: torch.cat([fold[name] for fold in folds]) for name in ("skewed", "knots", "levels")}
+        for name in ("mean", "slopes"):
+            joined[name] = torch.cat([fold[name][:inputs] for fold in folds] + [fold[name][inputs:] for fold in folds])
+        bias = torch.stack([fold["bias"] for fold in folds]).mean(0)
+        return joined | {"slopes": joined["slopes"] / len(folds), "bias": bias}
+
 
 def _shapes(x: Tensor) -> Fitted:
     """Bounds that tame each input's wild values, and the curve from each skewed input to its normal score."""
@@ -63,7 +75,7 @@ def _shapes(x: Tensor) -> Fitted:
 
 
 def _terms(fitted: Fitted, x: Tensor) -> Tensor:
-    tamed = x.clamp(fitted["low"], fitted["high"])
+    tamed = x[:, None].clamp(fitted["low"], fitted["high"]).flatten(1)  # an averaged model has each fold's bounds
     if not len(fitted["skewed"]):
         return tamed
     return torch.cat([tamed, interpolated(x.T[fitted["skewed"]], fitted["knots"], fitted["levels"]).T], 1)

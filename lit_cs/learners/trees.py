@@ -4,16 +4,21 @@ A tree's leaves are numbered from the left, and its splits are listed parents fi
 is on its path just if the row is then at the split's first leaf, and going right jumps over the leaves on the left.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lit_cs.learners.base import Fitted
 
 _MOST_EDGES = 255
+_NO_EDGE = torch.finfo(torch.float32).max
+_OF_SPLITS = ("inputs", "bins", "first_leaves", "jumps")
+"""These are (splits, trees)."""
 _ROWS_ON_A_GPU = 2**14
 _CELLS_AT_ONCE = 2**18
 """Trees times rows. So many stay in the processor's cache."""
@@ -43,7 +48,7 @@ def as_tensors(rounds: Sequence[Sequence[Tree]]) -> Fitted:
     inputs, thresholds, first_leaves, jumps = torch.from_numpy(splits)
     # Comparing bytes is several times faster than comparing floats, so a threshold is stored as its input's bin.
     used, places = inputs.long().unique(return_inverse=True)
-    edges = torch.full((len(used), _MOST_EDGES), torch.finfo(torch.float32).max)
+    edges = torch.full((len(used), _MOST_EDGES), _NO_EDGE)
     bins = torch.zeros_like(places)
     for place in range(len(used)):
         own = (places == place) & (jumps > 0)
@@ -70,39 +75,60 @@ def _listed(tree: Tree, node: int, first_leaf: int) -> tuple[list[tuple[float, .
     return [split, *left_splits, *right_splits], left_values + right_values
 
 
+def joined(forests: Sequence[Fitted]) -> Fitted:
+    """One forest with the trees of all. A tree that is padded gets splits that jump over nothing."""
+    leaves = max(forest["values"].shape[2] for forest in forests)
+    edges = max(forest["edges"].shape[1] for forest in forests)
+    parts: dict[str, list[Tensor]] = defaultdict(list)
+    inputs_before = 0
+    for forest in forests:
+        more_leaves = leaves - forest["values"].shape[2]
+        splits = forest | {"inputs": forest["inputs"].long() + inputs_before}
+        for name in _OF_SPLITS:
+            parts[name].append(pad(splits[name], (0, 0, 0, more_leaves)))
+        parts["values"].append(pad(forest["values"], (0, more_leaves)))
+        parts["edges"].append(pad(forest["edges"], (0, edges - forest["edges"].shape[1]), value=_NO_EDGE))
+        parts["used"].append(forest["used"])
+        inputs_before += len(forest["used"])
+    return {name: torch.cat(tensors, 1 if name in _OF_SPLITS else 0) for name, tensors in parts.items()}
+
+
 def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
     """(rows, outputs)."""
     by_input = x.T[trees["used"]]
-    if torch.compiler.is_exporting():
-        return _summed(trees, _leaves_in_an_export(trees, by_input))
+    if torch.compiler.is_exporting():  # ONNX has no binary search
+        return _summed(trees, _leaves(trees, by_input, thresholds_of(trees)))
     binned = torch.searchsorted(trees["edges"], by_input.contiguous()).byte()
+    if len(x) == 1 and x.device.type == "cpu":
+        return _summed(trees, _leaves_of_one_row(trees, binned[:, 0]))
     rows = max(64, _CELLS_AT_ONCE // trees["bins"].shape[1]) if x.device.type == "cpu" else _ROWS_ON_A_GPU
-    return torch.cat([_summed(trees, _leaves(trees, part.contiguous())) for part in binned.split(rows, 1)])
+    leaves = (_leaves(trees, part.contiguous(), trees["bins"]) for part in binned.split(rows, 1))
+    return torch.cat([_summed(trees, leaf) for leaf in leaves])
 
 
-def _splits(trees: Fitted) -> zip:
-    columns = [trees[name][:, :, None] for name in ("bins", "first_leaves", "jumps")]
-    return zip(trees["inputs"].long(), *columns, strict=True)
+def thresholds_of(trees: Fitted) -> Tensor:
+    """(splits, trees)."""
+    return trees["edges"][trees["inputs"].long(), trees["bins"].long()]
 
 
-def _leaves(trees: Fitted, binned: Tensor) -> Tensor:
+def _leaves(trees: Fitted, by_input: Tensor, thresholds: Tensor) -> Tensor:
     """(trees, rows). In place, a comparison keeps its bytes, which is far faster than giving bool."""
-    leaf = binned.new_zeros(trees["bins"].shape[1], binned.shape[1])
-    for inputs, last_bin, first_leaf, jump in _splits(trees):
-        goes_right = binned.index_select(0, inputs).gt_(last_bin)
+    columns = [values[:, :, None].to(by_input) for values in (thresholds, trees["first_leaves"], trees["jumps"])]
+    leaf = by_input.new_zeros(thresholds.shape[1], by_input.shape[1])
+    for inputs, threshold, first_leaf, jump in zip(trees["inputs"].long(), *columns, strict=True):
+        goes_right = by_input.index_select(0, inputs).gt_(threshold)
         leaf += leaf.clone().eq_(first_leaf).mul_(goes_right).mul_(jump)
     return leaf
 
 
-def _leaves_in_an_export(trees: Fitted, by_input: Tensor) -> Tensor:
-    """The same in a few large operations. Going right rules out a split's left leaves; the first other one holds."""
-    inputs = trees["inputs"].long().T
-    thresholds = trees["edges"][inputs, trees["bins"].long().T]
-    goes_right = (by_input[inputs] > thresholds[:, :, None]).to(by_input.dtype)
-    leaves = torch.arange(trees["values"].shape[2], device=inputs.device)[:, None]
-    place = leaves - trees["first_leaves"].long().T[:, None]
-    on_the_left = (place >= 0) & (place < trees["jumps"].long().T[:, None])
-    return (on_the_left.to(by_input.dtype) * len(leaves) @ goes_right + leaves).amin(1)
+def _leaves_of_one_row(trees: Fitted, binned: Tensor) -> Tensor:
+    """The same in NumPy, whose operations start several times faster."""
+    inputs, bins, first_leaves, jumps = (trees[name].numpy() for name in _OF_SPLITS)
+    steps = (binned.numpy().take(inputs) > bins) * jumps
+    leaf = np.zeros_like(steps[0])
+    for first_leaf, step in zip(first_leaves, steps, strict=True):
+        leaf += (leaf == first_leaf) * step
+    return torch.from_numpy(leaf[:, None])
 
 
 def _summed(trees: Fitted, leaf: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from lit_cs.targets import Target
 
 NETWORK = "network"
 STOCK: dict[str, type[Learner]] = {"boosting": Boosting, "linear": Linear}
+_FEW_ROWS = 64
 
 
 def learners_of(given: Sequence[str | Learner] | None) -> list[Learner]:
@@ -35,6 +36,10 @@ def with_cycles(x: Tensor, data: DataDescription) -> Tensor:
     if "dates" not in state:
         return x
     return torch.cat([x, cycle_inputs(x, state["dates"].to(x.device), state["cycles"].to(x))], 1)
+
+
+def _inputs(x: Tensor, data: DataDescription) -> Tensor:
+    return with_cycles(x.to(torch.promote_types(x.dtype, torch.float32)), data)
 
 
 class Blend:
@@ -84,8 +89,16 @@ class Blend:
 
     def __call__(self, of_network: Tensor, x: Tensor, target: Target, members: Members) -> Tensor:
         """The blended (rows, outputs) scores of raw inputs. `members` says whose count, as for the network."""
-        scores = {name: members.mean(members.taking_part(self.by_fold(name, x, target))) for name in self.in_use}
+        x = _inputs(x, target.data)
+        scores = {name: self._mean(name, x, target, members) for name in self.in_use}
         return self.mixed(scores | {NETWORK: of_network})
+
+    def _mean(self, name: str, x: Tensor, target: Target, members: Members) -> Tensor:
+        # Fewer and larger operations pay for a few rows. For many, a fold at a time fits the processor's cache better.
+        pays = torch.compiler.is_exporting() or len(x) <= _FEW_ROWS
+        models = self._models(name, x, averaged=pays and not members.chooses)
+        by_fold = torch.stack([self._scores(name, fitted, x, target) for fitted in models], 1)
+        return members.mean(members.taking_part(by_fold))
 
     def mixed(self, scores: Mapping[str, Tensor]) -> Tensor:
         """From each learner's (..., outputs) scores."""
@@ -94,36 +107,46 @@ class Blend:
 
     def by_fold(self, name: str, x: Tensor, target: Target) -> Tensor:
         """One learner's (rows, folds, outputs) scores."""
-        return torch.stack([self._of_fold(name, fold, x, target) for fold in range(len(self.fitted[name]))], 1)
+        x = _inputs(x, target.data)
+        return torch.stack([self._scores(name, fitted, x, target) for fitted in self._models(name, x)], 1)
 
     def out_of_fold(self, name: str, x: Tensor, fold: Tensor, target: Target) -> Tensor:
         """One learner's scores, each row's by its own fold's member."""
+        x = _inputs(x, target.data)
+        models = self._models(name, x)
         parts = [(number, (fold == number).nonzero()[:, 0]) for number in fold.unique().tolist()]
-        scores = torch.cat([self._of_fold(name, number, x[rows], target) for number, rows in parts])
+        scores = torch.cat([self._scores(name, models[number], x[rows], target) for number, rows in parts])
         return scores[torch.cat([rows for _, rows in parts]).argsort()]
 
-    def _of_fold(self, name: str, fold: int, x: Tensor, target: Target) -> Tensor:
-        x = with_cycles(x.to(torch.promote_types(x.dtype, torch.float32)), target.data)
+    def _scores(self, name: str, by_problem: list[Fitted], x: Tensor, target: Target) -> Tensor:
         kind = x.device.type
         casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casts else nullcontext():
-            parts = [self.learners[name].scores(fitted, x) for fitted in self._like(name, x)[fold]]
+            parts = [self.learners[name].scores(fitted, x) for fitted in by_problem]
             return target.from_learner(torch.cat(parts, 1).to(x.dtype))
 
-    def _like(self, name: str, x: Tensor) -> list[list[Fitted]]:
+    def _models(self, name: str, x: Tensor, *, averaged: bool = False) -> list[list[Fitted]]:
+        """By fold and by problem, on x's device. If they can be `averaged`, one stands for all folds."""
+
         def moved(values: Tensor) -> Tensor:
             return values.to(x) if values.is_floating_point() else values.to(x.device)
 
-        key = (name, x.device, x.dtype)
+        key = (name, x.device, x.dtype, averaged)
         if key in self._on_device:
             return self._on_device[key]
         with torch.inference_mode(False):
-            found = [
-                [{part: moved(values) for part, values in one.items()} for one in fold] for fold in self.fitted[name]
-            ]
+            folds = self._averaged(name) if averaged else self.fitted[name]
+            found = [[{part: moved(values) for part, values in one.items()} for one in fold] for fold in folds]
         if not torch.compiler.is_compiling():  # an export's stand-ins for tensors must not outlive it
             self._on_device[key] = found
         return found
+
+    def _averaged(self, name: str) -> list[list[Fitted]]:
+        learner = self.learners[name]
+        if "averaged" not in vars(type(learner)):  # a subclass may score in a way that its parent cannot average
+            return self.fitted[name]
+        means = [mean for folds in zip(*self.fitted[name], strict=True) if (mean := learner.averaged(folds))]
+        return [means] if len(means) == len(self.fitted[name][0]) else self.fitted[name]
 
     def state(self) -> dict[str, Any]:
         fitted = {name: found for name, found in self.fitted.items() if name in self.in_use or not self.is_final}

@@ -200,7 +200,7 @@ class Target(ABC):
         return []
 
     def from_learner(self, outputs: Tensor) -> Tensor:
-        """Scores like the network's, from the problems' outputs side by side."""
+        """Scores like the network's, from the problems' outputs side by side, or from their mean over the folds."""
         return outputs
 
     def weights_of_learners(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
