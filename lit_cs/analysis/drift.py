@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 _FAR = 0.2
 """The share of the rows that must have moved, beyond what chance explains."""
 _FALSE_ALARMS = 1e-3
+_LEAST_ROWS = 6
+"""Chance explains any values of fewer, so a single record is spared the counting."""
 
 
 def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[str], None] = warn) -> Iterator[Chunk]:
@@ -25,10 +28,15 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
     if not (trained.profile and trained.encoding):
         yield from chunks
         return
+    chunks = iter(chunks)
+    first = list(islice(chunks, 2))
+    if len(first) == 1 and len(first[0].x) < _LEAST_ROWS:
+        yield from first
+        return
     spreads, spans = trained.profile["columns"], TableEncoding.from_dict(trained.encoding).spans()
     counts = {name: np.zeros(len(spread["counts"])) for name, spread in spreads.items()}
     total = squares = 0.0
-    for chunk in chunks:
+    for chunk in chain(first, chunks):
         x = chunk.x.detach().cpu().float()
         weight = np.ones(len(x)) if chunk.weight is None else chunk.weight.numpy()
         total += weight.sum()

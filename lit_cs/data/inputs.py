@@ -1,5 +1,6 @@
 """From a new table, image folder or array to a trained model's inputs, a bounded number of rows at a time."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -68,9 +69,16 @@ class Inputs(ABC):
 
 
 def inputs_of(
-    source: Any, trained: DataDescription, *, cells: bool = False, collate_fn: Collate | None = None, **reading: Any
+    source: Any,
+    trained: DataDescription,
+    table_encoding: TableEncoding | None,
+    *,
+    cells: bool = False,
+    collate_fn: Collate | None = None,
+    **reading: Any,
 ) -> Inputs:
-    require(not cells or isinstance(source, str | PathLike | pd.DataFrame), "reasons need the rows as a table")
+    is_table = table_encoding and not isinstance(source, Inputs | Dataset | Tensor | np.ndarray)
+    require(not cells or is_table, "reasons need the rows as a table")
     if isinstance(source, Inputs):
         return source
     if isinstance(source, Dataset) or (isinstance(source, list) and (trained.collated or trained.inputs == "parts")):
@@ -85,8 +93,8 @@ def inputs_of(
         return _Parts(as_input(source) if kind == "dict" else map_parts(torch.as_tensor, source))
     if isinstance(source, Tensor | np.ndarray):
         return _Array(torch.as_tensor(source))
-    if trained.encoding:
-        return _Table(source, cells, reading)
+    if table_encoding:
+        return _Table(source, table_encoding, cells, reading)
     of_images = len(trained.input_shape) == 3
     require(
         isinstance(source, str | PathLike) and of_images,
@@ -98,7 +106,7 @@ def inputs_of(
 def _chunk_rows(model: TrainedModel, most: int) -> int:
     if model.description.any_size:
         return 1
-    return int(np.clip(_VALUES_PER_CHUNK // np.prod(model.description.input_shape), 1, most))
+    return max(1, min(most, _VALUES_PER_CHUNK // math.prod(model.description.input_shape)))
 
 
 @dataclass
@@ -182,13 +190,16 @@ class _Images(Inputs):
 @dataclass
 class _Table(Inputs):
     source: Source
+    encoding: TableEncoding
     with_cells: bool
     reading: dict[str, Any]
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        encoding, reading = TableEncoding.from_dict(model.description.encoding or {}), dict(self.reading)
+        encoding = self.encoding
+        reading = dict(self.reading)
         id_column = reading.pop("id_column", encoding.id_column)
-        dialect, size = replace(encoding.dialect, **reading), _chunk_rows(model, _TABLE_ROWS_PER_CHUNK)
+        dialect = replace(encoding.dialect, **reading)
+        size = _chunk_rows(model, _TABLE_ROWS_PER_CHUNK)
         names = [column.name for column in encoding.columns]
         tables = encoding.chunks(self.source, dialect, size, [id_column or ""])
         for number, (table, x) in enumerate(encoding.encoded(tables)):

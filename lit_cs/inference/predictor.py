@@ -1,6 +1,7 @@
 """Predictions for new rows."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import nn
 
 from lit_cs.analysis import tool
 from lit_cs.data.inputs import Chunk, inputs_of
+from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.errors import require, warn
 from lit_cs.model import TrainedModel
 from lit_cs.nn.recalibration import evaluating
@@ -43,8 +45,9 @@ class Predictor:
         """The columns of a predictions file, one row for each input row. A DataFrame's index is kept.
 
         Args:
-            source: A DataFrame or a table's path; a folder of images; raw inputs as an array, a dict or tuple of
-                tensors, or a Dataset; or `Inputs`.
+            source: A table's path, a pandas or polars DataFrame, an Arrow table, one record as a dict, or a list of
+                those; a folder of images; raw inputs as an array, a dict or tuple of tensors, or a Dataset; or
+                `Inputs`.
             top: Keep only this many rows, where acting saves most, best first.
             reasons: Name this many columns that push each row towards its prediction.
             contributions: Add each column's signed part of the log-odds or of the predicted number, and their base.
@@ -60,7 +63,8 @@ class Predictor:
                 with torch.no_grad():
                     scores = self.model.target.score(self._scorer, self.model.moved(chunk.x))
                 tables += output.add(chunk, self.model.table(scores, chunk.amounts))
-            table = pd.concat([*tables, *output.finish()])
+            tables += output.finish()
+        table = tables[0] if len(tables) == 1 else pd.concat(tables)
         if isinstance(source, pd.DataFrame):
             return table.set_axis(source.index[table.index])
         return table.reset_index(drop=True)
@@ -78,8 +82,14 @@ class Predictor:
 
     def chunks(self, source: Any, *, cells: bool = False, **reading: Any) -> Iterator[Chunk]:
         """The model's inputs for `source`, a bounded number of rows at a time."""
-        chunks = inputs_of(source, self.model.description, cells=cells, **reading).chunks(self.model)
+        chunks = inputs_of(source, self.model.description, self._encoding, cells=cells, **reading).chunks(self.model)
         return drift.watched(chunks, self.model.description) if (drift := tool("drift")) else chunks
+
+    @cached_property
+    def _encoding(self) -> TableEncoding | None:
+        """It is kept between calls, as a column may have very many levels to look up."""
+        saved = self.model.description.encoding
+        return TableEncoding.from_dict(saved) if saved else None
 
 
 class Output:
@@ -98,10 +108,7 @@ class Output:
         self.rows = 0
 
     def add(self, chunk: Chunk, table: pd.DataFrame) -> list[pd.DataFrame]:
-        require(
-            np.isfinite(table.select_dtypes("number")).all(axis=None),
-            "a prediction is not finite: an input is extreme or NaN",
-        )
+        require(_is_finite(table), "a prediction is not finite: an input is extreme or NaN")
         table.index = pd.RangeIndex(self.rows, self.rows + len(table))
         self.rows += len(table)
         if self.top is None:
@@ -124,3 +131,7 @@ class Output:
             chunk.ids.name not in table, f"the id column {chunk.ids.name!r} has the name of a prediction: rename it"
         )
         return pd.concat([chunk.ids.set_axis(table.index), table], axis=1)
+
+
+def _is_finite(table: pd.DataFrame) -> bool:
+    return all(np.isfinite(values.to_numpy()).all() for _, values in table.items() if values.dtype.kind == "f")

@@ -95,12 +95,14 @@ def recalibrate(
 def evaluating(network: nn.Module) -> Iterator[None]:
     """Evaluation mode inside the block. After it, every module has the mode it had."""
     modes = {module: module.training for module in network.modules()}
-    network.eval()
+    if any(modes.values()):
+        network.eval()
     try:
         yield
     finally:
         for module, training in modes.items():
-            module.training = training
+            if module.training != training:  # to set a module's attribute is slow
+                module.training = training
 
 
 def _average_over(batches: list[tuple[Tensor, Tensor]], layers: list[WeightedBatchNorm], run: Run) -> None:

@@ -1,12 +1,13 @@
 """One class for each row: scores > calibrator > probabilities > rule > decision."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
+from pandas.api.internals import create_dataframe_from_blocks
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
@@ -363,26 +364,39 @@ class Classes(Target):
 
     def log_probabilities(self, scores: Tensor) -> Tensor:
         """For the real class frequencies."""
-        return (self.calibrator(scores) + self._prior_shift.to(scores)).log_softmax(1)
+        return self._for_real_priors(self.calibrator(scores))
+
+    def _for_real_priors(self, calibrated: Tensor) -> Tensor:
+        return (calibrated + self._prior_shift.to(calibrated)).log_softmax(1)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        probabilities = self.log_probabilities(scores).exp()
+        calibrated = self.calibrator(scores)
+        probabilities = self._for_real_priors(calibrated).exp()
         # The default rule answers the likeliest class once the weighting has balanced the classes. It gets the
         # probabilities for the training rows' frequencies, so that `class_priors` does not move it.
-        answers = self.rule(self.calibrator(scores), self.costs.expected(probabilities, amounts))
+        answers = self.rule(calibrated, self.costs.expected(probabilities, amounts))
         return {"probabilities": probabilities, "prediction": answers}
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
         found = self.predictions(scores, amounts)
-        table = self.columns("probability", found["probabilities"])
-        table.insert(0, "prediction", self._named(found["prediction"]))
-        return table
+        places = np.arange(len(self._header))
+        blocks = [(self._named(found["prediction"]), places[:1]), (found["probabilities"].numpy().T, places[1:])]
+        # For one record, the usual constructor takes as long as the network.
+        return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(scores)), self._header.copy())
+
+    @cached_property
+    def _header(self) -> pd.Index:
+        return pd.Index(["prediction", *(f"probability_{name}" for name in self.names)])
 
     def truth(self, y: Tensor) -> pd.DataFrame:
         return pd.DataFrame({"truth": self._named(y)})
 
     def _named(self, numbers: Tensor) -> Any:
-        return pd.array(self.names, dtype=str).take(numbers.numpy())
+        return self._name_array.take(numbers.numpy())
+
+    @cached_property
+    def _name_array(self) -> Any:
+        return pd.array(self.names, dtype=str)
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -14,12 +14,14 @@ from lit_cs.data.table.table import Table, as_flags
 from lit_cs.errors import UserError, warn
 
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+FLAGS = TRUTH | {"1": 1.0, "0": 0.0}
+NO_VALUE = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 _SAMPLE = 2000
 
 
 def means_no_value(values: pd.Series) -> pd.Series:
     """Among numbers or dates these can only mean that. Among labels and categories they are text like any other."""
-    return values.str.lower().isin(["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"])
+    return values.str.lower().isin(NO_VALUE)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def as_stored(table: Table, column: str) -> pd.Series:
 
 def booleans(table: Table, column: str) -> np.ndarray:
     cells = text(table, column).measured()
-    values = cells.values.str.lower().map(TRUTH | {"1": 1.0, "0": 0.0}).astype(float)
+    values = cells.values.str.lower().map(FLAGS).astype(float)
     if values.isna().any():
         raise table.error(column, cells.spread(values.isna(), False), "{} is not true, false, yes, no, 1 or 0")
     return cells.spread(values, np.nan)

@@ -46,20 +46,25 @@ class Column:
     """Whether training's times said their zone, if that is known."""
 
     @cached_property
-    def _levels(self) -> pd.Index:
+    def levels(self) -> pd.Index:
+        """The categories, and then the levels that have effects alone."""
         return pd.Index([*self.categories, *(self.effects or ())], dtype=object).unique()
 
     @cached_property
-    def _effects(self) -> np.ndarray:
+    def position_of(self) -> dict[str, int]:
+        return {level: position for position, level in enumerate(self.levels)}
+
+    @cached_property
+    def effect_table(self) -> np.ndarray:
         """(outputs, levels), and zeros for the positions -2 and -1."""
-        found = np.array([self.effects[level] for level in self._levels] if self.effects else [[]], np.float32)
+        found = np.array([self.effects[level] for level in self.levels] if self.effects else [[]], np.float32)
         return np.pad(found.T, [(0, 0), (0, 2)])
 
     @property
     def effect_inputs(self) -> slice:
-        return slice(len(self.categories), len(self.categories) + len(self._effects))
+        return slice(len(self.categories), len(self.categories) + len(self.effect_table))
 
-    @property
+    @cached_property
     def width(self) -> int:
         return (self.effect_inputs.stop if self.kind == "category" else 1) + self.flags_empty
 
@@ -79,12 +84,12 @@ class Column:
 
     def _positions(self, table: Table, text: cells.Text, *, resaved: bool = False) -> np.ndarray:
         # pandas reads a file's None or NA as an empty cell. Where training saw only one of the two, the other is that.
-        found = cells.positions(table, text, self._levels, resaved=resaved)
+        found = cells.positions(table, text, self.levels, resaved=resaved)
         words = np.flatnonzero(cells.means_no_value(pd.Series(self.categories, dtype=str)))
         if self.flags_empty and not len(words):
             found[text.spread(cells.means_no_value(text.values), False) & (found == -2)] = -1
         elif table.typed and not self.flags_empty and len(words) == 1:
-            found[found == -1] = words[0]
+            found[(found == -1) & table.may_be_words(self.name)] = words[0]
         return found
 
     def is_empty(self, values: np.ndarray) -> np.ndarray:
@@ -96,7 +101,7 @@ class Column:
         if self.kind == "category":
             np.equal(np.arange(len(self.categories))[:, None], values, out=inputs[: len(self.categories)])
             if self.effects:
-                inputs[self.effect_inputs] = self._effects[:, values]
+                inputs[self.effect_inputs] = self.effect_table[:, values]
         else:
             np.subtract(np.where(empty, self.fill, values) if empty.any() else values, self.offset, out=inputs[0])
         if self.flags_empty:
@@ -106,8 +111,8 @@ class Column:
         """From (rows, width) inputs, which may lie between those of real rows, back to the nearest cells."""
         empty = inputs[:, -1] > 0.5 if self.flags_empty else np.zeros(len(inputs), bool)
         if self.kind == "category":
-            self.write(np.arange(len(self._levels)), levels := np.empty((self.width, len(self._levels)), np.float32))
-            found = self._levels[(inputs @ levels - (levels**2).sum(0) / 2).argmax(1)]
+            self.write(np.arange(len(self.levels)), levels := np.empty((self.width, len(self.levels)), np.float32))
+            found = self.levels[(inputs @ levels - (levels**2).sum(0) / 2).argmax(1)]
         else:
             found = values = inputs[:, 0].astype(str).astype(float) + self.offset  # 1.1, and not 1.100000023
             if self.kind != "number":
@@ -221,7 +226,7 @@ def with_new_effects(column: Column, table: Table, train: np.ndarray, evidence: 
     text = cells.merged_cases(table, column.name, cells.text(table, column.name))
     counts = np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1)[1:]
     effects, own = _effects(text, np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], train, evidence)
-    width = len(column._effects)
+    width = len(column.effect_table)
     # A level with no effect is listed too, as the first entry's length says how many inputs there are.
     unused = [*column.categories, *(column.effects or {})][: len(column.categories) + 1]
     effects = {level: [] for level in unused} | effects

@@ -1,7 +1,6 @@
 """What a column's many levels say of the target, as a few numbers for each level in place of an input for each."""
 
 import numpy as np
-from scipy.special import logit
 
 _MOST_OUTPUTS = 8
 _PRIOR_ROWS = 4.0 ** np.arange(-1, 8)
@@ -47,5 +46,7 @@ class Evidence:
         return self._shrunk(totals, best), self._shrunk(others, best)
 
     def _shrunk(self, sums: np.ndarray, prior_rows: float) -> np.ndarray:
+        from scipy.special import logit  # here, since predicting needs no SciPy
+
         shift = sums[:, 1:] / (sums[:, :1] + prior_rows)
         return logit((self.mean + shift).clip(1e-9, 1 - 1e-9)) - logit(self.mean) if self.of_classes else shift

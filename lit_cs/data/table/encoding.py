@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lit_cs.data.table import cells
 from lit_cs.data.table.columns import Column
+from lit_cs.data.table.few_rows import read_columns
 from lit_cs.data.table.reading import Source, read_chunks
 from lit_cs.data.table.table import Dialect, Table
 from lit_cs.data.table.text.column import TextColumn
@@ -95,8 +96,11 @@ class TableEncoding:
                 column.write(column_values.take(taken, 0), block[span])
             inputs[start : start + size] = block.T
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            list(pool.map(write_block, range(0, rows, size)))
+        if rows <= size:
+            write_block(0)
+        else:
+            with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+                list(pool.map(write_block, range(0, rows, size)))
         return torch.from_numpy(inputs)
 
     def chunks(
@@ -114,7 +118,7 @@ class TableEncoding:
         novel: dict[str, dict[str, None]] = {}
         for table in tables:
             table.require_columns(names, "the model was trained on it")
-            values = [column.read(table) for column in self.columns]
+            values = read_columns(self.columns, table)
             for column, column_values in zip(self.columns, values, strict=True):
                 if found := _novelties(table, column, column_values):
                     examples = novel.setdefault(column.name, {})

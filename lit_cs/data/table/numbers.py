@@ -13,7 +13,7 @@ from lit_cs.data.table.cells import Text, text
 from lit_cs.data.table.marks import Marks
 from lit_cs.data.table.table import Table, as_flags
 
-_LARGEST = 1e30
+LARGEST = 1e30
 _DIGITS = r"(?:\d[\d.,'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_LIKE = (
     rf"[(<>~]?\s?[-+]?\s?(?:{units.SYMBOL}\s*\(?)?[-+]?{_DIGITS}(?:\s?(?:%|{units.SYMBOL}))?[-)]?"
@@ -69,15 +69,15 @@ def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None
     if values is None:
         values = _stored_or_parsed(table, column, feature, unit)
     if table.dialect.missing_values:
-        values = np.where(np.isin(values, _numbers_among(table.dialect.missing_values)), np.nan, values)
-    if (too_large := np.abs(values) > _LARGEST).any():
+        values = np.where(np.isin(values, numbers_among(table.dialect.missing_values)), np.nan, values)
+    if (too_large := np.abs(values) > LARGEST).any():
         missing = advice.missing_values_with(table, map(str, np.unique(values[too_large])))
         problem = "{} is infinite or too large to compute with. To take it as empty, give "
         raise table.error(column, too_large, problem + as_flags(missing_values=missing), missing_values=missing)
     return values
 
 
-def _numbers_among(cells: tuple[str, ...]) -> list[float]:
+def numbers_among(cells: tuple[str, ...]) -> list[float]:
     found = []
     for cell in cells:
         with suppress(ValueError):

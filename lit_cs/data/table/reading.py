@@ -1,6 +1,6 @@
-"""From a file, a folder of files or a DataFrame to tables, a bounded number of rows at a time."""
+"""From a file, a folder of files or rows in memory to tables, a bounded number of rows at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from lit_cs.data.table.delimited import delimited_frames
 from lit_cs.data.table.headers import column_names, distinct_names
+from lit_cs.data.table.in_memory import Records, arrow_frames, records_table
 from lit_cs.data.table.table import Dialect, Table, is_blank
 from lit_cs.data.table.workbooks import sheet_frame
 from lit_cs.errors import UserError, listed, require, warn
 
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Records
 
 
 def read_chunks(
@@ -32,7 +33,7 @@ def read_chunks(
     """The table in chunks.
 
     Args:
-        source: A path or a DataFrame.
+        source: A path, a DataFrame, records, or a table that Arrow can read, such as polars'.
         dialect: How the file is spelled.
         text_columns: Columns that hold no numbers, whatever they look like.
         expected: Columns by which to recognise the header under a title.
@@ -40,21 +41,42 @@ def read_chunks(
         may_repeat: Whether several columns may have one of the `expected` names.
     """
     unique = () if may_repeat else expected
-    if isinstance(source, pd.DataFrame):
-        names = distinct_names(column_names(source.columns), "the DataFrame", unique)
-        frame = source.set_axis(names, axis=1).reset_index(drop=True)
-        tables, name = iter([Table(frame, "the DataFrame", dialect, typed=True)]), "the DataFrame"
-    else:
+    if isinstance(source, str | PathLike):
         path = Path(source).expanduser()
+        name = str(path)
         read = partial(
             _file_tables, dialect=dialect, text_columns=text_columns, expected=expected, unique=unique, size=chunk_rows
         )
-        tables, name = _folder_tables(path, read) if path.is_dir() else read(path), str(path)
+        tables = _folder_tables(path, read) if path.is_dir() else read(path)
+    elif isinstance(source, pd.DataFrame):
+        name = "the DataFrame"
+        frame = source.reset_index(drop=True)
+        tables = iter([Table(_named(frame, name, unique), name, dialect, typed=True)])
+    elif isinstance(source, Mapping | pd.Series | list | tuple):
+        table = records_table(source, dialect, expected)
+        name = table.name
+        tables = iter([table])
+    else:
+        require(
+            hasattr(source, "__arrow_c_stream__"),
+            "a table is a path, a pandas or polars DataFrame, an Arrow table, a dict or a list of dicts, "
+            f"and not a {type(source).__name__}",
+        )
+        name = "the table"
+        frames = arrow_frames(pa.table(source).to_batches(chunk_rows), first_row=0)
+        tables = (Table(_named(frame, name, unique), name, dialect, typed=True) for frame in frames)
     rows = 0
     for table in tables:
         rows += len(table)
-        yield from (table.take(slice(start, start + chunk_rows)) for start in range(0, len(table), chunk_rows))
+        for start in range(0, len(table), chunk_rows):
+            yield table.take(slice(start, start + chunk_rows)) if len(table) > chunk_rows else table
     require(rows, f"{name} has no rows under its header")
+
+
+def _named(frame: pd.DataFrame, name: str, unique: Collection[str]) -> pd.DataFrame:
+    given = frame.columns.tolist()
+    names = distinct_names(column_names(given), name, unique)
+    return frame if names == given else frame.set_axis(names, axis=1)
 
 
 def _folder_tables(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Iterator[Table]:
@@ -118,13 +140,6 @@ def _parquet_frames(path: Path, chunk_rows: int) -> Iterator[pd.DataFrame]:
     try:
         # Unbuffered, a row group is read whole, and it may be the whole file.
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            index = [name for name in file.schema_arrow.names if name.startswith("__index_level_")]
-            first_row = 1
-            for part in file.iter_batches(chunk_rows):
-                frame = part.drop_columns(index).to_pandas(
-                    ignore_metadata=True, integer_object_nulls=True, split_blocks=True
-                )
-                yield frame.set_axis(column_names(frame.columns), axis=1).set_axis(frame.index + first_row)
-                first_row += len(frame)
+            yield from arrow_frames(file.iter_batches(chunk_rows), first_row=1)
     except pa.ArrowException as error:
         raise UserError(f"{path} is not a Parquet file, or it is damaged ({error})") from error

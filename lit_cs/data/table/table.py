@@ -101,6 +101,8 @@ class Table:
     dialect: Dialect
     typed: bool = False
     """Whether values are stored exactly, as in a DataFrame or Parquet, and not as people typed them."""
+    of_records: bool = False
+    """Whether the cells are a dict's values, as they were given."""
     stands_for: np.ndarray | None = None
     """In a sample, how many rows of the file each row stands for."""
     examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
@@ -112,6 +114,12 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> "Table":
         stands_for = None if self.stands_for is None else self.stands_for[rows]
         return replace(self, frame=self.frame.iloc[rows], stands_for=stands_for)
+
+    def may_be_words(self, column: str) -> np.ndarray:
+        """Which rows, if empty, may have held a word such as NA before pandas read it. It makes NaN of those."""
+        if not self.of_records:
+            return np.ones(len(self), bool)
+        return np.array([isinstance(cell, float) for cell in self.frame[column]])
 
     def require_columns(self, columns: list[str], role: str) -> None:
         for column in columns:

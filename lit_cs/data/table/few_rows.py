@@ -1,0 +1,82 @@
+"""A short cut for a table of a few rows, such as one record: pandas takes milliseconds for a column of any length.
+
+It takes only cells that `Column.read` would read in the same way and without a word, and leaves the others to it.
+"""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from lit_cs.data.table.cells import FLAGS, spelled
+from lit_cs.data.table.columns import Column
+from lit_cs.data.table.numbers import LARGEST, numbers_among
+from lit_cs.data.table.table import Dialect, Table
+
+_FEW_ROWS = 64
+_DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_ISO_TIME = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?(?:Z|[-+]\d\d:\d\d)?)?")
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+
+
+def read_columns(columns: Sequence[Column], table: Table) -> list[np.ndarray]:
+    """What `Column.read` gives for each."""
+    if len(table) > _FEW_ROWS:
+        return [column.read(table) for column in columns]
+    cells = dict(zip(table.frame.columns.tolist(), table.frame.to_numpy(object).T.tolist(), strict=True))
+    found = []
+    for column in columns:
+        values = [_value(cell, column, table.dialect) for cell in cells[column.name]]
+        found.append(column.read(table) if None in values else np.array(values))
+    return found
+
+
+def _value(cell: Any, column: Column, dialect: Dialect) -> float | None:
+    if column.kind not in _READERS or not isinstance(cell, str | int | float | np.integer | dt.date | None):
+        return None
+    if cell is None or cell == "" or cell != cell:
+        if column.kind != "category":
+            return math.nan
+        return -1 if column.flags_empty else None
+    if spelled(cell) in dialect.missing_values:
+        return None
+    return _READERS[column.kind](cell, column, dialect)
+
+
+def _position(cell: Any, column: Column, dialect: Dialect) -> int | None:
+    return column.position_of.get(cell if isinstance(cell, str) else spelled(cell))
+
+
+def _flag(cell: Any, column: Column, dialect: Dialect) -> float | None:
+    return FLAGS.get(spelled(cell).lower())
+
+
+def _number(cell: Any, column: Column, dialect: Dialect) -> float | None:
+    if isinstance(cell, str) and dialect.decimal != "," and _DECIMAL.fullmatch(cell):
+        cell = float(cell)
+    if column.unit or isinstance(cell, str | dt.date) or abs(cell) > LARGEST:
+        return None
+    return None if cell in numbers_among(dialect.missing_values) else float(cell)
+
+
+def _days(cell: Any, column: Column, dialect: Dialect) -> float | None:
+    text = spelled(cell) if getattr(cell, "tzinfo", None) is None else cell.isoformat()
+    if column.date_format or dialect.date_format or not _ISO_TIME.fullmatch(text):
+        return None
+    with suppress(ValueError):  # such as the 30th of February
+        time = dt.datetime.fromisoformat(text)
+        if column.has_zone in (None, time.tzinfo is not None):
+            return (time.replace(tzinfo=time.tzinfo or dt.UTC) - _EPOCH) / dt.timedelta(days=1)
+    return None
+
+
+_READERS: dict[str, Callable[[Any, Column, Dialect], float | None]] = {
+    "category": _position,
+    "boolean": _flag,
+    "number": _number,
+    "date": _days,
+}
