@@ -3,19 +3,19 @@
 import argparse
 import importlib.util
 import json
-import logging
-import warnings
+import re
 from pathlib import Path
 from typing import Any
 
-import torch
 from jsonargparse import ArgumentParser
-from torch import Tensor, nn
 
 from lit_cs._util.files import replacing, write_whole
 from lit_cs.cli.arguments import add_checkpoint_options
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
+from lit_cs.exporting.program import Program
+from lit_cs.exporting.tracing import as_onnx, as_pt2
+from lit_cs.model import TrainedModel
 from lit_cs.tasks import WeightedTask
 
 _DECISIONS: dict[str, tuple[Any, str]] = {
@@ -27,28 +27,18 @@ _DECISIONS: dict[str, tuple[Any, str]] = {
 }
 
 
-class _Exported(nn.Module):
-    """Standardization, the network and the decision rule."""
-
-    def __init__(self, task: WeightedTask) -> None:
-        super().__init__()
-        self.task = task
-
-    def forward(self, x: Tensor, costs: Tensor | None = None) -> Tensor | tuple[Tensor, ...]:
-        outputs = tuple(self.task.model.predictions(self.task.model.target.score(self.task, x), costs).values())
-        return outputs if len(outputs) > 1 else outputs[0]
-
-
 def run(args: list[str]) -> None:
     parser = ArgumentParser(prog="lit-cs export", description=__doc__)
     parser.add_argument("--ckpt_path", type=str, required=True, help="The checkpoint.")
     parser.add_argument("--output", type=str, default="model.onnx", help="A .onnx file, or .pt2 for torch.export.")
+    parser.add_argument("--columns", type=bool, default=False, help="Take a table's own columns by name. ONNX only.")
     for name, (kind, summary) in _DECISIONS.items():
         parser.add_argument(f"--model.{name}", type=kind, default=argparse.SUPPRESS, help=summary)
     add_checkpoint_options(parser)
     options = parser.parse_args(args[1:])
     output = Path(options.output).expanduser()
     require(output.suffix in (".onnx", ".pt2"), f"--output must end in .onnx or .pt2: {output}")
+    require(output.suffix == ".onnx" or not options.columns, "--columns needs an --output that ends in .onnx")
     require(
         output.suffix == ".pt2" or importlib.util.find_spec("onnxscript"),
         "ONNX export needs the extra: pip install '.[onnx]'",
@@ -59,16 +49,16 @@ def run(args: list[str]) -> None:
     ).float()
     manual = output.with_suffix(".json")
     require(
-        not manual.exists() or b'"input_shape"' in manual.read_bytes(),
+        not manual.exists() or re.search(b'"input_(shape|columns)"', manual.read_bytes()),
         f"{manual} would be overwritten: choose another --output",
     )
-    export(task, output, manual)
+    export(task, output, manual, by_columns=options.columns)
     print(f"Wrote {output} and {manual}")
 
 
-def export(task: WeightedTask, output: Path, manual: Path) -> None:
-    data = task.description
-    assert data is not None
+def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool = False) -> None:
+    model = task.model
+    data = model.description
     require(data.inputs != "parts", "export takes a model of one input tensor, and this one takes a dict or tuple")
     text = [column["name"] for column in (data.encoding or {}).get("columns", ()) if column["kind"] == "text"]
     require(
@@ -76,35 +66,38 @@ def export(task: WeightedTask, output: Path, manual: Path) -> None:
         f"this model reads {listed(text)} as free text, which an export cannot do. Predict with lit_cs.load or "
         "`predict`, or train without --data.text",
     )
-    module, cost_columns = _Exported(task).eval(), list(task.model.target.costs.columns)
-    # Where sizes vary, an example of the crops' size would be taken for the only one that needs no padding.
-    shape = [data.input_shape[0], 101, 135] if data.any_size else data.input_shape
-    inputs = {"x": torch.zeros(2, *shape)} | ({"costs": torch.zeros(2, len(cost_columns))} if cost_columns else {})
-    example = tuple(inputs.values())
-    sides = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC) if data.any_size else {}
-    dynamic = ({0: torch.export.Dim("batch"), **sides},) * len(inputs)
-    names = list(task.model.predictions(task.model.target.score(task, inputs["x"]), inputs.get("costs")))
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with replacing(output, shared=True) as draft, warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals
-        warnings.filterwarnings("ignore", ".*axis name")  # that two inputs share the batch axis
-        if output.suffix == ".onnx":
-            program = torch.onnx.export(
-                module, example, input_names=list(inputs), output_names=names, dynamic_shapes=dynamic, verbose=False
-            )
-            assert program is not None
-            draft.write_bytes(program.model_proto.SerializeToString())
-        else:
-            with draft.open("wb") as file:
-                torch.export.save(torch.export.export(module, example, dynamic_shapes=dynamic), file)
-    labels = {"classes": data.class_names} if data.class_names else {"targets": data.target_names}
-    columns = {"columns": data.encoding["columns"]} if data.encoding else {}
-    columns |= {"cost_columns": cost_columns} if cost_columns else {}
-    columns |= {"white": data.white} if data.white != DataDescription.white else {}
-    write_whole(
-        manual,
-        json.dumps(
-            {"input_shape": data.input_shape, "outputs": names, **labels, **columns}, indent=2, ensure_ascii=False
-        )
-        + "\n",
-    )
+    program = Program(task).eval()
+    inputs = program.example()
+    outputs = list(program.unchecked(**inputs))
+    about = {"outputs": outputs, "classes" if data.class_names else "targets": data.names}
+    if by_columns:
+        from lit_cs.exporting.columns import columns_model, input_columns  # here, since ONNX is an extra
+
+        about["input_columns"] = [
+            {"name": one.name, "kind": one.kind, "unit": one.unit} for one in input_columns(model)
+        ]
+        exported = columns_model(program, outputs)
+        for key, value in about.items():  # so that a service needs this one file
+            exported.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
+        content = exported.SerializeToString()
+    elif output.suffix == ".onnx":
+        content = as_onnx(program, inputs, outputs, model.blend, any_size=data.any_size).SerializeToString()
+    else:
+        content = as_pt2(program, inputs, any_size=data.any_size)
+    if not by_columns:
+        about = {"input_shape": data.input_shape} | about | _about_x(model)
+    with replacing(output, shared=True) as draft:
+        draft.write_bytes(content)
+    write_whole(manual, json.dumps(about, indent=2, ensure_ascii=False) + "\n")
+
+
+def _about_x(model: TrainedModel) -> dict[str, Any]:
+    data = model.description
+    about: dict[str, Any] = {}
+    if data.encoding:
+        about["columns"] = data.encoding["columns"]
+    if model.target.costs.columns:
+        about["cost_columns"] = list(model.target.costs.columns)
+    if data.white != DataDescription.white:
+        about["white"] = data.white
+    return about
