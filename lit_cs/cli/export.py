@@ -69,7 +69,7 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
     program = Program(task).eval()
     inputs = program.example()
     outputs = list(program.unchecked(**inputs))
-    about = {"outputs": outputs, "classes" if data.class_names else "targets": data.names}
+    about: dict[str, Any] = {"outputs": outputs, "classes" if data.class_names else "targets": data.names}
     if by_columns:
         from lit_cs.exporting.columns import columns_model, input_columns  # here, since ONNX is an extra
 

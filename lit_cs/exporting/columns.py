@@ -74,8 +74,7 @@ def columns_model(program: Program, outputs: list[str]) -> onnx.ModelProto:
     nodes = [*_gathering(numbers, categories, encoding.dialect, inner), *graph.node]
     for name, output in zip(outputs, graph.output, strict=True):
         if name == "prediction" and isinstance(model.target, Classes):
-            lookup = {"keys_int64s": range(len(model.names)), "values_strings": model.names, "default_string": ""}
-            nodes.append(helper.make_node("LabelEncoder", [output.name], [name], domain=ML_DOMAIN, **lookup))
+            nodes.append(_naming(output.name, name, model.names))
             output.type.tensor_type.elem_type = TensorProto.STRING
         else:
             nodes.append(helper.make_node("Identity", [output.name], [name]))
@@ -88,13 +87,19 @@ def columns_model(program: Program, outputs: list[str]) -> onnx.ModelProto:
     return exported
 
 
+def _naming(numbers: str, output: str, classes: list[str]) -> onnx.NodeProto:
+    """From the classes' numbers to their names. A row with no answer gets an empty one."""
+    lookup: dict[str, Any] = {"keys_int64s": range(len(classes)), "values_strings": classes, "default_string": ""}
+    return helper.make_node("LabelEncoder", [numbers], [output], domain=ML_DOMAIN, **lookup)
+
+
 def _type_of(column: Column) -> int:
     return TensorProto.STRING if column.kind == "category" else TensorProto.DOUBLE
 
 
 def _gathering(numbers: list[Column], categories: list[Column], dialect: Dialect, inner: str) -> list[onnx.NodeProto]:
     """The nodes from the inputs to the Encoder's cells. Inputs of different lengths fail in them."""
-    nodes = []
+    nodes: list[onnx.NodeProto] = []
 
     def add(operator: str, *inputs: str, **attributes: Any) -> str:
         output = f"{inner}gathering/{len(nodes)}"

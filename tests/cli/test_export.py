@@ -6,13 +6,16 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import each_task
+from helpers import ROOT, each_task
 
 import lit_cs
+from lit_cs.exporting.program import Program
+
+RELEASED = ROOT / "tests/released/format-3"
 
 
 def encoded(table, columns):
-    """The inputs, built from the exported JSON alone, as docs/reference.md describes it."""
+    """The inputs, built from the exported JSON alone, as docs/serving.md describes it."""
     inputs = []
     for column in columns:
         cells = table[column["name"]]
@@ -41,6 +44,11 @@ def test_exported_models_match_predict_at_any_batch_size(recipe, cli, loans):
     for path in ("model.onnx", "model.pt2"):
         cli("export", f"--ckpt_path={run.best}", f"--output={path}")
         manual = json.loads(Path("model.json").read_text())
+        x = encoded(loans[:4], manual["columns"])
+        x[:3, 0] = np.nan, np.inf, -np.inf
+        *probabilities, prediction = run_exported(path, x)
+        assert all(np.isnan(values[:3]).all() and np.isfinite(values[3]).all() for values in probabilities)
+        assert (prediction == -1 if probabilities else np.isnan(prediction[:, 0])).tolist() == [True] * 3 + [False]
         for rows in (1, 300):
             outputs = run_exported(path, encoded(loans[:rows], manual["columns"]))
             if "targets" in manual:
@@ -48,6 +56,18 @@ def test_exported_models_match_predict_at_any_batch_size(recipe, cli, loans):
                 continue
             np.testing.assert_allclose(outputs[0], expected.filter(like="probability_")[:rows], atol=1e-4)
             assert [manual["classes"][number] for number in outputs[1]] == expected["prediction"][:rows].tolist()
+
+
+@pytest.mark.parametrize("run", ["classifier", "labels", "masks"])
+def test_one_nan_in_a_row_s_inputs_or_costs_leaves_it_no_answer(run):
+    (checkpoint,) = (RELEASED / run).rglob("best.ckpt")
+    program = Program(lit_cs.load(checkpoint).task)
+    for name in program.example():
+        inputs = program.example()
+        _, before = program(**inputs)
+        inputs[name].view(2, -1)[0, -1] = np.nan
+        probabilities, prediction = program(**inputs)
+        assert (prediction[0] == -1).all() and probabilities[0].isnan().all() and prediction[1].equal(before[1])
 
 
 def test_a_convolutional_model_exports_with_its_costs(cli):
@@ -62,6 +82,4 @@ def test_a_convolutional_model_exports_with_its_costs(cli):
 @pytest.mark.parametrize(("output", "message"), [("model.txt", ".onnx or .pt2"), ("notes.onnx", "overwritten")])
 def test_export_refuses_an_unknown_format_and_spares_your_json(output, message, cli):
     Path("notes.json").write_text("{}")
-    assert message in cli.refusal(
-        "export", f"--ckpt_path={cli.fit('--trainer.max_epochs=1').best}", f"--output={output}"
-    )
+    assert message in cli.refusal("export", f"--ckpt_path={RELEASED / 'labels/best.ckpt'}", f"--output={output}")

@@ -133,7 +133,7 @@ def as_stored(table: Table, column: str) -> pd.Series:
     if _has_bytes(table, cells.dropna().head(1)):
         with suppress(UnicodeError):  # such as a UUID's 16 bytes
             return cells.astype(object).str.decode(table.dialect.encoding)
-    return cells
+    return cells.infer_objects() if table.of_records else cells
 
 
 def booleans(table: Table, column: str) -> np.ndarray:

@@ -100,7 +100,8 @@ def _stored_or_parsed(table: Table, column: str, feature: bool, known_unit: str 
     spelled = table.take(~stored.to_numpy(bool))
     values[~stored] = _parsed(spelled, column, feature, known_unit)
     unit = unit_of(spelled, column)
-    if units.is_measure(unit) and bare.any():
+    # A workbook stores 6.5% as 0.065. Beside a record's '7%', nothing says that its 6.5 is not meant as 6.5%.
+    if (units.is_measure(unit) or (unit == "%" and table.of_records)) and bare.any():
         raise units.other_unit(table, column, bare, unit, trained=known_unit is not None, feature=feature)
     table.examined["unit", column] = unit
     return values
