@@ -19,6 +19,7 @@ _SOME_BY_CHANCE = 0.02
 _CROWD_SHARE = 0.05
 _CROWD_ROWS = 20
 _ROWS_TO_COUNT_LEVELS = 4096
+_TELLING_COLUMNS = 4
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -45,6 +46,8 @@ def warn_of_parted_copies(columns: Sequence[np.ndarray], strata: np.ndarray, uni
 
 
 def _beyond_chance(columns: Sequence[np.ndarray], strata: np.ndarray) -> np.ndarray | None:
+    if _all_differ(columns):
+        return None
     groups = _groups(_digests(columns))
     if not _count(groups):
         return None
@@ -82,6 +85,14 @@ def _told(groups: np.ndarray, strata: np.ndarray, what: str) -> np.ndarray:
 
 def _matter(is_copy: np.ndarray, strata: np.ndarray) -> bool:
     return bool((np.bincount(strata, is_copy) >= np.maximum(_MATTERS * np.bincount(strata), 3)).any())
+
+
+def _all_differ(columns: Sequence[np.ndarray]) -> bool:
+    """Whether the few most varied columns already tell all rows apart, as in most tables. False says nothing."""
+    step = 1 + len(columns[0]) // _ROWS_TO_COUNT_LEVELS
+    varied = sorted(columns, key=lambda column: -len(np.unique(column[::step])))
+    digests = np.sort(_digests(varied[:_TELLING_COLUMNS]))
+    return bool((digests[1:] != digests[:-1]).all())
 
 
 def _digests(columns: Sequence[np.ndarray]) -> np.ndarray:

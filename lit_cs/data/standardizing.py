@@ -17,7 +17,7 @@ def fit_standardizer(
     unfitted: Standardizer | None, x: Tensor | LazyInputs, weight: Tensor, *, ranks: bool, num_workers: int
 ) -> Standardizer:
     dimensions = x[torch.tensor([0])].dim()
-    if isinstance(x, Tensor) and x.amin(0).equal(x.amax(0)):
+    if isinstance(x, Tensor) and x[0].equal(x[-1]) and x.amin(0).equal(x.amax(0)):
         warn("no feature varies among the training rows, so the model can learn nothing but how common each answer is")
     if unfitted is None:
         fitted = standardizer_from(IDENTITY)

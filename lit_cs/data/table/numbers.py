@@ -51,12 +51,16 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
 def _cast(cells: Any, decimal: str | None) -> np.ndarray | None:
     if decimal == ",":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-    try:
-        # pyarrow goes on after a cell that fails, so a column of words is found out on its first rows.
-        _, values = (pc.ascii_trim_whitespace(part).cast(pa.float64()) for part in (cells[:100], cells))
-    except pa.ArrowInvalid:
-        return None
-    return values.to_numpy(zero_copy_only=False)
+    # pyarrow goes on after a cell that fails, so words and spaces are found out on the first rows.
+    for trimmed in (False, True):
+        with suppress(pa.ArrowInvalid):
+            _as_doubles(cells[:100], trimmed)
+            return _as_doubles(cells, trimmed).to_numpy(zero_copy_only=False)
+    return None
+
+
+def _as_doubles(cells: Any, trimmed: bool) -> Any:
+    return (pc.ascii_trim_whitespace(cells) if trimmed else cells).cast(pa.float64())
 
 
 def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None = None) -> np.ndarray:

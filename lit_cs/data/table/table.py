@@ -89,7 +89,8 @@ class CellError(UserError):
 
 
 def is_blank(cells: pd.Series) -> pd.Series:
-    return cells.isna() | (cells.astype(str).str.strip() == "")
+    text = cells.astype(str)
+    return cells.isna() | (text == "") | text.str.isspace()
 
 
 @dataclass(frozen=True)
