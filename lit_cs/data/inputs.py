@@ -203,7 +203,7 @@ class _Table(Inputs):
         names = [column.name for column in encoding.columns]
         tables = encoding.chunks(self.source, dialect, size, [id_column or ""])
         for number, (table, x) in enumerate(encoding.encoded(tables)):
-            ids = labels.ids(table, id_column) if id_column in table.frame else None
+            ids = labels.ids(table, id_column) if id_column and id_column in table.frame else None
             if ids is None and id_column and not number:
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
             amounts = list(labels.amounts(table, model.target.costs.columns).values())

@@ -1,5 +1,6 @@
 """From scores to probabilities for the real class frequencies, or to a target's own units."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,8 +22,8 @@ MATCHING_STD = 0.3
 
 def class_log_factors(data: DataDescription) -> Tensor:
     """How much training favoured each class."""
-    factors = torch.tensor(data.class_weights, dtype=torch.float64)
-    return data.temper * factors.masked_fill(factors == 0, 1.0).log()
+    logs = [data.temper * math.log(factor) if factor else 0.0 for factor in data.class_weights]
+    return torch.tensor(logs, dtype=torch.float64)
 
 
 def milder_weights(rows: Scored, data: DataDescription) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Predictions for new rows."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -57,17 +58,20 @@ class Predictor:
         self.model.warn_if_stale()
         output = Output(self.model, self._scorer, top=top, reasons=reasons, contributions=contributions)
         tables = []
+        # The first is faster. The second suits any module of the user's, such as one that caches a tensor.
+        without_gradients = torch.inference_mode if self._encoding else torch.no_grad
         with evaluating(self._scorer):
             for chunk in self.chunks(source, cells=bool(reasons), **reading):
                 self._check_scale(chunk.x)
-                with torch.no_grad():
+                with without_gradients():
                     scores = self.model.target.score(self._scorer, self.model.moved(chunk.x))
-                tables += output.add(chunk, self.model.table(scores, chunk.amounts))
+                    predictions = self.model.table(scores, chunk.amounts)
+                tables += output.add(chunk, predictions)
             tables += output.finish()
         table = tables[0] if len(tables) == 1 else pd.concat(tables)
         if isinstance(source, pd.DataFrame):
             return table.set_axis(source.index[table.index])
-        return table.reset_index(drop=True)
+        return table if top is None else table.reset_index(drop=True)
 
     def _check_scale(self, x: Any) -> None:
         """A table's columns are watched for drift. Other inputs may come in other units, such as pixels up to 255."""
@@ -134,4 +138,6 @@ class Output:
 
 
 def _is_finite(table: pd.DataFrame) -> bool:
-    return all(np.isfinite(values.to_numpy()).all() for _, values in table.items() if values.dtype.kind == "f")
+    if len(table) == 1:  # to pick columns would take as long as the trees do
+        return all(math.isfinite(cell) for cell in table.to_numpy(object)[0] if isinstance(cell, float))
+    return bool(np.isfinite(table.select_dtypes("number")).all(axis=None))

@@ -97,8 +97,8 @@ class Blend:
         # Fewer and larger operations pay for a few rows. For many, a fold at a time fits the processor's cache better.
         pays = torch.compiler.is_exporting() or len(x) <= _FEW_ROWS
         models = self._models(name, x, averaged=pays and not members.chooses)
-        by_fold = torch.stack([self._scores(name, fitted, x, target) for fitted in models], 1)
-        return members.mean(members.taking_part(by_fold))
+        by_fold = [self._scores(name, fitted, x, target) for fitted in models]
+        return by_fold[0] if len(by_fold) == 1 else members.mean(members.taking_part(torch.stack(by_fold, 1)))
 
     def mixed(self, scores: Mapping[str, Tensor]) -> Tensor:
         """From each learner's (..., outputs) scores."""

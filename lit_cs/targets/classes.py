@@ -37,6 +37,7 @@ _MAX_CLASSES = 100_000
 _FEW_ROWS = 10
 _DISTRUSTED = 0.2
 _UNLEARNED = -20.0
+_TEXT = pd.StringDtype(na_value=np.nan)
 
 
 class Classes(Target):
@@ -382,7 +383,7 @@ class Classes(Target):
         places = np.arange(len(self._header))
         blocks = [(self._named(found["prediction"]), places[:1]), (found["probabilities"].numpy().T, places[1:])]
         # For one record, the usual constructor takes as long as the network.
-        return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(scores)), self._header.copy())
+        return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(scores)), self._header.view())
 
     @cached_property
     def _header(self) -> pd.Index:
@@ -392,11 +393,7 @@ class Classes(Target):
         return pd.DataFrame({"truth": self._named(y)})
 
     def _named(self, numbers: Tensor) -> Any:
-        return self._name_array.take(numbers.numpy())
-
-    @cached_property
-    def _name_array(self) -> Any:
-        return pd.array(self.names, dtype=str)
+        return pd.array(np.array(self.names, object)[numbers.numpy()], dtype=_TEXT)
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -103,7 +103,9 @@ class Column:
             if self.effects:
                 inputs[self.effect_inputs] = self.effect_table[:, values]
         else:
-            np.subtract(np.where(empty, self.fill, values) if empty.any() else values, self.offset, out=inputs[0])
+            np.subtract(
+                np.where(empty, self.fill, values) if np.count_nonzero(empty) else values, self.offset, out=inputs[0]
+            )
         if self.flags_empty:
             inputs[-1] = empty
 

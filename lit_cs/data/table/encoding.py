@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lit_cs.data.table import cells
 from lit_cs.data.table.columns import Column
-from lit_cs.data.table.few_rows import read_columns
+from lit_cs.data.table.few_rows import plain_values
 from lit_cs.data.table.reading import Source, read_chunks
 from lit_cs.data.table.table import Dialect, Table
 from lit_cs.data.table.text.column import TextColumn
@@ -114,16 +114,17 @@ class TableEncoding:
 
     def encoded(self, tables: Iterable[Table]) -> Iterator[tuple[Table, Tensor]]:
         """Each table with its inputs. One warning at the end tells what training never saw."""
-        names = [column.name for column in self.columns]
         novel: dict[str, dict[str, None]] = {}
         for table in tables:
-            table.require_columns(names, "the model was trained on it")
-            values = read_columns(self.columns, table)
-            for column, column_values in zip(self.columns, values, strict=True):
-                if found := _novelties(table, column, column_values):
+            values = plain_values(self.columns, table)
+            others = [column for column in self.columns if column.name not in values]
+            table.require_columns([column.name for column in others], "the model was trained on it")
+            for column in others:
+                values[column.name] = column.read(table)
+                if found := _novelties(table, column, values[column.name]):
                     examples = novel.setdefault(column.name, {})
                     examples.update(dict.fromkeys(found[: max(0, 5 - len(examples))]))
-            yield table, self.inputs(values)
+            yield table, self.inputs([values[column.name] for column in self.columns])
         if novel:
             places = "; ".join(f"column {name!r} has {listed(examples)}" for name, examples in novel.items())
             warn(

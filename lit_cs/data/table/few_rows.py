@@ -1,6 +1,6 @@
 """A short cut for a table of a few rows, such as one record: pandas takes milliseconds for a column of any length.
 
-It takes only cells that `Column.read` would read in the same way and without a word, and leaves the others to it.
+It takes only plain cells: those that `Column.read` would read in the same way, and that need no warning or error.
 """
 
 import datetime as dt
@@ -18,31 +18,32 @@ from lit_cs.data.table.numbers import LARGEST, numbers_among
 from lit_cs.data.table.table import Dialect, Table
 
 _FEW_ROWS = 64
+_SCALARS = str | int | float | np.integer | dt.date | None
 _DECIMAL = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 _ISO_TIME = re.compile(r"[12]\d{3}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?(?:Z|[-+]\d\d:\d\d)?)?")
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
-def read_columns(columns: Sequence[Column], table: Table) -> list[np.ndarray]:
-    """What `Column.read` gives for each."""
+def plain_values(columns: Sequence[Column], table: Table) -> dict[str, np.ndarray]:
+    """What `Column.read` gives, by name, for those columns whose cells are all plain."""
     if len(table) > _FEW_ROWS:
-        return [column.read(table) for column in columns]
+        return {}
     cells = dict(zip(table.frame.columns.tolist(), table.frame.to_numpy(object).T.tolist(), strict=True))
-    found = []
+    found = {}
     for column in columns:
-        values = [_value(cell, column, table.dialect) for cell in cells[column.name]]
-        found.append(column.read(table) if None in values else np.array(values))
+        values = [_value(cell, column, table.dialect) for cell in cells.get(column.name, ())]
+        if values and None not in values:
+            found[column.name] = np.array(values)
     return found
 
 
 def _value(cell: Any, column: Column, dialect: Dialect) -> float | None:
-    if column.kind not in _READERS or not isinstance(cell, str | int | float | np.integer | dt.date | None):
+    if column.kind not in _READERS or not isinstance(cell, _SCALARS):
         return None
     if cell is None or cell == "" or cell != cell:
-        if column.kind != "category":
-            return math.nan
-        return -1 if column.flags_empty else None
-    if spelled(cell) in dialect.missing_values:
+        empty = -1 if column.kind == "category" else math.nan
+        return empty if column.flags_empty else None
+    if dialect.missing_values and spelled(cell) in dialect.missing_values:
         return None
     return _READERS[column.kind](cell, column, dialect)
 
@@ -58,7 +59,7 @@ def _flag(cell: Any, column: Column, dialect: Dialect) -> float | None:
 def _number(cell: Any, column: Column, dialect: Dialect) -> float | None:
     if isinstance(cell, str) and dialect.decimal != "," and _DECIMAL.fullmatch(cell):
         cell = float(cell)
-    if column.unit or isinstance(cell, str | dt.date) or abs(cell) > LARGEST:
+    if column.unit or isinstance(cell, (str, dt.date)) or abs(cell) > LARGEST:
         return None
     return None if cell in numbers_among(dialect.missing_values) else float(cell)
 
