@@ -68,6 +68,7 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
     )
     program = Program(task).eval()
     inputs = program.example()
+    # This call also has the blend average its folds, so that tracing finds the trees as constants.
     outputs = list(program.unchecked(**inputs))
     about: dict[str, Any] = {"outputs": outputs, "classes" if data.class_names else "targets": data.names}
     if by_columns:

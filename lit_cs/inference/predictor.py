@@ -70,8 +70,10 @@ class Predictor:
             tables += output.finish()
         table = tables[0] if len(tables) == 1 else pd.concat(tables)
         if isinstance(source, pd.DataFrame):
-            return table.set_axis(source.index[table.index])
-        return table if top is None else table.reset_index(drop=True)
+            table.index = source.index.copy() if top is None else source.index[table.index]
+        elif top is not None:
+            table = table.reset_index(drop=True)
+        return table
 
     def _check_scale(self, x: Any) -> None:
         """A table's columns are watched for drift. Other inputs may come in other units, such as pixels up to 255."""

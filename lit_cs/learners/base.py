@@ -81,7 +81,10 @@ class Learner(ABC):
         """(rows, outputs), by torch's operations alone, so that they export. `fitted` is on x's device."""
 
     def averaged(self, folds: Sequence[Fitted]) -> Fitted | None:
-        """One model whose scores are the mean of the folds'. It is optional, and makes a few rows faster to score."""
+        """One model whose scores are the mean of the folds', which makes a few rows faster to score.
+
+        It is optional. A subclass may score in another way, so the blend does not use one that is inherited.
+        """
         return None
 
 

@@ -143,7 +143,7 @@ class Blend:
 
     def _averaged(self, name: str) -> list[list[Fitted]]:
         learner = self.learners[name]
-        if "averaged" not in vars(type(learner)):  # a subclass may score in a way that its parent cannot average
+        if "averaged" not in vars(type(learner)):
             return self.fitted[name]
         means = [mean for folds in zip(*self.fitted[name], strict=True) if (mean := learner.averaged(folds))]
         return [means] if len(means) == len(self.fitted[name][0]) else self.fitted[name]

@@ -129,6 +129,7 @@ def without(key):
         (ORDERS.to_dict("list") | {"zip": ["01037"]}, "differ in length"),
         ([list(RECORD.values())], "record 0 is a list"),
         ([], "is empty"),
+        (pa.chunked_array([[1]]), "cannot be read as a table"),
         (iter([RECORD]), "not a list_iterator"),
     ],
 )

@@ -57,13 +57,8 @@ def read_chunks(
         name = table.name
         tables = iter([table])
     else:
-        require(
-            hasattr(source, "__arrow_c_stream__"),
-            "a table is a path, a pandas or polars DataFrame, an Arrow table, a dict or a list of dicts, "
-            f"and not a {type(source).__name__}",
-        )
         name = "the table"
-        frames = arrow_frames(pa.table(source).to_batches(chunk_rows), first_row=0)
+        frames = arrow_frames(_as_arrow(source).to_batches(chunk_rows), first_row=0)
         tables = (Table(_named(frame, name, unique), name, dialect, typed=True) for frame in frames)
     rows = 0
     for table in tables:
@@ -71,6 +66,15 @@ def read_chunks(
         for start in range(0, len(table), chunk_rows):
             yield table.take(slice(start, start + chunk_rows)) if len(table) > chunk_rows else table
     require(rows, f"{name} has no rows under its header")
+
+
+def _as_arrow(source: object) -> pa.Table:
+    advice = "give a path, a pandas or polars DataFrame, an Arrow table, a dict or a list of dicts"
+    require(hasattr(source, "__arrow_c_stream__"), f"{advice}, and not a {type(source).__name__}")
+    try:
+        return pa.table(source)
+    except pa.ArrowException as error:  # such as for a single column
+        raise UserError(f"this {type(source).__name__} cannot be read as a table ({error}): {advice}") from error
 
 
 def _named(frame: pd.DataFrame, name: str, unique: Collection[str]) -> pd.DataFrame:
