@@ -79,6 +79,7 @@ def _figure(findings: Findings, segments: pd.DataFrame, column: str) -> Plot:
 def _means(findings: Findings, segments: pd.DataFrame, column: str) -> Plot:
     target = findings.task.model.target
     outcomes = target.outcomes(findings.task.evaluations[findings.split or ""].rows)
+    assert outcomes is not None
     what = "mean" if target.numeric else "rate"
     with drawing(height=_height(segments)) as axes:
         places = _places(axes, segments)
@@ -87,8 +88,17 @@ def _means(findings: Findings, segments: pd.DataFrame, column: str) -> Plot:
         axes.plot(segments["mean_prediction"], places, "o", color="C0", markerfacecolor="white", label="predicted")
         axes.plot(segments["mean_truth"], places, "o", color="black", markersize=4, label="real")
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=8, borderaxespad=0)
-        axes.set_xlabel(f"{what} of {short(target.names[outcomes.main if outcomes else 0])}")
-        if not target.numeric:
+        axes.set_xlabel(f"{what} of {short(target.names[outcomes.main])}")
+        if target.numeric:
+            _widen(axes, outcomes.truth[:, outcomes.main].numpy())
+        else:
             axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
             axes.xaxis.set_major_formatter(PercentFormatter(1))
         return plot_of(axes, f"Predicted and real {what} by {column}", "An orange gap is beyond chance.")
+
+
+def _widen(axes: Axes, truth: np.ndarray) -> None:
+    """An axis that just fits the means would make a trifling gap look large."""
+    low, high = axes.get_xlim()
+    room = truth.std() / 4
+    axes.set_xlim(min(low, max(low - room, truth.min())), high + room)

@@ -11,11 +11,11 @@ from lit_cs.targets import Classes, Evaluation, Pixels, Target, Totals
 _FEW_ROWS = 30
 _MEANINGS = {
     "savings": "of the cost is saved",
-    "balanced_accuracy": "balanced accuracy: the share of right answers, with each class counting alike",
-    "average_precision": "average precision: how well the cases are ranked first, where 1 is perfect",
-    "dice": "Dice score: how well the predicted and the true pixels overlap, where 1 is perfect",
+    "balanced_accuracy": "is the balanced accuracy: the share of right answers, with each class counting alike",
+    "average_precision": "is the average precision: how well the cases are ranked first, where 1 is perfect",
+    "dice": "is the Dice score: how well the predicted and the true pixels overlap, where 1 is perfect",
     "balanced_mae": "is the mean error, with rare values counting as much as common ones",
-    "tweedie_deviance": "Tweedie deviance: an error for totals, where less is better",
+    "tweedie_deviance": "is the Tweedie deviance: an error for totals, where less is better",
 }
 
 
