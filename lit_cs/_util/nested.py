@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.per_device import moved
+
 
 def map_parts(function: Callable[[Any], Any], x: Any) -> Any:
     """`x`, with each tensor, or whatever else is no dict, tuple or list, replaced by `function`'s result."""
@@ -37,14 +39,13 @@ def moved_like(x: Any, example: Tensor) -> Any:
     The parts of a dict or tuple keep theirs, unless the whole model runs at another precision. Integers always do.
     """
     if isinstance(x, Tensor):
-        return x.to(example)
+        return moved(x, example.device, example.dtype)
 
-    def moved(part: Tensor) -> Tensor:
-        if part.is_floating_point() and example.dtype != torch.float32:
-            return part.to(example)
-        return part.to(example.device)
+    def moved_part(part: Tensor) -> Tensor:
+        is_cast = part.is_floating_point() and example.dtype != torch.float32
+        return moved(part, example.device, example.dtype if is_cast else None)
 
-    return map_parts(moved, x)
+    return map_parts(moved_part, x)
 
 
 def plain(value: Any) -> Any:

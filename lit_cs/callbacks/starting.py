@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lit_cs._util import distributed
 from lit_cs._util.nested import map_parts
+from lit_cs._util.per_device import moved
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.items import TOKEN_ADVICE
 from lit_cs.errors import UserError, require
@@ -56,7 +57,7 @@ def start(model: TrainedModel, data: WeightedDataModule) -> None:
     )
     x = model.standardized(model.moved(rows.x[torch.arange(len(rows.y))]))
     device = model.standardizer.mean.device
-    targets = model.target.as_vectors(rows.y, model.names).to(device)
+    targets = moved(model.target.as_vectors(rows.y, model.names), device)
     if targets.is_floating_point():  # an unknown label says nothing
         targets = torch.where(targets.isnan(), targets.nanmean(0).nan_to_num(0.0), targets)
     weight = (data.cross_fit.weights(rows.weight, rows.index) if data.cross_fit else rows.weight).to(device)

@@ -5,22 +5,29 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from lit_cs._util.per_device import PerDevice
 from lit_cs._util.stats import effective_sample_size
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import LEAST_SLOPE, Calibrator
+from lit_cs.description import DataDescription
 from lit_cs.losses.totals import LARGEST_LOG, frequency_and_severity_losses
 
 
 class TotalsCalibrator(Calibrator):
     """A line for each score, and then the factor under which the held-out rows' total is the real one."""
 
+    def setup(self, data: DataDescription) -> None:
+        super().setup(data)
+        log_odds = data.summary["log_odds"]
+        self._usual = PerDevice(torch.tensor([*log_odds, *[0.0] * len(log_odds)], dtype=torch.float64))
+        self._mean_size = PerDevice(torch.tensor(data.summary["mean_size"], dtype=torch.float64))
+
     def centred(self, scores: Tensor) -> Tensor:
         """The log-odds of a value above 0, and the log of its size over the mean size. A score of 0 is the usual."""
-        usual = scores.new_tensor(self.data.summary["log_odds"])
-        return scores + torch.cat([usual, torch.zeros_like(usual)])
+        return scores + self._usual.on(scores.device).to(scores.dtype)
 
     def relative(self, y: Tensor) -> Tensor:
-        return y / y.new_tensor(self.data.summary["mean_size"])
+        return y / self._mean_size.on(y.device).to(y.dtype)
 
     def lined(self, scores: Tensor) -> Tensor:
         if not self.learned:

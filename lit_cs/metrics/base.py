@@ -8,6 +8,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from lit_cs._util.per_device import MovesAnywhere, widened, widest_float
 from lit_cs._util.stats import check_weights
 from lit_cs.errors import require
 
@@ -15,9 +16,9 @@ from lit_cs.errors import require
 def row_weights(preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     require(len(preds) == len(target), f"got {len(preds)} predictions but {len(target)} targets")
     if weight is None:
-        return torch.ones(len(target), dtype=torch.float64, device=target.device)
+        return torch.ones(len(target), dtype=widest_float(target.device), device=target.device)
     check_weights(weight, len(target))
-    return weight.double()
+    return widened(weight)
 
 
 def class_pairs(preds: Tensor, target: Tensor, classes: int) -> Tensor:
@@ -28,11 +29,16 @@ def class_pairs(preds: Tensor, target: Tensor, classes: int) -> Tensor:
     return pairs.long()
 
 
-class WeightedMean(Metric):
+class WeightedMetric(MovesAnywhere, Metric):
+    """Its state is in float64, or in float32 on a device that lacks it."""
+
+    full_state_update = False
+
+
+class WeightedMean(WeightedMetric):
     """The weighted mean of a value for each row."""
 
     higher_is_better = False
-    full_state_update = False
     total: Tensor
     weight: Tensor
 
@@ -45,7 +51,7 @@ class WeightedMean(Metric):
     def values(self, preds: Tensor, target: Tensor) -> Tensor: ...
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
-        self._add(row_weights(preds, target, weight), self.values(preds.double(), target))
+        self._add(row_weights(preds, target, weight), self.values(widened(preds), target))
 
     def _add(self, weight: Tensor, values: Tensor) -> None:
         self.total += values @ weight
@@ -55,10 +61,9 @@ class WeightedMean(Metric):
         return self.total / self.weight
 
 
-class OfAllRows(Metric):
+class OfAllRows(WeightedMetric):
     """A metric that needs all rows at once, as to sort them."""
 
-    full_state_update = False
     kept: list[Tensor]
 
     def __init__(self, **kwargs: Any) -> None:
@@ -71,10 +76,10 @@ class OfAllRows(Metric):
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
         weight = row_weights(preds, target, weight)
-        self.kept.append(torch.column_stack([preds.double(), target.double().view_as(weight), weight]))
+        self.kept.append(torch.column_stack([widened(preds), widened(target).view_as(weight), weight]))
 
     def compute(self) -> Tensor:
-        rows = dim_zero_cat(self.kept).cpu()
+        rows = dim_zero_cat(self.kept).cpu().double()
         rows = rows[rows[:, -1] > 0]
         value = self.of_rows(rows[:, :-2], rows[:, -2], rows[:, -1]) if len(rows) else torch.nan
-        return torch.tensor(value, dtype=torch.float64, device=self.device)
+        return torch.tensor(value, dtype=widest_float(self.device), device=self.device)

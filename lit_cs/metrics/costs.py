@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
+from lit_cs._util.per_device import moved, widened
 from lit_cs.errors import require
-from lit_cs.metrics.base import class_pairs, row_weights
+from lit_cs.metrics.base import WeightedMetric, class_pairs, row_weights
 
 
-class ExpectedCost(Metric):
+class ExpectedCost(WeightedMetric):
     """The mean cost of the answers.
 
     Args:
@@ -20,7 +20,6 @@ class ExpectedCost(Metric):
     """
 
     higher_is_better = False
-    full_state_update = False
     sums: Tensor
 
     def __init__(
@@ -37,7 +36,7 @@ class ExpectedCost(Metric):
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None, costs: Tensor | None = None) -> None:
         """With `costs`, what each answer would cost in each row, as (rows, classes), takes the matrix's place."""
         weight, (target, preds) = row_weights(preds, target, weight), class_pairs(preds, target, self.num_classes)
-        costs = self.costs.to(weight)[target] if costs is None else costs.double()
+        costs = moved(self.costs, weight.device)[target] if costs is None else widened(costs)
         self.sums += weight @ torch.column_stack([torch.ones_like(weight), costs.gather(1, preds[:, None]), costs])
 
     def compute(self) -> Tensor:

@@ -4,18 +4,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
-from lit_cs.metrics.base import class_pairs, row_weights
+from lit_cs.metrics.base import WeightedMetric, class_pairs, row_weights
 
 
-class ConfusionMatrix(Metric):
+class ConfusionMatrix(WeightedMetric):
     """The weight of each (true, predicted) pair.
 
     `preds` holds class numbers, or (rows, classes) scores whose highest is the answer.
     """
 
-    full_state_update = False
     matrix: Tensor
 
     def __init__(self, *, num_classes: int, **kwargs: Any) -> None:

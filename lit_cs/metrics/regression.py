@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.per_device import widened, widest_float
 from lit_cs.metrics.base import OfAllRows, WeightedMean, row_weights
 
 BALANCED_BINS = 10
@@ -43,9 +44,10 @@ class RangeMAE(MAE):
         self.ranges, self.outside = ranges, outside
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
-        y, (low, high) = target.reshape(-1, 1), torch.tensor(self.ranges, dtype=torch.float64, device=target.device).T
+        y = target.reshape(-1, 1)
+        low, high = torch.tensor(self.ranges, dtype=widest_float(y.device), device=y.device).T
         chosen = ((low <= y) & (y <= high)).any(1) != self.outside
-        self._add(row_weights(preds, target, weight) * chosen, self.values(preds.double(), target))
+        self._add(row_weights(preds, target, weight) * chosen, self.values(widened(preds), target))
 
 
 class BalancedMAE(OfAllRows):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from lit_cs._released.model import ReleasedModel
 from lit_cs._util.nested import moved_like
+from lit_cs._util.per_device import MovesAnywhere
 from lit_cs.decisions.calibrators import Calibrator
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
@@ -24,7 +25,7 @@ from lit_cs.targets import Classes, Numbers, Target
 from lit_cs.targets.kept import packed
 
 
-class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names alone
+class TrainedModel(ReleasedModel, MovesAnywhere):  # ReleasedModel holds old names alone
     """inputs > standardizer > network, blended with other learners > scores > target > probabilities and decisions.
 
     Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,
@@ -120,6 +121,7 @@ class TrainedModel(ReleasedModel, nn.Module):  # ReleasedModel holds old names a
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
         """For classes, `probabilities` and the class number as `prediction`. For numbers, `prediction` alone."""
+        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))  # thresholds overflow in half precision
         return self.target.predictions(self.target.scores(scores), amounts)
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lit_cs._util import distributed
+from lit_cs._util.per_device import widened
 from lit_cs._util.stats import check_weights, variance_correction
 from lit_cs.errors import require
 
@@ -172,7 +173,7 @@ class _NormalizeMembers(torch.autograd.Function):
 
 
 def _shares(weight: Tensor) -> tuple[Tensor, Tensor]:
-    weight = weight.float() if weight.is_mps else weight.double()  # MPS has no float64
+    weight = widened(weight)
     total = weight.sum(0)
     return (weight / total).nan_to_num_(0.0), total
 

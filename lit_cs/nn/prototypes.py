@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 _CHUNK_ROWS = 8192
+_DROPPED = -1e30
 
 
 def prototype_scores(x: Tensor, centres: Tensor) -> Tensor:
@@ -111,4 +112,5 @@ class RelevantPrototypes(Prototypes):
         return x[:, self.source] * (self.unit * self.scales)
 
     def each_score(self, x: Tensor) -> Tensor:
-        return super().each_score(x).masked_fill(~self.kept, -1e30)
+        scores = super().each_score(x)
+        return scores.masked_fill(~self.kept, max(_DROPPED, torch.finfo(scores.dtype).min))

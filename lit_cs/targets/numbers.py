@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_cs._util.estimates import Estimate, stratified_mean
+from lit_cs._util.per_device import moved
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TargetUnits
@@ -86,7 +87,8 @@ class Numbers(Target):
         return (y - mean) / std
 
     def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
-        return loss(self.scores(scores).to(y.dtype), self.standardized(y))
+        y = moved(self.standardized(y), scores.device)
+        return loss(self.scores(scores).to(y.dtype), y)
 
     def from_own_module(self, outputs: Tensor) -> Tensor:
         return self.standardized(self.scores(outputs))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_cs._util.estimates import Estimate, stratified_mean
+from lit_cs._util.per_device import moved
 from lit_cs._util.stats import weighted_mean
 from lit_cs._util.strata import quantile_strata
 from lit_cs.batch import Scored
@@ -94,7 +95,8 @@ class Totals(Numbers):
         return FrequencyAndSeverity()
 
     def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
-        return loss(self.calibrator.centred(self.scores(scores).to(y.dtype)), self.calibrator.relative(y))
+        y = moved(self.calibrator.relative(y), scores.device)
+        return loss(self.calibrator.centred(self.scores(scores).to(y.dtype)), y)
 
     def from_own_module(self, outputs: Tensor) -> Tensor:
         return outputs

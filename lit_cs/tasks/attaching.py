@@ -23,7 +23,7 @@ def not_yet_attached(trainer: Trainer, own: Sequence[Callback]) -> list[Callback
 
 def attach(trainer: Trainer, own: Sequence[Callback]) -> None:
     """They run after the user's callbacks, and before those that save checkpoints."""
-    warnings.filterwarnings("ignore", "You have overridden `on_before_batch_transfer` in `LightningModule` but")
+    warnings.filterwarnings("ignore", "You have overridden `(on_before_batch_transfer|transfer_batch_to_device)` in")
     not_yet_attached(trainer, own)
     others = [one for one in trainer.callbacks if one not in own]  # type: ignore[attr-defined]
     keepers = [one for one in others if isinstance(one, Checkpoint)]

@@ -7,11 +7,14 @@ from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
+import torch
 from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
 from lit_cs._released.tasks import ReleasedTask
+from lit_cs._util.nested import map_parts
+from lit_cs._util.per_device import MovesAnywhere, has_float64, moved
 from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks import CostSensitive
 from lit_cs.callbacks.scoring import collected
@@ -21,11 +24,11 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import read_checkpoint
-from lit_cs.targets import Classes, Evaluation, Target
+from lit_cs.targets import Classes, Evaluation, Numbers, Target
 from lit_cs.tasks import attaching, saving
 
 
-class WeightedTask(ReleasedTask, LightningModule, ABC):  # ReleasedTask holds old names alone
+class WeightedTask(ReleasedTask, LightningModule, MovesAnywhere, ABC):  # ReleasedTask holds old names alone
     """Override any step or hook freely. Only those that are defined here need their `super()`.
 
     Args:
@@ -89,7 +92,8 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):  # ReleasedTask holds ol
     def configure_model(self) -> None:
         self._attach()
         if self._trainer and self.trainer.state.fn == "fit":
-            self.prepare_for(self.data)
+            with torch.device("cpu"):  # in this hook, Lightning would make the data's tensors on the GPU
+                self.prepare_for(self.data)
         else:
             self._tell_needs()
 
@@ -119,13 +123,13 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):  # ReleasedTask holds ol
         target = self.model.target
         return target.held_out(target.score(self, self.model.moved(batch.x)), batch)
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> Any:
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
         return self.score(batch)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> Any:
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
         return self.score(batch)
 
-    def predict_step(self, batch: Batch, batch_idx: int) -> pd.DataFrame:
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> pd.DataFrame:
         """This step's predictions from all devices, in input order."""
         rows = collected([self.score(batch)])
         if self.model.target.costs.columns and not self.cost_sensitive.scored.plain_rows:
@@ -138,6 +142,17 @@ class WeightedTask(ReleasedTask, LightningModule, ABC):  # ReleasedTask holds ol
         if isinstance(batch, Batch):
             return batch
         return self.cost_sensitive.scored.as_batch(batch, self.model.target, labelled=not self.trainer.predicting)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if has_float64(device) or not isinstance(batch, Batch):
+            return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        x, weight, index = map_parts(lambda part: moved(part, device), (batch.x, batch.weight, batch.index))
+        return Batch(x, self._y_on(device, batch.y), weight, index)
+
+    def _y_on(self, device: torch.device, y: Tensor) -> Tensor:
+        """Numbers that need float64, such as timestamps, stay where they have it until they are standardized."""
+        needs_float64 = y.dtype == torch.float64 and isinstance(self.model.target, Numbers)
+        return y if needs_float64 and not has_float64(device) else moved(y, device)
 
     # What CostSensitive asks of a task, and what it keeps for it.
 

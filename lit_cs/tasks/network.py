@@ -132,7 +132,7 @@ class NetworkTask(WeightedTask):
         return losses if losses.dim() == 1 else losses.flatten(1).mean(1)
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
-        y = self.model.moved(y) if y.dtype == torch.float32 else y.to(self.device)
+        y = self.model.moved(y) if y.dtype == torch.float32 else self._y_on(self.device, y)
         return self.row_losses(self.model.moved(scores), y).cpu().double()
 
     # The optimizer.

@@ -5,6 +5,7 @@ from typing import Any, Literal, cast
 
 from torch import Tensor
 
+from lit_cs._util.per_device import has_float64, moved
 from lit_cs.errors import require
 from lit_cs.losses import Absolute, Huber, Loss, Squared
 from lit_cs.targets import Numbers
@@ -34,7 +35,8 @@ class Regressor(NetworkTask):
 
     def standardized(self, y: Tensor) -> Tensor:
         """Targets on the scale of the scores, which a training step of your own must compare them on."""
-        return cast(Numbers, self.model.target).standardized(y)
+        standardized = cast(Numbers, self.model.target).standardized(y)
+        return standardized if has_float64(self.device) else moved(standardized, self.device)
 
     @property
     def needs_calibrator(self) -> bool:
