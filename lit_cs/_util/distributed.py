@@ -1,4 +1,8 @@
-"""Collectives over the default process group. Each is the identity in a single process."""
+"""Collectives over the default process group. Each is the identity in a single process.
+
+NCCL takes only contiguous tensors on the GPU. It gives a pickled tensor back on its sender's GPU, so those must be on
+the CPU.
+"""
 
 from typing import TypeVar
 
@@ -21,7 +25,7 @@ def summed(value: Tensor) -> Tensor:
     """The sum over processes, with no gradient."""
     if world_size() == 1:
         return value
-    total = value.detach().clone()
+    total = value.detach().clone(memory_format=torch.contiguous_format)
     dist.all_reduce(total)
     return total
 
@@ -40,7 +44,17 @@ def gathered(value: T) -> list[T]:
     return values
 
 
+def of_first(value: T) -> T:
+    """The first process's picklable `value`."""
+    values = [value]
+    if world_size() > 1:
+        dist.broadcast_object_list(values, src=0)
+    return values[0]
+
+
 def copy_from_first(value: Tensor) -> None:
     """Overwrite `value` with the first process's."""
     if world_size() > 1:
-        dist.broadcast(value.detach(), src=0)
+        message = value.detach().contiguous()
+        dist.broadcast(message, src=0)
+        value.detach().copy_(message)

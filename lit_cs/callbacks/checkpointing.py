@@ -74,7 +74,7 @@ class BestAndLast(Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # In a new folder, or by another figure, there is no best yet. Only the first process has the folder.
-        if distributed.gathered(self.best_path.exists())[0] and state_dict["monitor"] == self.monitor:
+        if distributed.of_first(self.best_path.exists()) and state_dict["monitor"] == self.monitor:
             self.best_score, self.misses = state_dict["best_score"], state_dict["misses"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -88,12 +88,13 @@ class BestAndLast(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
-        figures = trainer.callback_metrics
+        # Saving and stopping take all processes, and a figure that is logged without sync_dist differs among them.
+        figures = distributed.of_first({name: float(value) for name, value in trainer.callback_metrics.items()})
         require(
             self.monitor in figures,
             f"checkpoints.monitor: {self.monitor!r} is not logged. The figures are {listed(figures)}",
         )
-        score = self.sign * float(figures[self.monitor])
+        score = self.sign * figures[self.monitor]
         # Patience starts with the weights, or a run with deferred reweighting could stop before them.
         self.misses += trainer.current_epoch >= cast("WeightedTask", pl_module).model.description.weights_from_epoch
         if score < self.best_score:
@@ -103,6 +104,7 @@ class BestAndLast(Checkpoint):
         self._stop_if_out_of_patience(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.should_stop = any(distributed.gathered(bool(trainer.should_stop)))
         epochs = trainer.current_epoch + 1
         ending = trainer.should_stop or epochs == trainer.max_epochs or 0 <= trainer.max_steps <= trainer.global_step
         if epochs % self.every_n_epochs and not ending:
@@ -118,7 +120,7 @@ class BestAndLast(Checkpoint):
     def restore_best(self, trainer: Trainer, pl_module: LightningModule) -> int | None:
         """Load best.ckpt into the task in every process, though only the first may see the file. Return its epoch."""
         visible = trainer.is_global_zero and self.best_path.exists()
-        if checkpoint := distributed.gathered(read_checkpoint(self.best_path) if visible else None)[0]:
+        if checkpoint := distributed.of_first(read_checkpoint(self.best_path) if visible else None):
             pl_module.on_load_checkpoint(checkpoint)
         return checkpoint["epoch"] if checkpoint else None
 
