@@ -64,6 +64,8 @@ class OptimizerUpkeep(Callback):
             "ReduceLROnPlateau follows val/loss: raise --data.val_fraction",
         )
         self._note_given(trainer.optimizers[0])
+        if trainer.gradient_clip_val:
+            _allow_clipping(trainer.optimizers[0])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._apply_changes(trainer)
@@ -98,6 +100,12 @@ class OptimizerUpkeep(Callback):
                 else:
                     group[name] = value
         self.saved = self.given
+
+
+def _allow_clipping(optimizer: Optimizer) -> None:
+    """In mixed precision, a fused optimizer would unscale the gradients itself, too late for them to be clipped."""
+    if getattr(optimizer, "_step_supports_amp_scaling", False):
+        optimizer._step_supports_amp_scaling = False  # type: ignore[attr-defined]
 
 
 def _is_setting(name: str, value: Any) -> bool:
