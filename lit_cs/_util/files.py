@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,18 @@ from pathlib import Path
 import pandas as pd
 
 from lit_cs._util.spreadsheet import write_csv
+from lit_cs.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
 RECIPES = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def require_local(path: str | Path) -> None:
+    """A `Path` would take s3://bucket for a folder named `s3:`. One letter is a drive."""
+    if found := re.match(r"([a-zA-Z][a-zA-Z0-9+]+):(?:[/\\]|$)", str(path)):
+        raise UserError(
+            f"lit_cs cannot write to {found[1]}:// addresses: give a local path, and copy it there afterwards"
+        )
 
 
 @contextmanager
@@ -22,6 +32,7 @@ def replacing(path: Path, *, shared: bool = False) -> Iterator[Path]:
     The draft lies beside the target, because a rename is atomic only within one file system. Where another
     run may be writing the same path, it is `shared`; elsewhere one name lets the next write clear up after a crash.
     """
+    require_local(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     own_mark = f".{secrets.token_hex(4)}" if shared else ""
     draft = path.with_name(f".{path.name}{own_mark}.part")

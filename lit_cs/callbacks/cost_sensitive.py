@@ -20,7 +20,7 @@ from lit_cs.callbacks.blending import Blending
 from lit_cs.callbacks.checks import Checks
 from lit_cs.callbacks.epoch_log import EpochLog
 from lit_cs.callbacks.own_module import OwnModule
-from lit_cs.callbacks.scoring import ScoredRows
+from lit_cs.callbacks.scoring import ScoredRows, require_one_loader
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
 from lit_cs.data.seen import Seen, joined, seen_in
@@ -203,6 +203,7 @@ class CostSensitive(Callback):
         self._parameters_changed = True
         if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
             self.average.update(self.model)
+            self._epoch.log_step(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Log train/loss, the mean of what the steps returned, and the effective sample size and learning rate."""
@@ -257,6 +258,7 @@ class CostSensitive(Callback):
     # Held-out rows. A test is a validation that learns nothing.
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        require_one_loader(trainer)
         if not trainer.sanity_checking:
             self._require_trained()
         self.ready_for_inference()

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.loggers.logger import DummyLogger
 from torch import Tensor, nn
 
 from lit_cs._util import distributed
@@ -12,6 +13,7 @@ from lit_cs.batch import Batch
 from lit_cs.errors import require, warn
 
 _FEW_EFFECTIVE_ROWS = 8
+_OF_STEP = "train/loss_step"
 
 
 class EpochLog:
@@ -33,6 +35,20 @@ class EpochLog:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
         if loss is not None:  # a step may skip its batch
             self.steps.append((loss.detach().reshape(()), batch.weight))
+
+    def log_step(self, trainer: Trainer) -> None:
+        """Give the loggers train/loss_step every `log_every_n_steps`. Reading it makes the step wait for the device."""
+        loggers = [logger for logger in trainer.loggers if not isinstance(logger, DummyLogger)]
+        interval = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        is_due = loggers and interval and trainer.global_step % interval == 0
+        if not (is_due and self.steps) or _OF_STEP in trainer.callback_metrics:  # the module may log its own
+            return
+        # Lightning has divided each batch's loss by the number that are accumulated.
+        batches = (self.batches - 1) % trainer.accumulate_grad_batches + 1
+        own = torch.stack([loss for loss, _ in self.steps[-batches:]]).float().mean() * trainer.accumulate_grad_batches
+        loss = float(distributed.summed(own)) / distributed.world_size()
+        for logger in loggers:
+            logger.log_metrics({_OF_STEP: loss, "epoch": self.number}, step=trainer.global_step - 1)
 
     def figures(self, trainer: Trainer, *, weighted_statistics: bool) -> dict[str, float]:
         if not self.steps:

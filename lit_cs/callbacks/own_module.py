@@ -148,7 +148,7 @@ class OwnModule(nn.Module):
 TASKS_HAVE_THEIR_OWN = "attaches a CostSensitive of its own: give it the options, such as costs, and leave yours out"
 
 
-def _predict_step(task: OwnModule, batch: Batch, batch_idx: int) -> Any:
+def _predict_step(task: OwnModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
     """The predictions for this process's rows."""
     return task.model.table(task.model.target.score(task.model.network, batch.x))
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 
 from lit_cs._util import distributed
@@ -13,6 +15,21 @@ from lit_cs.data.inputs import check_shape
 from lit_cs.data.seen import digests_of_values
 from lit_cs.errors import require
 from lit_cs.targets import Target
+
+_ONE_LOADER = (
+    "give one loader, not several: score each in a call of its own, such as trainer.test(model, loader), or join "
+    "their Datasets with ConcatDataset"
+)
+
+
+def require_one_loader(trainer: Trainer) -> None:
+    """The rows of several would be scored as one split."""
+    loaders = trainer.val_dataloaders
+    if trainer.testing:
+        loaders = trainer.test_dataloaders
+    if trainer.predicting:
+        loaders = trainer.predict_dataloaders
+    require(len(CombinedLoader(loaders).flattened) <= 1, _ONE_LOADER)
 
 
 class ScoredRows:
@@ -31,6 +48,7 @@ class ScoredRows:
     def as_batch(self, batch: Any, target: Target, *, labelled: bool) -> Batch:
         """A plain DataLoader's x, (x, y) or (x, y, weight), as a `Batch`."""
         x, *rest = batch if isinstance(batch, list | tuple) else [batch]
+        require(not isinstance(x, Batch), _ONE_LOADER)
         x = map_parts(lambda part: part, x)
         require(
             all(isinstance(part, Tensor) for part in parts_of(x))

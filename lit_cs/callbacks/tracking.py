@@ -1,10 +1,15 @@
-"""What a Weights & Biases run gets beyond the logged figures."""
+"""Starting a Weights & Biases run, and what it gets beyond the logged figures."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback
 from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 from sklearn.metrics import confusion_matrix
 
@@ -14,16 +19,16 @@ from lit_cs.errors import warn
 from lit_cs.model import TrainedModel
 from lit_cs.targets import Classes
 
+_DATA_FOLDER = "WANDB_DATA_DIR"
 
-def wandb_mode() -> str:
-    """online, offline or disabled. Without an account it is offline, where wandb itself would fail or prompt."""
-    import wandb
 
-    mode = str(wandb.setup().settings.mode)
-    if mode in ("offline", "dryrun", "disabled") or wandb.login(prompt=False, verify=False):
-        return mode
-    warn("no W&B login was found, so this run is offline. Later: `wandb login`, then `wandb sync RUN/wandb`")
-    return "offline"
+@contextmanager
+def errors_as_warnings() -> Iterator[None]:
+    """Tracking is never worth a run."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"tracking failed, and the run goes on: {error}")
 
 
 def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
@@ -44,6 +49,7 @@ class WandbTracking(Callback):
     def __init__(self, logger: WandbLogger) -> None:
         self.logger = logger
         self.run_id: str | None = None
+        self._usual_data_folder = os.environ.get(_DATA_FOLDER)
 
     @classmethod
     def saved_run_id(cls, checkpoint: dict[str, Any]) -> str | None:
@@ -52,15 +58,44 @@ class WandbTracking(Callback):
     def state_dict(self) -> dict[str, Any]:
         return {"run_id": self.run_id}
 
-    @rank_zero_only
-    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.run_id = self.logger.experiment.id
-        self.logger.experiment.config.update(pl_module.run_config, allow_val_change=True)
+    def start(self, folder: Path, config: dict[str, Any]) -> None:
+        """Start the run online if it can be, else offline, and else not at all."""
+        # Tables wait in the data folder until they are uploaded. By default that is in the home folder.
+        os.environ[_DATA_FOLDER] = str(folder.absolute() / "wandb")
+        with errors_as_warnings():
+            run = self._online_or_offline()
+            self.run_id = run.id
+            run.config.update(config, allow_val_change=True)
+        if self.logger._experiment is None:  # Lightning would try again, and raise
+            self.logger._experiment = DummyLogger().experiment  # type: ignore[assignment]
+
+    def _online_or_offline(self) -> Any:
+        import wandb
+
+        mode = self.logger._wandb_init.get("mode") or wandb.setup().settings.mode
+        if self.logger._offline or mode in ("offline", "dryrun"):
+            return self._started("offline")
+        if mode == "disabled":
+            return self._started(mode)
+        try:
+            if wandb.login(prompt=False, verify=True):  # it gives up after 10 seconds, and starting a run after 90
+                return self._started(mode)
+            warn("no W&B login was found, so this run is offline. Later: `wandb login`, then `wandb sync RUN/wandb`")
+        except wandb.Error as error:
+            warn(f"W&B did not start online, so this run is offline. Later: `wandb sync RUN/wandb`. It said: {error}")
+        return self._started("offline")
+
+    def _started(self, mode: str) -> Any:
+        self.logger._wandb_init["mode"] = mode
+        return self.logger.experiment
 
     @rank_zero_only
+    @errors_as_warnings()
     def log_outcome(self, findings: Findings, results: dict[str, float]) -> None:
         import wandb
 
+        if self.run_id is None:
+            return
         run, task, data = self.logger.experiment, findings.task, findings.data.description
         run.summary.update(results)
         if isinstance(task.model.target, Classes):
@@ -90,4 +125,8 @@ class WandbTracking(Callback):
     def finish(self, *, succeeded: bool) -> None:
         import wandb
 
-        wandb.finish(exit_code=int(not succeeded))
+        with errors_as_warnings():
+            wandb.finish(exit_code=int(not succeeded))
+        os.environ.pop(_DATA_FOLDER, None)
+        if self._usual_data_folder:
+            os.environ[_DATA_FOLDER] = self._usual_data_folder

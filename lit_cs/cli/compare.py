@@ -16,7 +16,7 @@ from typing import Any
 
 import yaml
 
-from lit_cs._util.files import RECIPES
+from lit_cs._util.files import RECIPES, require_local
 from lit_cs.cli import main
 from lit_cs.cli.comparison import write_comparison
 from lit_cs.cli.recipes import find_configs
@@ -74,6 +74,7 @@ def run(args: list[str]) -> None:
     require(baseline in variants, f"--baseline {baseline} is not among the variants {listed(variants)}")
 
     folder = options.output or (options.root or Path("runs")) / f"compare-{_digest(configs, flags)}"
+    require_local(folder)
     trials = [
         Trial(
             name,

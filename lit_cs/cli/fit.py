@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 from jsonargparse import Namespace
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.loggers import WandbLogger
@@ -17,7 +17,7 @@ from pytorch_lightning.loggers import WandbLogger
 from lit_cs._util.files import write_whole
 from lit_cs._util.formatting import printable
 from lit_cs.callbacks.history import History
-from lit_cs.callbacks.tracking import WandbTracking, wandb_mode
+from lit_cs.callbacks.tracking import WandbTracking
 from lit_cs.cli import arguments, run_folder
 from lit_cs.cli.analysing import AnalysisOfFit
 from lit_cs.cli.lightning import Command, devices_of, quiet_and_fast
@@ -35,6 +35,12 @@ _PATH_OPTIONS += ["model.init_args.init_from"]
 def run(args: list[str]) -> None:
     with quiet_and_fast():
         Fit(args).execute()
+
+
+class _DataFigures(Callback):
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        figures = pl_module.data.description.figures
+        log.info("; ".join(f"{name.replace('_', ' ')}: {value:,.6g}" for name, value in figures.items()))
 
 
 class Fit(Command):
@@ -83,14 +89,12 @@ class Fit(Command):
             if isinstance(logger, Namespace) and logger.class_path.endswith("WandbLogger"):
                 logger.init_args.save_dir = str(self.folder)
                 logger.init_args.log_model = False
-                mode = "offline" if logger.init_args.offline else wandb_mode()
-                logger["dict_kwargs"] = {"mode": mode, **logger.get("dict_kwargs", {})}
                 if resumed:
                     logger.init_args.id = WandbTracking.saved_run_id(read_checkpoint(self.config.ckpt_path))
 
     def _callbacks(self, settings: Namespace) -> list[Callback]:
         self.trackers = [WandbTracking(one) for one in as_list(settings.logger) if isinstance(one, WandbLogger)]
-        return [*self.trackers, self.history]
+        return [*self.trackers, self.history, _DataFigures()]
 
     def _open(self) -> None:
         self.analysis = AnalysisOfFit(self.config, self.run)
@@ -103,8 +107,8 @@ class Fit(Command):
         write_whole(self.folder / "devices.json", json.dumps(devices_of(self.run.trainer)) + "\n")
         run_folder.put_away_hpc_checkpoints(self.folder)
         log.info("Run folder: %s", self.folder)
-        figures = self.run.data.description.figures
-        log.info("; ".join(f"{name.replace('_', ' ')}: {value:,.6g}" for name, value in figures.items()))
+        for tracker in self.trackers:
+            tracker.start(self.folder, self.run_config)
 
     def _close(self) -> None:
         run = self.run
@@ -112,15 +116,16 @@ class Fit(Command):
         logged = self.history.figures_of(run.best_epoch) | dict(run.validated)
         last = run.validated
         if run.has_test_rows:
-            (last,) = trainer.test(run.task, datamodule=run.data, verbose=False)
+            last = run.test()
             logged |= last
         if not trainer.is_global_zero:
             return
         findings = self.analysis.findings(self.folder)
         results = results_of(run.task, logged) | findings.figures
+        # After the run's other files, as `compare` takes it for the sign of a finished run; before any upload.
+        write_results(results, self.folder)
         for tracker in self.trackers:
             tracker.log_outcome(findings, results)
-        write_results(results, self.folder)  # last, as `compare` takes it for the sign of a finished run
         if findings.split:
             print_figures(findings, last)
         if any(isinstance(callback, ModelCheckpoint) for callback in trainer.checkpoint_callbacks):

@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import re
 import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +13,13 @@ import torch
 from jsonargparse import Namespace
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+from pytorch_lightning.utilities import rank_zero_only
 
 from lit_cs.cli import arguments
 from lit_cs.cli.stopping import Terminated
 from lit_cs.errors import require
 from lit_cs.running import Options, Run
+from lit_cs.running.hardware import check_processes
 
 log = logging.getLogger(__name__)
 
@@ -65,18 +65,9 @@ class Command(Options):
         trainer.callbacks.insert(0, _StopOthers())  # type: ignore[attr-defined]
         # Lightning would first answer SIGTERM with a broadcast, which hangs where the others are in another collective.
         trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
-        forks = re.search("spawn|fork|notebook", str(self.config.trainer.strategy))
-        require(
-            isinstance(trainer.strategy, SingleDeviceStrategy) or (type(trainer.strategy) is DDPStrategy and not forks),
-            "for several devices, use --trainer.strategy ddp",
-        )
-        started = int(os.environ.get("WORLD_SIZE", trainer.world_size))
-        wanted = trainer.num_devices * trainer.num_nodes
-        require(
-            started == wanted,
-            f"{started} processes were started, but --trainer.devices times --trainer.num_nodes is {wanted}. "
-            "Under SLURM, --ntasks-per-node must be the number of devices",
-        )
+        check_processes(trainer, str(self.config.trainer.strategy))
+        # Lightning took the number of the SLURM task, even of one that runs alone.
+        rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
         log.info("Running on %(processes)s x %(accelerator)s, at precision %(precision)s", devices_of(trainer))
         return run
 

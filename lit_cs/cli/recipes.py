@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from lit_cs._util.files import RECIPES
+from lit_cs._util.files import RECIPES, require_local
 from lit_cs.errors import listed, require
 
 
@@ -33,6 +33,7 @@ def run(args: list[str]) -> None:
     require(not edited, f"nothing was copied, as that would overwrite your {listed(edited)}: choose another folder")
     for source, copy in copies.items():
         if not copy.exists():
+            require_local(copy)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
     print(f"Copied {len(copies)} configs into {folder}")

@@ -4,6 +4,7 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
+from lit_cs._util.files import require_local
 from lit_cs.running.run import HPC_CHECKPOINTS
 
 
@@ -24,4 +25,5 @@ def put_away_hpc_checkpoints(folder: Path) -> None:
 
 def new_folder(root: str | Path) -> Path:
     """A name that no other run has. `secrets` is used because `random` is seeded."""
+    require_local(root)
     return Path(root).expanduser() / f"{datetime.now().astimezone():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(3)}"

@@ -30,6 +30,17 @@ _NOISE = (
     "Given value: NestedArg(",
     "Expected a path but",
 )
+_FORMS = {
+    "costs": (
+        "costs by true class and then by predicted class, such as '{bad: {good: 5}}', or for labels "
+        "'{fire: {miss: 20, false_alarm: 1}}'"
+    ),
+    "class_priors": "each class's share, such as '{bad: 0.01}'",
+    "required_recall": "a class and its recall, such as '{bad: 0.9}'",
+    "required_precision": "a class and its precision, such as '{bad: 0.5}'",
+    "monotone": "columns and their directions, such as '{debt: 1, income: -1}'",
+    "blend": "a list of learners, such as '[boosting, linear]'",
+}
 _TYPE_NOISE = re.compile(r"Type .* expects a function or a callable class: |\.* Got value: Namespace\(.*")
 
 # torchvision annotates options such as `degrees` with this type, which the saved config could not hold otherwise.
@@ -42,7 +53,16 @@ class _Parser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         lines = dict.fromkeys(_TYPE_NOISE.sub("", line.strip(" -")) for line in message.splitlines())
-        raise UserError(" ".join(line for line in lines if not line.startswith(_NOISE))) from ex
+        said = " ".join(line for line in lines if not line.startswith(_NOISE))
+        raise UserError(_right_form(said) or said) from ex
+
+
+def _right_form(message: str) -> str | None:
+    """For a nested option, the parser names only the type of the part that is wrong."""
+    found = re.search(r'Parser key "model".*?Parser key "(\w+)": +Expected a <class', message)
+    if not found or found[1] not in _FORMS:
+        return None
+    return f"--model.{found[1]} takes {_FORMS[found[1]]}; not {message.rpartition('Given value: ')[2]}"
 
 
 class Options(LightningCLI):

@@ -12,6 +12,7 @@ from lit_cs.callbacks.checkpointing import BestAndLast, WholeCheckpointIO
 from lit_cs.data import WeightedDataModule
 from lit_cs.errors import UserError, require
 from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.running import hardware, loggers
 from lit_cs.tasks import WeightedTask
 
 HPC_CHECKPOINTS = "hpc_ckpt_*.ckpt"
@@ -22,6 +23,17 @@ class _Trainer(Trainer):
         # Before a SLURM requeue, Lightning would save in the middle of a step. last.ckpt is what resumes exactly.
         if not Path(filepath).match(HPC_CHECKPOINTS):
             super().save_checkpoint(filepath, *args, **kwargs)
+
+
+class _MeetingData(Callback):
+    """Loads the rows in all processes at once, after `prepare_data`, and as a process that runs alone has them.
+
+    The task would do that in `configure_model`, where Lightning has changed torch's default dtype to the precision's.
+    """
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            pl_module.prepare_for(pl_module.data)
 
 
 class Run:
@@ -47,41 +59,57 @@ class Run:
         if own and not settings.logger:
             settings.logger = DummyLogger()  # monitors refuse to run without one; their figures reach metrics.csv
         # Added here, because a later config replaces the whole list in trainer.callbacks.
-        settings.callbacks = [*own, *(callbacks(settings) if callbacks else ()), *as_list(self.keeper)]
+        more = callbacks(settings) if callbacks else ()
+        settings.callbacks = [*own, _MeetingData(), *more, *as_list(self.keeper)]
         settings.enable_checkpointing = "checkpoints" in made
+        settings.plugins = hardware.with_cluster(as_list(settings.plugins))
+        settings.accelerator = hardware.accelerator_for(settings)
         try:
             self.trainer = _Trainer(**settings)
         except (ValueError, TypeError) as error:
             raise UserError(f"--trainer: {error}") from error
         self.trainer.strategy.checkpoint_io = WholeCheckpointIO()
+        hardware.check_precision(self.trainer)
+        for logger in self.trainer.loggers:
+            loggers.tolerate_errors(logger)
 
     def fit(self, when_ready: Callable[[], None] | None = None) -> None:
         """Train, and leave the task and best.ckpt with the best epoch's model, calibrated on all held-out rows.
 
-        The first process meets the data before it calls `when_ready`, so that a mistake leaves no folder behind and
-        starts no other process.
+        The first process calls `when_ready`. Unless others are already waiting for it, it meets the data before that,
+        so that a mistake leaves no folder behind and starts no other process.
         """
         require(isinstance(self.data, WeightedDataModule), "--data must extend lit_cs.data.WeightedDataModule")
-        if self.trainer.is_global_zero:
+        trainer = self.trainer
+        if self.ckpt_path:
+            self.task.on_load_checkpoint(read_checkpoint(self.ckpt_path))
+        if trainer.is_global_zero and not hardware.is_started_together(trainer):
             self.data.prepare_data()
-            if self.ckpt_path:
-                self.task.on_load_checkpoint(read_checkpoint(self.ckpt_path))
             self.task.prepare_for(self.data)
             self.data.train_dataloader()
-            if when_ready:
-                when_ready()
-        trainer = self.trainer
+        if trainer.is_global_zero and when_ready:
+            when_ready()
         self.task.cost_sensitive.checks.at_end_of_training = False
         trainer.fit(self.task, datamodule=self.data, ckpt_path=self.ckpt_path)
         if self.keeper:
             self.best_epoch = self.keeper.restore_best(trainer, self.task)
         self.task.evaluations.clear()
         if self.data.validates and trainer.limit_val_batches:
-            (self.validated,) = trainer.validate(self.task, datamodule=self.data, verbose=False)
+            with loggers.silenced(trainer):
+                (self.validated,) = trainer.validate(self.task, datamodule=self.data, verbose=False)
         self.task.model.blend.is_final = True
         if self.keeper and self.best_epoch is not None and trainer.is_global_zero:
             self.keeper.renew_best(trainer, self.task)
         self.task.cost_sensitive.checks.after_training(will_be_tested=self.has_test_rows)
+
+    def test(self) -> Mapping[str, float]:
+        """Score the test rows after `fit`. The loggers get the figures at the last step, and under no epoch."""
+        with loggers.silenced(self.trainer):
+            (figures,) = self.trainer.test(self.task, datamodule=self.data, verbose=False)
+        for logger in self.trainer.loggers:
+            logger.log_metrics(dict(figures), step=self.trainer.global_step)
+            logger.save()
+        return figures
 
     @property
     def has_test_rows(self) -> bool:

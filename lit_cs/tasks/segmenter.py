@@ -28,6 +28,6 @@ class Segmenter(ClassTask, NetworkTask):
             "the Segmenter tunes its thresholds, and takes no logit_adjustment",
         )
 
-    def predict_step(self, batch: Batch, batch_idx: int) -> Tensor:  # type: ignore[override]
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Tensor:  # type: ignore[override]
         """(rows, height, width) class numbers, of this process's images."""
         return cast(Pixels, self.model.target).masks(lambda tile: self(self.model.moved(tile)), batch.x)
