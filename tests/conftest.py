@@ -8,6 +8,8 @@ from helpers import Cli, make_images, make_loans, make_scans, with_tags
 
 # Processes that the tests start inherit these.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+# Tests that want a GPU ask for it. A hosted Mac reports one that it cannot use.
+os.environ["PL_TRAINER_ACCELERATOR"] = "cpu"
 torch.set_num_threads(1)
 threadpoolctl.threadpool_limits(1)
 

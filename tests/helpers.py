@@ -1,9 +1,10 @@
 """Data for tests, and ways to run the real CLI."""
 
 import json
-import multiprocessing
+import multiprocessing.connection
 import os
 import re
+import runpy
 import shlex
 import signal
 import socket
@@ -80,14 +81,14 @@ class Run:
 
     @property
     def config(self):
-        return yaml.safe_load((self.folder / "config.yaml").read_text())
+        return yaml.safe_load((self.folder / "config.yaml").read_bytes())
 
     @property
     def history(self):
         return pd.read_csv(self.folder / "metrics.csv")
 
     def state(self, name="last"):
-        return torch.load(getattr(self, name), weights_only=True)["state_dict"]
+        return torch.load(getattr(self, name), map_location="cpu", weights_only=True)["state_dict"]
 
 
 def only_run(root):
@@ -102,7 +103,7 @@ class Cli:
         self.capture, self.out, self.err = capture, "", ""
 
     def __call__(self, command, *flags):
-        quiet = QUIET if command in ("fit", "validate", "test", "predict") else []
+        quiet = QUIET if command in ("fit", "validate", "test", "predict", "compare") else []
         if command == "test" and not any(flag.startswith("--output") for flag in flags):
             quiet = [*quiet, "--intervals=false"]
         self.capture.readouterr()
@@ -154,8 +155,9 @@ def start(*command, **environment):
     environment |= ON_LOOPBACK | {
         "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests"), str(ROOT / "tests/cli")])
     }
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL, "text": True}
-    return subprocess.Popen([str(word) for word in command], env=os.environ | environment, **options)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
+    words = [str(word) for word in command]
+    return subprocess.Popen(words, env=os.environ | environment, encoding="utf-8", errors="replace", **options)
 
 
 def finish(process, status=0):
@@ -179,11 +181,14 @@ def run_in(folder, command, environment, file_size_limit):
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
-    main(command)
+    if isinstance(command, Path):
+        runpy.run_path(str(command), run_name="__main__")
+    else:
+        main(command)
 
 
 def forked(command, file_size_limit=None, **environment):
-    """The CLI in a real process. A fork server imports torch once for all of them."""
+    """A command of the CLI, or a script, in a real process. A fork server imports torch once for all of them."""
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
     context.set_forkserver_preload(["lit_cs.cli.fit"])
     environment = os.environ | ON_LOOPBACK | environment
@@ -194,16 +199,28 @@ def forked(command, file_size_limit=None, **environment):
 
 def on_devices(count, *command):
     """Run a command in one process for each device, started from outside as by a cluster, and return its output."""
-    command, port = [*command, f"--trainer.devices={count}"], str(free_port())
-    ranks = [forked(command, LOCAL_RANK=str(rank), MASTER_PORT=port) for rank in range(count)]
+    return on_ranks(count, [*command, f"--trainer.devices={count}"])
+
+
+def on_ranks(count, command):
+    port = str(free_port())
+    ranks = {forked(command, LOCAL_RANK=str(rank), MASTER_PORT=port): rank for rank in range(count)}
+    running = {process.sentinel: process for process in ranks}
     try:
-        for rank, process in enumerate(ranks):
-            process.join(240)
-            assert process.exitcode == 0, Path(f"stderr{rank}.txt").read_text()
+        while running:  # where one fails, the others would wait for it
+            ended = multiprocessing.connection.wait(running, timeout=600)
+            assert ended, "the processes hang"
+            for process in map(running.pop, ended):
+                process.join()
+                assert process.exitcode == 0, output_of(ranks[process], "stderr")
     finally:
         for process in ranks:
             process.kill()
-    return "".join(Path(f"stdout{rank}.txt").read_text() for rank in range(count))
+    return "".join(output_of(rank) for rank in range(count))
+
+
+def output_of(rank, stream="stdout"):
+    return Path(f"{stream}{rank}.txt").read_text(errors="replace")
 
 
 @contextmanager

@@ -1,22 +1,33 @@
-"""Run by test_distributed.py in each of two processes: the layers and loaders against one process's results."""
+"""Run by test_distributed.py in each of two processes, with every collective under NCCL's rules.
+
+The layers and loaders are set against one process's results here, and the commands' files by the test.
+"""
 
 import copy
+import json
 import os
+import time
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
+import every_task
 import pandas as pd
+import stand_in
 import torch
 import torch.distributed as dist
-from helpers import Given, rare_rows, trainer
-from own_parts import OwnModule, OwnSteps
+from helpers import Given, trainer
+from nccl import rules_of_nccl
+from own_parts import OwnSteps
+from pytorch_lightning import Callback
+from pytorch_lightning.strategies import DDPStrategy
 from torch import nn
 from torch.testing import assert_close
-from torch.utils.data import TensorDataset
 
 from lit_cs import metrics
-from lit_cs.callbacks import CostSensitive
-from lit_cs.data import DatasetModule, Sampler
+from lit_cs._util import distributed
+from lit_cs.cli import main
+from lit_cs.data import Sampler, TableDataModule
 from lit_cs.losses import DiceCrossEntropy
 from lit_cs.nn import CNN, MLP, convert_batchnorm, recalibrate, sample_weights
 from lit_cs.tasks import Classifier
@@ -103,18 +114,10 @@ def parts_case(layers):
     return check
 
 
-def own_module_case():
-    x, y, _ = rare_rows(400)
-    module = OwnModule()
-
-    def predictions(batch_size, **options):
-        data = DatasetModule(train=TensorDataset(x, y), val_fraction=0.25, batch_size=batch_size)
-        callback = CostSensitive(costs={1: {0: 20}})
-        trainer(max_epochs=2, callbacks=[callback], precision="64-true", **options).fit(copy.deepcopy(module), data)
-        return callback.predict(x)
-
-    expected = predictions(100)
-    return lambda: pd.testing.assert_frame_equal(predictions(50, devices=2, strategy="ddp"), expected, atol=1e-6)
+def script_case(script):
+    expected = script(100, precision="64-true")
+    two = {"devices": 2, "strategy": "ddp", "precision": "64-true"}
+    return lambda: pd.testing.assert_frame_equal(script(50, **two), expected, atol=1e-6)
 
 
 def own_step_case():
@@ -178,9 +181,65 @@ def loss_case():
     return check
 
 
+def check_tensors_that_are_not_contiguous():
+    """Such as the statistics of images whose channels came last."""
+    values = torch.arange(6.0).view(2, 3).T
+    own = values * (1 + dist.get_rank())
+    assert not own.is_contiguous()
+    assert_close(distributed.summed(own), 3 * values)
+    distributed.copy_from_first(own)
+    assert_close(own, values)
+
+
+class Disagreeing(Callback):
+    """The first process's figure is best in epoch 1. The other's improves for ever."""
+
+    def on_validation_epoch_end(self, trainer, module):
+        epoch = trainer.current_epoch
+        module.log("val/own", float(abs(epoch - 1) if trainer.is_global_zero else -epoch))
+
+
+class SecondStops(Callback):
+    def on_train_epoch_end(self, trainer, module):
+        trainer.should_stop = not trainer.is_global_zero
+
+
+class LoadsTogether(TableDataModule):
+    """It loads only if the other process is loading too, and after `prepare_data`."""
+
+    def prepare_data(self):
+        Path("prepared").touch(exist_ok=self.trainer.state.fn != "fit")
+
+    def load_splits(self):
+        assert Path("prepared").exists()
+        Path(f"loading-{dist.get_rank()}").touch()
+        deadline = time.monotonic() + 100
+        while not Path(f"loading-{1 - dist.get_rank()}").exists():
+            assert time.monotonic() < deadline, "the other process waits for this one to load"
+            time.sleep(0.01)
+        return super().load_splits()
+
+
+def average_gradients(strategy, loss):
+    for parameter in strategy.lightning_module.parameters():
+        if parameter.grad is not None:
+            parameter.grad.copy_(distributed.summed(parameter.grad) / 2)
+
+
+def check_collectives_on_a_device():
+    """DDP's own code cannot run on the stand-in, so `average_gradients` takes its place."""
+    flags = [*stand_in.FLAGS, *every_task.NO_ANALYSIS, "--trainer.devices=2"]
+    without_ddp = mock.patch.multiple(DDPStrategy, configure_ddp=lambda _: None, post_backward=average_gradients)
+    with without_ddp, stand_in.Factories():
+        for name in ("blend", "prototypes", "frozen backbone", "masks"):  # the others add no collective
+            main(["fit", *every_task.on_each_of(2, name), *flags, f"--trainer.default_root_dir=device/{name}"])
+        for script in every_task.SCRIPTS.values():
+            script(50, accelerator="standin", devices=2, strategy="ddp", inference_mode=False)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
-    launched = {name: os.environ.pop(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE")}
+    rank = os.environ.pop("LOCAL_RANK")
     # Each case works out its expected values now, before there is a process group.
     checks = [
         layer_case(MLP([3], 2, hidden_sizes=[5, 4]), torch.randn(7, 3, dtype=torch.float64)),
@@ -189,15 +248,19 @@ if __name__ == "__main__":
         dice_case(),
         parts_case(2),
         parts_case(6),
-        own_module_case(),
+        *map(script_case, every_task.SCRIPTS.values()),
         own_step_case(),
         loss_case(),
         metric_case(),
         check_a_custom_sampler_is_shared_out,
+        check_tensors_that_are_not_contiguous,
     ]
-    os.environ |= launched
-    dist.init_process_group("gloo")
-    for check in checks:
-        check()
+    os.environ["LOCAL_RANK"] = rank
+    dist.init_process_group("gloo", rank=int(rank), world_size=2)
+    for check in [*checks, *(partial(main, command) for command in json.loads(Path("commands.json").read_bytes()))]:
+        with rules_of_nccl("cpu"):
+            check()
+    with rules_of_nccl(stand_in.DEVICE.type):
+        check_collectives_on_a_device()
     dist.destroy_process_group()
-    print(f"{len(checks)} checks passed")
+    print(f"{len(checks)} checks passed", flush=True)

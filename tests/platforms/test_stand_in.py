@@ -1,48 +1,36 @@
-import json
 import re
-import sys
 from pathlib import Path
 
+import every_task
 import pandas as pd
 import pytest
-from helpers import (
-    BLEND,
-    CLASSIFIER,
-    FROZEN,
-    LABELS,
-    MASKS,
-    PROTOTYPES,
-    REGRESSOR,
-    ROOT,
-    TINY_BACKBONE,
-    TOTALS,
-    finish,
-    only_run,
-    start,
-)
+from helpers import ROOT, Run, on_ranks, only_run, output_of
 
-SHORT = ["--trainer.max_epochs=1", "--trainer.enable_progress_bar=false", "--data.batch_size=32"]
-RECIPES = [
-    [*CLASSIFIER, "--model.costs={bad: {good: amount}}", "--model.loss=LDAM", BLEND],
-    REGRESSOR,
-    [*TOTALS, BLEND],
-    [*PROTOTYPES, "--model.estimator.prototypes=1", "--data.folds=2", "--data.features=[income, age]"],
-    [*FROZEN, "--data.sampler.min_steps=3"],
-    ["--config=configs/image_folder.yaml", *TINY_BACKBONE, "--data.num_workers=0", "--data.batch_size=8"],
-    [*LABELS, "--model.costs={late: {miss: amount}}", "--model.network.dropout=0"],
-    MASKS,
-]
+import lit_cs
 
 
-def test_each_task_fits_tests_and_predicts_on_a_device_and_no_step_waits_for_it(cli, tagged, images, scans):
-    recipes = [[*recipe, *SHORT] for recipe in RECIPES]
-    output = finish(start(sys.executable, ROOT / "tests/stand_in.py", json.dumps(recipes)))
-    assert int(re.search(r"(\d+) steps did not wait", output)[1]) >= 14 and output.count("1 x standin") == 24
-    for number, recipe in enumerate(recipes):
-        on_cpu, on_device = cli.fit(*recipe), only_run(f"device/{number}")
-        assert on_device.results["test/loss"] == pytest.approx(on_cpu.results["test/loss"], rel=0.02)
-        if recipe[0] == MASKS[0]:
-            assert len(list(Path(f"device/{number}-masks").iterdir())) == 14
-            continue
-        source = "images" if "--data.root=images" in recipe else "loans.csv"
-        assert len(pd.read_csv(f"device/{number}.csv")) == len(cli.predict(on_cpu, source))
+def test_each_task_runs_on_a_device_without_float64_and_no_step_waits_for_it(cli):
+    every_task.write_files()
+    output = on_ranks(1, ROOT / "tests/stand_in.py")
+    on_cpu = {name: cli.fit(*recipe) for name, recipe in every_task.RECIPES.items()}
+    assert int(re.search(r"(\d+) steps did not wait", output)[1]) >= 25
+    assert output.count("1 x standin") == 2 * len(on_cpu) + 2
+
+    for name, run in on_cpu.items():
+        on_device = only_run(f"device/{name}")
+        assert on_device.results["test/loss"] == pytest.approx(run.results["test/loss"], rel=0.02), name
+        if name == "masks":
+            assert len(list(Path("device/masks-masks").iterdir())) == 14
+        else:
+            assert_predicts(f"device/{name}.csv", on_device, every_task.value_of("data.path", name) or "images")
+    for name, script in every_task.SCRIPTS.items():
+        pd.testing.assert_frame_equal(pd.read_pickle(f"device/{name}.pickle"), script(), atol=1e-3)
+
+    assert Run(Path("tested")).results["test/loss"] == pytest.approx(only_run("device/blend").results["test/loss"])
+    assert_predicts("float64.csv", only_run("float64"), "loans.csv")
+    assert "error: standin has no float64: give --trainer.precision 32" in output_of(0, "stderr")
+
+
+def assert_predicts(file, run, source):
+    expected = lit_cs.load(run.best).predict(source).select_dtypes("float")
+    pd.testing.assert_frame_equal(pd.read_csv(file)[list(expected)], expected, rtol=1e-5, atol=1e-4)
