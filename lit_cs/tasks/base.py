@@ -2,7 +2,8 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -92,7 +93,7 @@ class WeightedTask(ReleasedTask, LightningModule, MovesAnywhere, ABC):  # Releas
     def configure_model(self) -> None:
         self._attach()
         if self._trainer and self.trainer.state.fn == "fit":
-            with torch.device("cpu"):  # in this hook, Lightning would make the data's tensors on the GPU
+            with _defaults_for_data():
                 self.prepare_for(self.data)
         else:
             self._tell_needs()
@@ -212,3 +213,15 @@ class WeightedTask(ReleasedTask, LightningModule, MovesAnywhere, ABC):  # Releas
         """The saved task, in evaluation mode, with some of its `options` changed. See `lit_cs.load`."""
         task = saving.load_task(cls, read_checkpoint(checkpoint_path), options, allow_modules)
         return task.to(map_location or "cpu")
+
+
+@contextmanager
+def _defaults_for_data() -> Iterator[None]:
+    """In `configure_model`, Lightning makes new tensors on the GPU, and under bf16-true in half precision."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.promote_types(dtype, torch.float32))
+    try:
+        with torch.device("cpu"):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)

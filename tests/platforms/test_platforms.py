@@ -21,9 +21,9 @@ from torch.utils.data import DataLoader, TensorDataset
 import lit_cs
 from lit_cs import UserError
 from lit_cs.callbacks import CostSensitive
-from lit_cs.data import DatasetModule
+from lit_cs.data import DatasetModule, TableDataModule
 from lit_cs.estimators import NetClassifier
-from lit_cs.tasks import Classifier
+from lit_cs.tasks import Classifier, Regressor
 
 SLURM = {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job", "SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
 
@@ -91,6 +91,16 @@ def test_a_model_predicts_in_half_precision(kind):
         found = model.predictions(model(chunk.x).half(), chunk.amounts)
     name = "prediction" if kind == "regressor" else "probabilities"
     assert_close(found[name], expected[name], rtol=0.02, atol=0.02)
+
+
+def test_a_table_loads_alike_under_true_half_precision(loans):
+    options = {"path": loans, "target": "amount", "id_column": "id"}
+    data = TableDataModule(**options)
+    task = Regressor()
+    trainer(max_epochs=1, precision="bf16-true").fit(task, data)
+    expected = TableDataModule(**options)
+    Regressor().prepare_for(expected)
+    assert task.model.input_dtype == torch.bfloat16 and data.train_weight.equal(expected.train_weight)
 
 
 def test_the_loss_at_a_step_covers_its_accumulated_batches():
