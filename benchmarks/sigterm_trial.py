@@ -55,7 +55,9 @@ def seconds_to_stop(root: Path, whom: str, delay: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=50)
-    runs, moments, times = parser.parse_args().runs, random.Random(0), []
+    runs = parser.parse_args().runs
+    moments = random.Random(0)
+    times = []
     with TemporaryDirectory() as root:
         for number in range(runs):
             whom = ("both", "the first", "both", "the second")[number % 4]

@@ -140,11 +140,12 @@ def run_commands(cli, block, *fit_flags):
     """RUN stands for the latest run's folder, and OLD for the one before."""
     old = run = None
     for line in block.splitlines():
-        command, *words = shlex.split(line.removeprefix("python train.py "))
-        folders = {"RUN": run, "OLD": old}
-        flags = [re.sub("^(RUN|OLD)", lambda found: str(folders[found[1]].folder), word) for word in words]  # noqa: B023
+        command, *flags = shlex.split(line.removeprefix("python train.py "))
+        for name, known in {"RUN": run, "OLD": old}.items():
+            flags = [f"{known.folder}{flag[3:]}" if flag.startswith(name) else flag for flag in flags]
         if command == "fit":
-            old, run = run, cli.fit(*flags, *fit_flags)
+            old = run
+            run = cli.fit(*flags, *fit_flags)
         else:
             cli(command, *flags)
     return run

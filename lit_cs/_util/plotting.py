@@ -31,7 +31,8 @@ def drawing(width: float = 4.8, height: float = 3.4) -> Iterator[Axes]:
 
 
 def rendered(axes: Axes, image_format: str) -> bytes:
-    figure, buffer = axes.get_figure(root=True), io.BytesIO()
+    figure = axes.get_figure(root=True)
+    buffer = io.BytesIO()
     assert figure is not None
     figure.savefig(buffer, format=image_format, dpi=140)
     return buffer.getvalue()

@@ -37,7 +37,8 @@ def weighted_moments(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]
     origin = x[int(share.argmax())].double()
     rows = max(1, _CHUNK_ELEMENTS // max(1, origin.numel()))
     chunks = list(zip(share.split(rows), x.split(rows), strict=True))
-    shift, variance = torch.zeros_like(origin), torch.zeros_like(origin)
+    shift = torch.zeros_like(origin)
+    variance = torch.zeros_like(origin)
     for p, chunk in chunks:
         shift += torch.tensordot(p, chunk - origin, dims=1)
     for p, chunk in chunks:

@@ -33,7 +33,8 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
     if len(first) == 1 and len(first[0].x) < _LEAST_ROWS:
         yield from first
         return
-    spreads, spans = trained.profile["columns"], TableEncoding.from_dict(trained.encoding).spans()
+    spreads = trained.profile["columns"]
+    spans = TableEncoding.from_dict(trained.encoding).spans()
     counts = {name: np.zeros(len(spread["counts"])) for name, spread in spreads.items()}
     total = squares = 0.0
     for chunk in chain(first, chunks):

@@ -67,7 +67,8 @@ class BestAndLast(Checkpoint):
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = Path(trainer.default_root_dir, "checkpoints")
-        self.best_path, self.last_path = folder / "best.ckpt", folder / "last.ckpt"
+        self.best_path = folder / "best.ckpt"
+        self.last_path = folder / "last.ckpt"
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self.best_score, "misses": self.misses, "monitor": self.monitor}
@@ -75,7 +76,8 @@ class BestAndLast(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # In a new folder, or by another figure, there is no best yet. Only the first process has the folder.
         if distributed.of_first(self.best_path.exists()) and state_dict["monitor"] == self.monitor:
-            self.best_score, self.misses = state_dict["best_score"], state_dict["misses"]
+            self.best_score = state_dict["best_score"]
+            self.misses = state_dict["misses"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._stop_if_out_of_patience(trainer)

@@ -129,7 +129,8 @@ def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
     # Of two classes, the rarer one tells more.
     worst = found.main if off[found.main] else int(errors.where(off, 0.0).argmax())
     name = target.names[worst]
-    mean, truth = float(predicted[worst]), float(real[worst])
+    mean = float(predicted[worst])
+    truth = float(real[worst])
     what = f"the predicted total of {name!r} is" if target.numeric else f"the summed probabilities of {name!r} are"
     size_of_gap = "off"
     if mean * truth > 0:

@@ -28,7 +28,8 @@ class History(Checkpoint):
         return {"columns": self._columns, "rows": self._text}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._columns, self._text = state_dict["columns"], state_dict["rows"]
+        self._columns = state_dict["columns"]
+        self._text = state_dict["rows"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._columns:

@@ -32,7 +32,9 @@ class PredictionWriter(Callback):
     def __init__(self, chunks: Iterable[Chunk], tables: Output, output: Path) -> None:
         self.suffix = output.suffix.lower()
         require(self.suffix in (*_SEPARATORS, ".parquet"), f"--output must end in .csv, .tsv or .parquet: {output}")
-        self.chunks, self.tables, self.output = chunks, tables, output
+        self.chunks = chunks
+        self.tables = tables
+        self.output = output
         self.rows = self._marked = 0
         self._in_flight: deque[Chunk] = deque()
         self._open_files = ExitStack()

@@ -96,7 +96,9 @@ class WandbTracking(Callback):
 
         if self.run_id is None:
             return
-        run, task, data = self.logger.experiment, findings.task, findings.data.description
+        run = self.logger.experiment
+        task = findings.task
+        data = findings.data.description
         run.summary.update(results)
         if isinstance(task.model.target, Classes):
             classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)

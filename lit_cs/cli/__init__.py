@@ -63,7 +63,9 @@ def _mistake_behind(error: BaseException) -> BaseException | None:
 @contextmanager
 def _plain_messages() -> Iterator[None]:
     """Show our own notes, and each of our warnings once, as plain lines from the first process alone."""
-    log, handler, shown = logging.getLogger("lit_cs"), logging.StreamHandler(sys.stdout), set()
+    log = logging.getLogger("lit_cs")
+    handler = logging.StreamHandler(sys.stdout)
+    shown = set()
     first_process = all(
         os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
     )

@@ -81,7 +81,8 @@ def name_functions(options: Namespace) -> None:
 
 def pin_backbone(config: Namespace) -> None:
     """Write timm's facts into the config: how to build the backbone, and its images' size unless one is given."""
-    network, data = config.model.init_args.get("network"), config.data.get("init_args", Namespace())
+    network = config.model.init_args.get("network")
+    data = config.data.get("init_args", Namespace())
     kind = pkgutil.resolve_name(network.class_path) if isinstance(network, Namespace) else None
     if inspect.isclass(kind) and issubclass(kind, Backbone | FrozenBackbone) and "name" in network.init_args:
         found = network.init_args.config = config_of(network.init_args.name, network.init_args.get("config"))
@@ -90,7 +91,8 @@ def pin_backbone(config: Namespace) -> None:
 
 
 def _rewritten(flags: list[str]) -> list[str]:
-    result, remaining = [], iter(flags)
+    result = []
+    remaining = iter(flags)
     for flag in remaining:
         name, joined, value = flag.partition("=")
         if name not in (*_CONFIG_FLAGS, *_COLUMN_FLAGS):

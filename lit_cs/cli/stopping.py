@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_SECONDS_TO_CLEAR_UP, _SECONDS_TO_REPEAT = 20, 0.1
+_SECONDS_TO_CLEAR_UP = 20
+_SECONDS_TO_REPEAT = 0.1
 
 
 class Terminated(BaseException):

@@ -96,9 +96,10 @@ def inputs_of(
     if table_encoding:
         return _Table(source, table_encoding, cells, reading)
     of_images = len(trained.input_shape) == 3
+    wanted = "a folder of images, or an array in Python" if of_images else "an array in Python"
     require(
         isinstance(source, str | PathLike) and of_images,
-        f"this model was not trained on a table: give it {'a folder of images, or ' * of_images}an array in Python",
+        f"this model was not trained on a table: give it {wanted}",
     )
     return _Images(Path(str(source)).expanduser())
 

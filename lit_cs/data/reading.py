@@ -84,7 +84,8 @@ def read_rows(x: LazyInputs, rows: Tensor, num_workers: int) -> Iterator[Tensor]
 
 def with_features(rows: Rows, features: Callable[[Tensor], Tensor], num_workers: int) -> Rows:
     """Processes share out whole blocks of rows, so that rounding is the same however many there are."""
-    blocks, processes = torch.arange(len(rows)).split(32), distributed.world_size()
+    blocks = torch.arange(len(rows)).split(32)
+    processes = distributed.world_size()
     own = [features(x) for x in Workers(num_workers).read(rows.x, blocks[distributed.rank() :: processes])]
     parts = distributed.gathered(own)
     return replace(rows, x=torch.cat([parts[number % processes][number // processes] for number in range(len(blocks))]))
@@ -94,7 +95,8 @@ class Workers:
     """Processes that read one split. They stay between epochs, since each takes seconds to start under spawn."""
 
     def __init__(self, count: int, *, pin_memory: bool = False) -> None:
-        self.count, self.pin_memory = count, pin_memory
+        self.count = count
+        self.pin_memory = pin_memory
         self._steps: list[Any] = []
         self._running: list[DataLoader[Any]] = []
         # Held from outside any cycle: the garbage collector would close a DataLoader's pipes twice.

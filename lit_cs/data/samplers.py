@@ -57,7 +57,8 @@ class Proportional(Shuffled):
 
     def __init__(self, *, min_steps: int = 8, max_steps: int = 256) -> None:
         require(0 < min_steps <= max_steps, "the sampler's min_steps must be positive, and at most its max_steps")
-        self.min_steps, self.max_steps = min_steps, max_steps
+        self.min_steps = min_steps
+        self.max_steps = max_steps
 
     def draws(self, rows: int, batch_size: int, epoch: int) -> int:
         return batch_size * min(self.max_steps, round(self.min_steps * 1.25 ** min(max(epoch - 4, 0), 100)))
@@ -65,7 +66,8 @@ class Proportional(Shuffled):
     def draw(
         self, y: Tensor, weight: Tensor, batch_size: int, epoch: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        steps, edges = self.draws(len(y), batch_size, epoch) // batch_size, weight.double().cumsum(0)
+        steps = self.draws(len(y), batch_size, epoch) // batch_size
+        edges = weight.double().cumsum(0)
         chances = torch.rand(steps * batch_size, generator=generator, dtype=torch.float64)
         # One point in each equal slice of the total weight, so that no row's count strays far from its due.
         points = (torch.randperm(len(chances), generator=generator) + chances) * (edges[-1] / len(chances))
@@ -95,7 +97,9 @@ class Stratified(Sampler):
         sizes = strata.bincount()
         members = [rows for rows in shuffled[strata[shuffled].argsort(stable=True)].split(sizes.tolist()) if len(rows)]
         draws = self._draws(sizes[sizes > 0], min(batch_size, len(y)))
-        rows, factors, places = [], [], []
+        rows = []
+        factors = []
+        places = []
         for member_rows, count in zip(members, draws.tolist(), strict=True):
             turn = torch.arange(count)
             rows.append(member_rows[turn % len(member_rows)])
@@ -112,7 +116,8 @@ class Stratified(Sampler):
             "lower --data.sampler.min_per_batch or raise --data.batch_size",
         )
         total = int(sizes.sum())
-        quota, draws = self.min_per_batch * total // batch_size, sizes.double()
+        quota = self.min_per_batch * total // batch_size
+        draws = sizes.double()
         while (draws < quota).any():
             lifted = draws <= quota
             draws = torch.where(lifted, quota, draws * (total - quota * lifted.sum()) / draws[~lifted].sum())

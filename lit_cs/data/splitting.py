@@ -60,7 +60,8 @@ def grouped(
     """Split whole groups, each stratified by the rarest stratum it holds, and keep every stratum in training."""
     part = np.zeros(groups.max() + 1, dtype=np.int8)
     _, val, test = stratified(group_strata(strata, groups), val_fraction, test_fraction, rng)
-    part[val], part[test] = 1, 2
+    part[val] = 1
+    part[test] = 2
     for stratum in np.setdiff1d(strata, strata[part[groups] == 0]):
         part[groups[np.argmax(strata == stratum)]] = 0
     return _parts(part[groups])

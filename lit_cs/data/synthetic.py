@@ -55,7 +55,8 @@ class GaussianMixtureDataModule(WeightedDataModule):
         require(sigma > 0, f"sigma must be positive, got {sigma}")
         self.sizes = (train_size, val_size, test_size)
         require(min(self.sizes) >= 0, f"the numbers of rows must not be negative, got {self.sizes}")
-        self.means, self.sigma = [np.array(centres, dtype=float) for centres in means], sigma
+        self.means = [np.array(centres, dtype=float) for centres in means]
+        self.sigma = sigma
         self.priors = np.array(priors) / sum(priors)
 
     def load_splits(self) -> Splits:

@@ -14,7 +14,9 @@ from lit_cs.description import DataDescription
 
 _NEVER = -30.0
 # How far the slope, the multiple of the log prior, and one class's own bias are expected to stray.
-_SLOPE_STD, _PRIOR_STD, _BIAS_STD = 2.0, 1.0, 0.5
+_SLOPE_STD = 2.0
+_PRIOR_STD = 1.0
+_BIAS_STD = 0.5
 LEAST_SLOPE = 0.01
 MATCHING_STD = 0.3
 """How far a bias is expected to move when the probabilities' sum is matched, so that a few rows move it little."""
@@ -31,7 +33,8 @@ def milder_weights(rows: Scored, data: DataDescription) -> tuple[Tensor, Tensor]
 
     Unweighted, the common class would decide a fit alone; balanced, the luck of a few rare rows would.
     """
-    priors, mass = torch.tensor(data.class_priors, dtype=torch.float64), rows.y.bincount(rows.weight, data.num_outputs)
+    priors = torch.tensor(data.class_priors, dtype=torch.float64)
+    mass = rows.y.bincount(rows.weight, data.num_outputs)
     weight = rows.weight * (priors.sqrt() / mass).nan_to_num(0.0, posinf=0.0)[rows.y]
     return weight, -0.5 * priors.masked_fill(priors == 0, 1.0).log()
 
@@ -133,8 +136,10 @@ def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tens
     """The slope, multiple and biases of softmax(slope evidence + (1 + multiple) log_priors + biases + shift)."""
     from scipy.optimize import minimize  # here, since predicting needs no SciPy
 
-    classes, total = len(log_priors), float(weight.sum())
-    evidence, truth = (evidence - evidence.mean(1, keepdim=True)).T.contiguous(), torch.eye(classes).double()[:, y]
+    classes = len(log_priors)
+    total = float(weight.sum())
+    evidence = (evidence - evidence.mean(1, keepdim=True)).T.contiguous()
+    truth = torch.eye(classes).double()[:, y]
     centre = np.array([1.0, *[0.0] * (1 + classes)])
     stiffness = np.array([_SLOPE_STD, _PRIOR_STD, *[_BIAS_STD] * classes]) ** -2
 
@@ -142,7 +147,8 @@ def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tens
         bias = (1 + values[1]) * log_priors + torch.from_numpy(values[2:]) + shift
         log_p = (values[0] * evidence + bias[:, None]).log_softmax(0)
         residual = (log_p.exp() - truth) * weight
-        by_class, pull = residual.sum(1), stiffness * (values - centre)
+        by_class = residual.sum(1)
+        pull = stiffness * (values - centre)
         gradient = np.array([float((residual * evidence).sum()), float(by_class @ log_priors), *by_class.tolist()])
         return (pull @ (values - centre) / 2 - float((log_p * truth).sum(0) @ weight)) / total, (
             gradient + pull
@@ -161,7 +167,9 @@ class TargetUnits(Calibrator):
         from scipy.optimize import minimize
 
         with torch.inference_mode(False), torch.enable_grad():
-            scores, y, share = rows.scores.clone(), rows.y.clone(), rows.weight / rows.weight.sum()
+            scores = rows.scores.clone()
+            y = rows.y.clone()
+            share = rows.weight / rows.weight.sum()
             stiffness = 1 / effective_sample_size(share)
 
             def objective(values: np.ndarray) -> tuple[float, np.ndarray]:

@@ -18,7 +18,8 @@ class Costs:
     """
 
     def __init__(self, costs: dict[Any, dict[Any, float | str]] | None, class_names: Sequence[str]) -> None:
-        self.given, self.columns = bool(costs), cost_columns(costs)
+        self.given = bool(costs)
+        self.columns = cost_columns(costs)
         self.fixed = 1 - torch.eye(len(class_names), dtype=torch.float64)
         self._cells = []
         for true, row in by_class_number(costs or {}, class_names, "model.costs").items():

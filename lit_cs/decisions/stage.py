@@ -15,7 +15,8 @@ class Stage:
 
     def setup(self, data: DataDescription) -> None:
         """Meet the description of the training rows."""
-        self.data, self.learned = data, {}
+        self.data = data
+        self.learned = {}
 
     def state(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, "learned": plain(self.learned)}

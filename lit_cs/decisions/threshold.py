@@ -43,7 +43,9 @@ class Threshold(Balanced):
     ) -> None:
         super().__init__(logit_adjustment)
         require(0 < level <= 1, "a required recall or precision is above 0 and at most 1")
-        self.figure, self.name, self.level = figure, name, level
+        self.figure = figure
+        self.name = name
+        self.level = level
         self.confidence = confidence if figure == "recall" else 0.0
 
     def setup(self, data: DataDescription) -> None:
@@ -62,7 +64,8 @@ class Threshold(Balanced):
             return
         # A threshold from format 1 had no confidence, and its run goes on without one.
         confidence = self.learned.get("confidence") if self.is_tuned else self.confidence
-        weight, group = rows.weight[is_class], rows.group if rows.group is None else rows.group[is_class]
+        weight = rows.weight[is_class]
+        group = rows.group if rows.group is None else rows.group[is_class]
         units = weight[weight > 0] if group is None else group.unique(return_inverse=True)[1].bincount(weight)
         size = int(effective_sample_size(units) + 1e-6)
         level = 1 - max(0, allowed_misses(size, self.level, confidence)) / size if confidence else self.level
@@ -118,7 +121,8 @@ class Threshold(Balanced):
 
     def caveats(self) -> Iterator[str]:
         """What the user must know, where the requirement may not hold."""
-        confidence, rows = self.learned.get("confidence"), self.learned.get("rows", 0)
+        confidence = self.learned.get("confidence")
+        rows = self.learned.get("rows", 0)
         promise = self._named(self.requirement, confidence)
         if self.learned["reached"] < self.level - 1e-9:
             yield f"no threshold reaches {promise} on held-out rows; the best, {self.learned['reached']:.3f}, is used"

@@ -100,7 +100,9 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
         options: dict[str, Any] | None = None,
         random_state: Any = 0,
     ) -> None:
-        self.costs, self.options, self.random_state = costs, options, random_state
+        self.costs = costs
+        self.options = options
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         x = self._frame(X, reset=True)
@@ -142,7 +144,8 @@ class NetRegressor(RegressorMixin, _FromRecipe):
     recipe = "table_regression"
 
     def __init__(self, *, options: dict[str, Any] | None = None, random_state: Any = 0) -> None:
-        self.options, self.random_state = options, random_state
+        self.options = options
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -89,7 +89,8 @@ class Predictor:
     def chunks(self, source: Any, *, cells: bool = False, **reading: Any) -> Iterator[Chunk]:
         """The model's inputs for `source`, a bounded number of rows at a time."""
         chunks = inputs_of(source, self.model.description, self._encoding, cells=cells, **reading).chunks(self.model)
-        return drift.watched(chunks, self.model.description) if (drift := tool("drift")) else chunks
+        drift = tool("drift")
+        return drift.watched(chunks, self.model.description) if drift else chunks
 
     @cached_property
     def _encoding(self) -> TableEncoding | None:

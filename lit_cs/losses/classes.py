@@ -71,7 +71,8 @@ class LDAM(ForClasses):
     def __init__(self, *, max_margin: float = 0.5, scale: float = 1.0) -> None:
         super().__init__()
         require(max_margin >= 0 and scale > 0, "LDAM needs a max_margin of 0 or more, and a positive scale")
-        self.max_margin, self.scale = max_margin, scale
+        self.max_margin = max_margin
+        self.scale = scale
 
     def setup(self, data: DataDescription) -> None:
         super().setup(data)

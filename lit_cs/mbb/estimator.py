@@ -29,8 +29,11 @@ class PosteriorEstimator(ABC):
         for name, value in (counts | {"step_size": step_size}).items():
             require(value > 0, f"the estimator's {name} must be positive, got {value}")
         require(steps >= 0, f"the estimator's steps must not be negative, got {steps}")
-        self.prototypes, self.steps, self.estimate_every = prototypes, steps, estimate_every
-        self.step_size, self.neighbours = step_size, neighbours
+        self.prototypes = prototypes
+        self.steps = steps
+        self.estimate_every = estimate_every
+        self.step_size = step_size
+        self.neighbours = neighbours
 
     @abstractmethod
     def estimate(

@@ -19,7 +19,8 @@ def nearest_rows(x: Tensor, anchors: Tensor, count: int) -> Tensor:
     found = anchors.new_zeros(len(anchors), count)
     blocks = list(zip(anchors.split(_ANCHORS_PER_BLOCK), found.split(_ANCHORS_PER_BLOCK), strict=True))
     for block, destination in blocks[distributed.rank() :: distributed.world_size()]:
-        closeness, rows = [], []
+        closeness = []
+        rows = []
         for start in range(0, len(x), _ROWS_PER_CHUNK):
             chunk = slice(start, start + _ROWS_PER_CHUNK)
             scores = torch.addmm(half_norms[chunk], x[block], x[chunk].T, beta=-1)

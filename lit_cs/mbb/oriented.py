@@ -60,9 +60,12 @@ class Oriented(PosteriorEstimator):
         valid = member.sum(1) >= 2
         if not valid.any():
             return None
-        near, member, first_class = near[valid], member[valid], pair[valid][:, :, 0]
+        near = near[valid]
+        member = member[valid]
+        first_class = pair[valid][:, :, 0]
 
-        size, z0 = member.sum(1, keepdim=True).to(x.dtype), z[near] * member
+        size = member.sum(1, keepdim=True).to(x.dtype)
+        z0 = z[near] * member
         rms = (z0.square().sum(1, keepdim=True) / size).sqrt()
         std = (((z0 - z0.sum(1, keepdim=True) / size) * member).square().sum(1, keepdim=True) / size).sqrt()
         # Without the std term, boundaries run away under imbalance.
@@ -86,7 +89,8 @@ class Oriented(PosteriorEstimator):
 
 def _signed_distance(x: Tensor, centres: Tensor, pairs: Tensor, numbers: Tensor) -> Tensor:
     """Each row's distance from the boundary between its pair of classes, positive on the first one's side."""
-    u, v = pick(centres, pairs[:, 0], numbers), pick(centres, pairs[:, 1], numbers)
+    u = pick(centres, pairs[:, 0], numbers)
+    v = pick(centres, pairs[:, 1], numbers)
     return ((x - (u + v) / 2) * (u - v)).sum(1) / torch.linalg.vector_norm(u - v, dim=1).clamp(min=_TINY)
 
 

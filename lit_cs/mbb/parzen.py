@@ -62,7 +62,9 @@ class Parzen(PosteriorEstimator):
         valid = (member & ~like_anchor).any(1)
         if not valid.any():
             return None
-        near, member, like_anchor = near[valid], member[valid], like_anchor[valid]
+        near = near[valid]
+        member = member[valid]
+        like_anchor = like_anchor[valid]
         rows, positions = torch.where(member, near, near[:, :1]).unique(return_inverse=True)
         return _Segments(
             x=x[rows],
@@ -81,7 +83,8 @@ def _misclassification(x: Tensor, y: Tensor, centres: Tensor) -> tuple[Tensor, T
     """d = g(best wrong class) - g(true class), and that wrong class."""
     scores, numbers = nearest_prototypes(x, centres)
     rival = scores.scatter_(1, y[:, None], -torch.inf).argmax(1)
-    wrong, true = pick(centres, rival, numbers), pick(centres, y, numbers)
+    wrong = pick(centres, rival, numbers)
+    true = pick(centres, y, numbers)
     return ((x - (wrong + true) / 2) * (wrong - true)).sum(1), rival
 
 

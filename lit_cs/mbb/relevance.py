@@ -12,8 +12,12 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from lit_cs._util.stats import effective_sample_size
 
-_STEPS, _BATCH, _RATE = (60, 200), 256, 0.1
-_SPARSITY, _TETHER, _NOISE = 2.0, 0.1, 0.2
+_STEPS = (60, 200)
+_BATCH = 256
+_RATE = 0.1
+_SPARSITY = 2.0
+_TETHER = 0.1
+_NOISE = 0.2
 _UNUSED = 0.03
 _PATIENCE = 3
 
@@ -33,7 +37,8 @@ def learned_start(
     `column_of` gives each input's column. The inputs of one column share a scale.
     """
     weights = torch.cat([weight[None], weight * ~held])
-    scales, misses = (column_of.bincount().to(x) ** -0.5).expand(len(weights), -1), 0
+    scales = (column_of.bincount().to(x) ** -0.5).expand(len(weights), -1)
+    misses = 0
     best: tuple[Start, Tensor] | None = None
     for count in sorted({min(2**power, most) for power in range(most.bit_length() + 1)}):
         # A column may matter only to more prototypes than the last round had, so each gets another chance.
@@ -65,7 +70,8 @@ def _closeness(x: Tensor, scales: Tensor, centres: Tensor) -> Tensor:
 def _k_means(x: Tensor, y: Tensor, weights: Tensor, scales: Tensor, count: int, generator: torch.Generator) -> Tensor:
     found = []
     for number in range(int(y.max()) + 1):
-        rows, weight = x[y == number], weights[:, y == number]
+        rows = x[y == number]
+        weight = weights[:, y == number]
         centres = rows[(weight + 1e-30).multinomial(count, len(rows) < 2 * count, generator=generator)]
         for _ in range(4):
             nearest = _closeness(rows, scales, centres[:, None])[:, 0].max(1, keepdim=True).indices
@@ -80,17 +86,22 @@ def _descended(
     x: Tensor, y: Tensor, weights: Tensor, column_of: Tensor, start: Start, steps: int, generator: torch.Generator
 ) -> Start:
     scales, centres = (values.clone() for values in start)
-    optimizer, low, high = torch.optim.Adam([scales, centres], _RATE, fused=True), x.amin(0), x.amax(0)
+    optimizer = torch.optim.Adam([scales, centres], _RATE, fused=True)
+    low = x.amin(0)
+    high = x.amax(0)
     batches = weights[0].multinomial(steps * _BATCH, True, generator=generator).view(steps, _BATCH)
-    shares, truth = (weights > 0).to(x) / _BATCH, one_hot(y, centres.shape[1]).T.to(x)
+    shares = (weights > 0).to(x) / _BATCH
+    truth = one_hot(y, centres.shape[1]).T.to(x)
     # A column of many levels has as many ways to fit noise.
     price = column_of.bincount().to(x).sqrt() / effective_sample_size(weights[0])
-    sparsity, tether = _SPARSITY * price, 2 * _TETHER * price[column_of]
+    sparsity = _SPARSITY * price
+    tether = 2 * _TETHER * price[column_of]
     for step, batch in enumerate(batches):
         optimizer.param_groups[0]["lr"] = _RATE * (1 - step / steps)
         noisy = torch.randn(_BATCH, x.shape[1], generator=generator, dtype=x.dtype).mul_(_NOISE).add_(x[batch])
         # Every near prototype learns at first, and in the end the nearest alone, which is what predicts.
-        sharpness, now = 1 + 4 * step / steps, Start(scales[:, column_of], centres)
+        sharpness = 1 + 4 * step / steps
+        now = Start(scales[:, column_of], centres)
         slopes = log_loss_gradient(now, noisy, truth[:, batch], shares[:, batch], sharpness)
         scales.grad = sparsity.expand_as(scales).index_add(1, column_of, slopes.scales)
         centres.grad = slopes.centres.addcmul_(centres - start.centres, tether)  # so they stay typical of their rows

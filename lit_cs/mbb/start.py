@@ -39,7 +39,8 @@ def start_with_relevance(
     """The same with learned scales, and with a number of prototypes that the held-out rows choose."""
     sets = cast(Sequence[RelevantPrototypes], sets)
     x, *_ = [one.fit_units(x).cpu() for one in sets]
-    y, generator = y.cpu(), torch.Generator().manual_seed(derived_seed(data.seed, "relevance"))
+    y = y.cpu()
+    generator = torch.Generator().manual_seed(derived_seed(data.seed, "relevance"))
     column_of = data.profile.get("column_of", torch.arange(x.shape[1]))
     start = learned_start(x, y, weight.to(x), held.cpu(), column_of, sets[0].centres.shape[1], generator)
     for one, scales, centres in zip(sets, *start, strict=False):
@@ -49,7 +50,8 @@ def start_with_relevance(
 def best_temperature(centres: Tensor, x: Tensor, y: Tensor, weight: Tensor) -> float:
     """The one that minimises the weighted log loss."""
     rows, weight = heavy_row_sample(weight.cpu(), _TEMPERATURE_ROWS)
-    scores, y = nearest_prototypes(x[rows], centres)[0].cpu().double(), y[rows].cpu()
+    scores = nearest_prototypes(x[rows], centres)[0].cpu().double()
+    y = y[rows].cpu()
     best = minimize_scalar(
         lambda logarithm: weighted_mean(cross_entropy(scores / math.exp(logarithm), y, reduction="none"), weight),
         bounds=_LOG_TEMPERATURE_RANGE,

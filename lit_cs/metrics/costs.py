@@ -35,7 +35,8 @@ class ExpectedCost(WeightedMetric):
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None, costs: Tensor | None = None) -> None:
         """With `costs`, what each answer would cost in each row, as (rows, classes), takes the matrix's place."""
-        weight, (target, preds) = row_weights(preds, target, weight), class_pairs(preds, target, self.num_classes)
+        weight = row_weights(preds, target, weight)
+        (target, preds) = class_pairs(preds, target, self.num_classes)
         costs = moved(self.costs, weight.device)[target] if costs is None else widened(costs)
         self.sums += weight @ torch.column_stack([torch.ones_like(weight), costs.gather(1, preds[:, None]), costs])
 

@@ -22,7 +22,8 @@ class ConfusionMatrix(WeightedMetric):
         self.add_state("matrix", torch.zeros(num_classes, num_classes, dtype=torch.float64), "sum")
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
-        weight, size = row_weights(preds, target, weight), self.num_classes
+        weight = row_weights(preds, target, weight)
+        size = self.num_classes
         target, preds = class_pairs(preds, target, size)
         self.matrix += (target * size + preds).bincount(weight, size**2).view(size, size)
 

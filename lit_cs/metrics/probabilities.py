@@ -60,7 +60,8 @@ class _Ranking(OfAllRows):
         return float(self._of_curve(*curves))
 
     def of_rows(self, preds: Tensor, target: Tensor, weight: Tensor) -> float:
-        preds, present = _for_each_class(preds), target.long().unique().tolist()
+        preds = _for_each_class(preds)
+        present = target.long().unique().tolist()
         if len(present) < 2:
             return torch.nan
         if preds.shape[1] == 2:

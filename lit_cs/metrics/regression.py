@@ -41,7 +41,8 @@ class RangeMAE(MAE):
 
     def __init__(self, *, ranges: Sequence[Sequence[float]], outside: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.ranges, self.outside = ranges, outside
+        self.ranges = ranges
+        self.outside = outside
 
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
         y = target.reshape(-1, 1)

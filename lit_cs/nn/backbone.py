@@ -69,9 +69,14 @@ class Backbone(nn.Module):
         super().__init__()
         require(len(input_shape) == 3, f"a backbone needs images, but a row has shape {tuple(input_shape)}")
         require((trained_stages or 0) >= 0 and lr_factor > 0, "trained_stages is 0 or more, and lr_factor above 0")
-        self.name, self.pretrained, self.weights_file, self.lr_factor = name, pretrained, weights_file, lr_factor
+        self.name = name
+        self.pretrained = pretrained
+        self.weights_file = weights_file
+        self.lr_factor = lr_factor
         self._frozen_names: list[str] = []
-        self.config, self.size, self.outputs = config_of(name, config), tuple(input_shape[1:]), num_outputs
+        self.config = config_of(name, config)
+        self.size = tuple(input_shape[1:])
+        self.outputs = num_outputs
         self.standardizes = bool(not num_outputs or (self.config and (pretrained or weights_file)))
         """Whether it takes pixels from 0 to 1, and scales them as its weights expect."""
         for key, usual in IMAGENET.items():
@@ -135,10 +140,8 @@ class Backbone(nn.Module):
             if self._frozen_names and self.outputs:
                 warn("the frozen stages keep their random weights: give --model.network.pretrained true")
             return
-        saved, own = (
-            self._read_file(self.weights_file) if self.weights_file else self._download(),
-            self.body.state_dict(),
-        )
+        saved = self._read_file(self.weights_file) if self.weights_file else self._download()
+        own = self.body.state_dict()
         fitting = {key: saved[key] for key in own if getattr(saved.get(key), "shape", None) == own[key].shape}
         last_layer = list(own)[-1].rpartition(".")[0] + "."
         missing = [

@@ -65,7 +65,8 @@ class WeightedBatchNorm(_NormBase):
 
     def _normalize_batch(self, x: Tensor, weight: Tensor) -> Tensor:
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-        scale, shift = self.weight, self.bias
+        scale = self.weight
+        shift = self.bias
         gamma = x.new_ones(self.num_features, dtype=dtype) if scale is None else _cast(scale, dtype)
         beta = torch.zeros_like(gamma) if shift is None else _cast(shift, dtype)
         positions = self.bound_positions
@@ -81,7 +82,9 @@ class WeightedBatchNorm(_NormBase):
 
     def _track(self, mean: Tensor, var: Tensor, has_weight: Tensor | bool) -> None:
         """Update the running statistics. A batch with no weight updates them at rate 0."""
-        running_mean, running_var, count = self.running_mean, self.running_var, self.num_batches_tracked
+        running_mean = self.running_mean
+        running_var = self.running_var
+        count = self.num_batches_tracked
         assert running_mean is not None and running_var is not None and count is not None
         dtype = running_mean.dtype
         count.add_(has_weight.any() if isinstance(has_weight, Tensor) else int(has_weight))

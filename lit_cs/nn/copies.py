@@ -21,7 +21,8 @@ class Layout(tuple[int, ...]):
     @classmethod
     def of(cls, shape: Sequence[int], ranks: int, folds: int) -> Self:
         layout = cls([shape[0] + ranks] if ranks else shape)
-        layout.ranks, layout.folds = ranks, folds
+        layout.ranks = ranks
+        layout.folds = folds
         return layout
 
 

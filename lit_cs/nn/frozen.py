@@ -41,7 +41,9 @@ class FrozenBackbone(nn.Module):
         super().__init__()
         source = {"name": name, "pretrained": pretrained, "weights_file": weights_file, "config": config}
         self.backbone = Backbone(input_shape, 0, trained_stages=0, **source)  # type: ignore[arg-type]
-        self.width, self.folds, self._loaded = self.backbone.width, getattr(input_shape, "folds", 0), False
+        self.width = self.backbone.width
+        self.folds = getattr(input_shape, "folds", 0)
+        self._loaded = False
         self.standardizer = Standardizer().fit(torch.zeros(2, self.width))
         layout = Layout.of([self.width], 0, self.folds)
         self.head = TableEnsemble(layout, num_outputs, hidden_sizes=hidden_sizes, embedding_size=0, noise=noise)

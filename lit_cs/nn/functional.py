@@ -73,7 +73,8 @@ class _NormalizeRows(torch.autograd.Function):
         require(not torch.is_grad_enabled(), "weighted batch norm has no second derivative")
         centred, inverse_std, scale, p = ctx.saved_tensors
         scratch = grad * centred
-        sum_gz, sum_g = scratch.sum(0).mul_(inverse_std), grad.sum(0)
+        sum_gz = scratch.sum(0).mul_(inverse_std)
+        sum_g = grad.sum(0)
         torch.addcmul(sum_g, centred, sum_gz * inverse_std, value=ctx.correction, out=scratch)
         return torch.addcmul(grad, scratch, p.unsqueeze(1), value=-1, out=scratch).mul_(scale), sum_gz, sum_g, None
 
@@ -86,7 +87,8 @@ class _Normalize(torch.autograd.Function):
         ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor, weight: Tensor, eps: float, unbiased: bool
     ) -> tuple[Tensor, ...]:
         p, total = _shares(weight)
-        squared_sum, local_p = p.dot(p), p.to(gamma.dtype)
+        squared_sum = p.dot(p)
+        local_p = p.to(gamma.dtype)
         positions = math.prod(x.shape[2:])
         mean, var, centred = _local_moments(x, local_p)
         local_mean = mean
@@ -115,8 +117,10 @@ class _Normalize(torch.autograd.Function):
                 grad, x, gamma, None, None, mean, inverse_std, True, 0.0, [False, True, True]
             )
         else:
-            grad_gamma, grad_beta = torch.zeros_like(gamma), torch.zeros_like(gamma)
-        sum_gz, sum_g = grad_gamma, grad_beta
+            grad_gamma = torch.zeros_like(gamma)
+            grad_beta = torch.zeros_like(gamma)
+        sum_gz = grad_gamma
+        sum_g = grad_beta
         if distributed.world_size() > 1:
             sum_gz, sum_g = distributed.summed(torch.stack([grad_gamma, grad_beta]))
         scale = gamma * inverse_std
@@ -135,9 +139,11 @@ class _NormalizeMembers(torch.autograd.Function):
         ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor, weight: Tensor, eps: float, unbiased: bool
     ) -> tuple[Tensor, ...]:
         shares, total = _shares(weight)
-        members, width = len(total), x.shape[1] // len(total)
+        members = len(total)
+        width = x.shape[1] // len(total)
         squared_sum, total = (one[:, None].expand(-1, width).flatten() for one in (shares.square().sum(0), total))
-        p, columns = shares.T[:, None].to(gamma.dtype).contiguous(), x.T.to(gamma.dtype).unflatten(0, (members, width))
+        p = shares.T[:, None].to(gamma.dtype).contiguous()
+        columns = x.T.to(gamma.dtype).unflatten(0, (members, width))
         mean = p @ columns.mT
         var = (p @ (columns - mean.mT).square_().mT).flatten()
         mean = mean.flatten()
@@ -146,7 +152,8 @@ class _NormalizeMembers(torch.autograd.Function):
             p = p * own_share.view(-1)[::width, None, None].to(p.dtype)
         correction = variance_correction(squared_sum).to(var.dtype)
         unbiased_var = var * correction
-        used_var, columns = unbiased_var if unbiased else var, columns.flatten(0, 1)[None]
+        used_var = unbiased_var if unbiased else var
+        columns = columns.flatten(0, 1)[None]
         inverse_std = (used_var + eps).rsqrt_()
         ctx.save_for_backward(columns, gamma, mean, inverse_std, inverse_std * (correction if unbiased else 1), p)
         has_weight = total > 0
@@ -192,7 +199,8 @@ def merged_moments(mean: Tensor, var: Tensor, squared_sum: Tensor, total: Tensor
     message = distributed.stacked(torch.stack(torch.broadcast_tensors(mean.double(), var.double(), squared_sum, total)))
     means, variances, squared_sums, totals = message.unbind(1)
     if not total.dim():  # one weight serves all channels
-        squared_sums, totals = squared_sums[:, :1], totals[:, :1]
+        squared_sums = squared_sums[:, :1]
+        totals = totals[:, :1]
     share, total = _shares(totals)
     global_mean = (share * means).sum(0)
     global_var = (share * (variances + (means - global_mean).square())).sum(0)

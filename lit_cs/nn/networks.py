@@ -61,7 +61,9 @@ class CNN(nn.Sequential):
         layers: list[nn.Module] = []
         for size in channels:
             layers += [nn.Conv2d(depth, size, 3, stride=2, padding=1, bias=False), nn.BatchNorm2d(size), nn.ReLU()]
-            depth, height, width = size, math.ceil(height / 2), math.ceil(width / 2)
+            depth = size
+            height = math.ceil(height / 2)
+            width = math.ceil(width / 2)
         super().__init__(*layers, nn.Flatten(), nn.Dropout(dropout), nn.Linear(depth * height * width, num_outputs))
 
 
@@ -89,7 +91,8 @@ class SmallResNet(nn.Sequential):
 class _Residual(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
-        self.stride, self.added = after // before, after - before
+        self.stride = after // before
+        self.added = after - before
         self.layers = nn.Sequential(
             *_normed_convolution(before, after, self.stride), nn.ReLU(), *_normed_convolution(after, after)
         )

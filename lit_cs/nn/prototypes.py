@@ -76,7 +76,8 @@ class RelevantPrototypes(Prototypes):
 
     def __init__(self, num_classes: int, most: int, standardizer: Mapping[str, Tensor], num_features: int) -> None:
         super().__init__(num_classes, most, num_features)
-        ranked, source = standardizer.get("ranked", torch.arange(0)), torch.arange(num_features)
+        ranked = standardizer.get("ranked", torch.arange(0))
+        source = torch.arange(num_features)
         source[ranked] = num_features + torch.arange(len(ranked))
         self.register_buffer("source", source, persistent=False)
         self.register_buffer("unit", torch.ones(num_features))
@@ -99,7 +100,8 @@ class RelevantPrototypes(Prototypes):
     @torch.no_grad()
     def keep_winners(self, embedded: Tensor) -> None:
         """Keep the prototypes that are nearest to some of these rows, and at least one of each class."""
-        scores, wins = prototype_scores(embedded, self.in_use), torch.zeros_like(self.kept, dtype=torch.long)
+        scores = prototype_scores(embedded, self.in_use)
+        wins = torch.zeros_like(self.kept, dtype=torch.long)
         won = scores.flatten(1).argmax(1).bincount(minlength=scores[0].numel())
         wins[:, : scores.shape[2]] = won.view_as(scores[0])
         self.kept.copy_((wins > 0).scatter(1, wins.argmax(1, keepdim=True), True))

@@ -36,7 +36,8 @@ class RankedStandardizer(Standardizer):
     @classmethod
     def around(cls, standardizer: Standardizer, x: Tensor, weight: Tensor) -> Self | Standardizer:
         """The fitted `standardizer`, with the ranks of these (rows, inputs) added, if any input has them."""
-        x, weight = x[weight > 0], weight[weight > 0].double()
+        x = x[weight > 0]
+        weight = weight[weight > 0].double()
         found = {number: _knots(column, weight / weight.sum()) for number, column in enumerate(x.T.contiguous())}
         curves = {number: curve for number, curve in found.items() if curve.shape[1] > 2}
         if not curves:

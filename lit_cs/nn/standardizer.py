@@ -49,13 +49,17 @@ class Standardizer(nn.Module):
 
     def fit_chunks(self, chunks: Iterable[Tensor], weight: Tensor) -> Self:
         """Fit for each position, on rows that arrive in chunks."""
-        start, total, mean, squares = 0, 0.0, torch.zeros(()).double(), torch.zeros(()).double()
+        start = 0
+        total = 0.0
+        mean = torch.zeros(()).double()
+        squares = torch.zeros(()).double()
         for chunk in chunks:
             own = weight[start : start + len(chunk)].double()
             start += len(chunk)
             if added := float(own.sum()):
                 chunk_mean, chunk_var, _ = weighted_moments(chunk, own)
-                step, total = chunk_mean - mean, total + added
+                step = chunk_mean - mean
+                total = total + added
                 mean = mean + step * (added / total)
                 squares = squares + added * (chunk_var + step.square() * (1 - added / total))
         correction = variance_correction(weight.double().square().sum() / total**2)

@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from lit_cs.errors import require
 
 # Adam moves every parameter at one pace, so a factor on a parameter sets how fast it learns.
-_EMBEDDING_GAIN, _SCALE_GAIN = 0.25, 10.0
+_EMBEDDING_GAIN = 0.25
+_SCALE_GAIN = 10.0
 # With fewer effective rows than this for each input, inputs that show no sign of use start turned down.
 _ROWS_PER_INPUT = 15
 # Under this ridge, an input's waves can bend in about so many ways.
-_RIDGE, _WAVE_FREEDOM = 0.003, 3.0
+_RIDGE = 0.003
+_WAVE_FREEDOM = 3.0
 
 
 class TableEnsemble(nn.Module):
@@ -66,9 +68,13 @@ class TableEnsemble(nn.Module):
         if self.folds:
             members = math.ceil(members / self.folds) * self.folds
         self.members = members
-        self.scores, self.curved, self.clip, self.noise = inputs - ranks, ranks or inputs, clip, noise
+        self.scores = inputs - ranks
+        self.curved = ranks or inputs
+        self.clip = clip
+        self.noise = noise
         self.curves = embedding_size
-        frequency, phase = torch.randn(self.curved, frequencies, 1), torch.rand(self.curved, frequencies, 1)
+        frequency = torch.randn(self.curved, frequencies, 1)
+        phase = torch.rand(self.curved, frequencies, 1)
         self.register_buffer("waves", 2 * math.pi * torch.stack([frequency * frequency_scale, phase]))
         # DDP refuses a parameter that wants a gradient and gets none.
         self.mix = nn.Parameter(torch.zeros(self.curved, members * embedding_size, frequencies), embedding_size > 0)
@@ -139,7 +145,8 @@ class TableEnsemble(nn.Module):
                 gain = _evidence(bend, len(x))[:, None] / _EMBEDDING_GAIN
                 self.mix[:, members * self.curves] = (mix * gain)[:, None].to(self.mix)
             rows = pull.abs().sum().square() / (pull.abs().sum(1).square().sum() + 1e-30)
-            floor, evidence = 1 / (1 + (_ROWS_PER_INPUT * len(x) / rows.clamp(min=1)) ** 1.5), _evidence(line, len(x))
+            floor = 1 / (1 + (_ROWS_PER_INPUT * len(x) / rows.clamp(min=1)) ** 1.5)
+            evidence = _evidence(line, len(x))
             scale = floor + (1 - floor) * (evidence + 1e-30) / (evidence.max() + 1e-30)
             self.log_scale[members] = (scale.log() / _SCALE_GAIN).to(self.log_scale)
 
@@ -153,7 +160,8 @@ def _joined(values: Tensor) -> Tensor:
 def _link(terms: Tensor, share: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
     """Fit the targets on each input's (terms, rows): the chi-squared, and the best target's mix at variance 1."""
     terms = terms - (terms @ share)[:, :, None]
-    covariance, moments = (terms * share) @ terms.mT, terms @ pull
+    covariance = (terms * share) @ terms.mT
+    moments = terms @ pull
     ridge = _RIDGE * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-12
     mixes = torch.linalg.solve(covariance + ridge * torch.eye(terms.shape[1], device=terms.device), moments)
     chi_squared = (mixes * moments).sum(1) / (pull.square().sum(0) + 1e-30)

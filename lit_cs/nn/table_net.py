@@ -50,7 +50,9 @@ class TableNet(nn.Module):
             "TableNet needs members, frequencies and hidden layers",
         )
         require(clip > 0, f"clip must be positive, got {clip}")
-        inputs, self.members, self.clip = math.prod(input_shape), members, clip
+        inputs = math.prod(input_shape)
+        self.members = members
+        self.clip = clip
         self.embedding = (
             _PeriodicEmbedding(inputs, frequencies, embedding_size, frequency_scale)
             if embedding_size

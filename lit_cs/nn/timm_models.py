@@ -13,7 +13,8 @@ def timm_config(name: str) -> dict[str, Any]:
     """All that it takes to build and feed the network without its source, as plain values."""
     import timm  # here, so that importing `lit_cs.nn` needs torch alone
 
-    folder, listed_name = Path(name).expanduser(), name.removeprefix("timm/")
+    folder = Path(name).expanduser()
+    listed_name = name.removeprefix("timm/")
     try:
         if folder.is_dir():
             source = f"local-dir:{folder.resolve()}"
@@ -23,7 +24,9 @@ def timm_config(name: str) -> dict[str, Any]:
             known = timm.is_model(listed_name) and (not close or close[0] == listed_name)
             close = close or get_close_matches(listed_name, timm.list_models(), 5, 0)
             require(known, f"timm has no network {listed_name!r}; the closest are {listed(close)}")
-            source, architecture, arguments = listed_name, listed_name.partition(".")[0], {}
+            source = listed_name
+            architecture = listed_name.partition(".")[0]
+            arguments = {}
             settings = timm.models.resolve_pretrained_cfg(listed_name).to_dict()
         else:
             require(name.count("/") == 1 and name[0].isalnum(), f"there is no folder {name}")

@@ -91,4 +91,5 @@ class Options(LightningCLI):
         pass
 
     def as_plain_values(self, config: Namespace) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(config, skip_unset=False))
+        # Parsing has checked it, and a second check takes as long.
+        return yaml.safe_load(self.parser.dump(config, skip_unset=False, skip_validation=True))

@@ -4,14 +4,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIER
+from helpers import CLASSIFIER, NO_ANALYSIS
 from scipy.stats import ttest_rel
 
 from lit_cs.cli.compare import _digest
 from lit_cs.cli.comparison import summarise
 
 VARIANTS = ["--variants", "configs/ablation/unweighted.yaml", "configs/ablation/weighted_all.yaml"]
-COMPARE = ["compare", *CLASSIFIER, *VARIANTS, "--seeds=2", "--jobs=2", "--report=false", "--trainer.accelerator=cpu"]
+COMPARE = ["compare", *CLASSIFIER, *VARIANTS, "--seeds=2", "--jobs=2", "--trainer.accelerator=cpu", *NO_ANALYSIS]
 
 
 def test_the_summary_is_scipy_s_paired_t_interval():

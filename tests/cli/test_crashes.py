@@ -34,6 +34,7 @@ def crashed(cli, *recipe):
         "fit",
         *recipe,
         "--report=false",
+        "--intervals=false",
         "--trainer.default_root_dir=broken",
         "--trainer.callbacks=[test_crashes.Crash]",
     )
@@ -124,7 +125,7 @@ def launch():
     """Starts `fit` in a real process."""
     started = []
 
-    def start_fit(*flags, file_size_limit=None, command=("fit", "--report=false")):
+    def start_fit(*flags, file_size_limit=None, command=("fit", "--report=false", "--intervals=false")):
         started.append(forked([*command, *QUIET, *flags], file_size_limit=file_size_limit))
         return started[-1]
 

@@ -71,9 +71,14 @@ class ImageFolderDataModule(WeightedDataModule):
         size = 224 if image_size is None else image_size
         require(size > 0, f"image_size must be positive, got {size}")
         require(labels is not None or not (weight_column or group_column), "weights and groups need --data.labels")
-        self.root, self.test_path = Path(root).expanduser(), Path(test_path).expanduser() if test_path else None
-        self.shape, self.val_fraction, self.test_fraction = (3, size, size), val_fraction, test_fraction
-        self.labels, self.weight_column, self.group_column = labels, weight_column, group_column
+        self.root = Path(root).expanduser()
+        self.test_path = Path(test_path).expanduser() if test_path else None
+        self.shape = (3, size, size)
+        self.val_fraction = val_fraction
+        self.test_fraction = test_fraction
+        self.labels = labels
+        self.weight_column = weight_column
+        self.group_column = group_column
         self.label_separator = label_separator
         self.dialect = Dialect(
             separator=separator,
@@ -89,7 +94,8 @@ class ImageFolderDataModule(WeightedDataModule):
         return same_white and super()._suits(loaded, needs)
 
     def load_splits(self) -> Splits:
-        listing, rng = self._listing(), self.rng()
+        listing = self._listing()
+        rng = self.rng()
         tested = self._test_listing(listing.class_names) if self.test_path else None
         if tested and (both := set(map(Path.resolve, listing.paths)) & set(map(Path.resolve, tested.paths))):
             warn(f"{len(both):,} images under --data.test_path are under --data.root too, so the scores are too good")

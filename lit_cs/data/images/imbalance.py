@@ -41,13 +41,15 @@ class _Shrinking(Imbalance):
         """
         require(ratio >= 1, f"imbalance.ratio must be at least 1, got {ratio}")
         require(largest is None or largest > 0, f"imbalance.largest must be positive, got {largest}")
-        self.ratio, self.largest = ratio, largest
+        self.ratio = ratio
+        self.largest = largest
 
     @abstractmethod
     def _exponent(self, number: int, num_classes: int) -> float: ...
 
     def counts_for(self, class_names: Sequence[str], available: Sequence[int]) -> dict[int, int]:
-        largest, size = self.largest or min(available), len(class_names)
+        largest = self.largest or min(available)
+        size = len(class_names)
         require(
             largest >= self.ratio,
             f"imbalance.ratio {self.ratio:g} leaves the smallest class under one row; use {largest} or less",

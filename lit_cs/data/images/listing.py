@@ -104,7 +104,7 @@ def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[Path]:
     }
     found = [
         f"{table.error('path', wrong.to_numpy(bool), '{} ' + fault)}"
-        + f". The same goes for {listed(written[wrong].iloc[1:])}" * bool(wrong.sum() > 1)
+        + (f". The same goes for {listed(written[wrong].iloc[1:])}" if wrong.sum() > 1 else "")
         for fault, wrong in faults.items()
         if wrong.any()
     ]

@@ -61,7 +61,10 @@ class VisionDataModule(WeightedDataModule):
             f"unknown dataset {dataset!r}: use digits, {', '.join(_TORCHVISION_NAMES)}",
         )
         check_fractions(val_fraction, 0.0)
-        self.dataset, self.root, self.imbalance, self.val_fraction = dataset, root, imbalance, val_fraction or 0.0
+        self.dataset = dataset
+        self.root = root
+        self.imbalance = imbalance
+        self.val_fraction = val_fraction or 0.0
 
     @property
     def is_drawn_by_class(self) -> bool:
@@ -79,7 +82,8 @@ class VisionDataModule(WeightedDataModule):
         available = np.bincount(pool.labels[train_pool], minlength=len(names)).tolist()
         counts = self.imbalance.counts_for(names, available) if self.imbalance else dict(enumerate(available))
         kept = sorted(counts)
-        train, val = [], []
+        train = []
+        val = []
         for number in kept:
             require(
                 counts[number] <= available[number],
@@ -106,7 +110,8 @@ class VisionDataModule(WeightedDataModule):
 
     @cached_property
     def _downloaded(self) -> tuple[list[str], _Images, _Images]:
-        kind, root = getattr(datasets, _TORCHVISION_NAMES[self.dataset]), Path(self.root).expanduser()
+        kind = getattr(datasets, _TORCHVISION_NAMES[self.dataset])
+        root = Path(self.root).expanduser()
         try:
             train, test = (kind(root, train=part, download=True) for part in (True, False))
         except (OSError, RuntimeError, EOFError) as error:

@@ -50,7 +50,10 @@ class Tally(NamedTuple):
             return cls(mask._replace(values=values), counts, 0 * counts, 0 * counts)
         pixels = mask.values.astype(np.int64)
         middle = pixels[1:-1, 1:-1]
-        left, right, above, below = pixels[1:-1, :-2], pixels[1:-1, 2:], pixels[:-2, 1:-1], pixels[2:, 1:-1]
+        left = pixels[1:-1, :-2]
+        right = pixels[1:-1, 2:]
+        above = pixels[:-2, 1:-1]
+        below = pixels[2:, 1:-1]
         on_slope = ((middle - left) * (right - middle) > 0) | ((middle - above) * (below - middle) > 0)
         in_grey = np.all([abs(one - 128) < 128 - _FAINT for one in (middle, left, right, above, below)], 0)
         of_each = [
@@ -211,7 +214,8 @@ class MaskFormat:
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = _UPRIGHT  # so that it is not turned with its image once more
         exif[ExifTags.Base.Software] = _WRITER
-        image.save(buffer := io.BytesIO(), "PNG", exif=exif)
+        buffer = io.BytesIO()
+        image.save(buffer, "PNG", exif=exif)
         return buffer.getvalue()
 
 

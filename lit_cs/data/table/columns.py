@@ -16,7 +16,9 @@ from lit_cs.data.table.numbers import numbers, unit_of
 from lit_cs.data.table.table import Table
 from lit_cs.errors import listed, warn
 
-_MOST_CATEGORIES, _COMMON_CATEGORIES, _MOST_EFFECTS = 100, 24, 200_000
+_MOST_CATEGORIES = 100
+_COMMON_CATEGORIES = 24
+_MOST_EFFECTS = 200_000
 _COMMON_SHARE = 0.01
 _FLOAT32_SAFE_RATIO = 1000
 
@@ -113,7 +115,8 @@ class Column:
         """From (rows, width) inputs, which may lie between those of real rows, back to the nearest cells."""
         empty = inputs[:, -1] > 0.5 if self.flags_empty else np.zeros(len(inputs), bool)
         if self.kind == "category":
-            self.write(np.arange(len(self.levels)), levels := np.empty((self.width, len(self.levels)), np.float32))
+            levels = np.empty((self.width, len(self.levels)), np.float32)
+            self.write(np.arange(len(self.levels)), levels)
             found = self.levels[(inputs @ levels - (levels**2).sum(0) / 2).argmax(1)]
         else:
             found = values = inputs[:, 0].astype(str).astype(float) + self.offset  # 1.1, and not 1.100000023
@@ -122,12 +125,18 @@ class Column:
         return pd.Series(found).mask(empty)
 
     def summary(self, values: np.ndarray) -> str:
-        detail = f"{len(self.categories):,}: {listed(self.categories[:5])}{', ...' * (len(self.categories) > 5)}"
-        if self.effects is not None:
-            detail = f"{len(self.categories)} common levels, and the effects on the target of {len(self.effects):,}"
-        detail = detail if self.kind == "category" else self.date_format or self.unit
+        detail = self._detail()
+        described = f"{self.kind} ({detail})" if detail else self.kind
         empty = int(self.is_empty(values).sum())
-        return self.kind + f" ({detail})" * bool(detail) + f", {empty:,} empty" * bool(empty)
+        return f"{described}, {empty:,} empty" if empty else described
+
+    def _detail(self) -> str:
+        if self.kind != "category":
+            return self.date_format or self.unit
+        if self.effects is not None:
+            return f"{len(self.categories)} common levels, and the effects on the target of {len(self.effects):,}"
+        more = ", ..." if len(self.categories) > 5 else ""
+        return f"{len(self.categories):,}: {listed(self.categories[:5])}{more}"
 
 
 class Fitted(NamedTuple):
@@ -199,7 +208,9 @@ def _fit_categories(
         )
     text = cells.merged_cases(table, name, text)
     (empty,), counts = np.split(np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1), [1])
-    seen, effects, own = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], None, None
+    seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    effects = None
+    own = None
     if len(seen) > _MOST_CATEGORIES and evidence:
         effects, own = _effects(text, seen, train, evidence())
         seen = seen[counts[seen] >= max(FEW_VALUES, _COMMON_SHARE * len(train))][:_COMMON_CATEGORIES]

@@ -54,9 +54,11 @@ def days(
     """The days, and the format of the cells unless they are ISO dates or real date values."""
     if pd.api.types.is_datetime64_any_dtype(table.frame[column]):
         return _since_1970(table.frame[column]), None
-    cells, first_year = text(table, column).measured(), table.dialect.first_year or first_year
+    cells = text(table, column).measured()
+    first_year = table.dialect.first_year or first_year
     year_first = cells.values.str.match(r"\d{4}[-/.]\d").to_numpy(bool)
-    iso, readings = _since_1970(_times(cells.values.where(year_first), _ISO)), {}
+    iso = _since_1970(_times(cells.values.where(year_first), _ISO))
+    readings = {}
     for date_format in _formats(cells.values, year_first, table.dialect.date_format, known_format):
         read = _since_1970(_times(cells.values, date_format, first_year))
         readings[date_format] = np.where(np.isnan(read), iso, read)
@@ -71,7 +73,8 @@ def days(
             problem = f"{{}} can be read in two ways. Give --data.date_format '{best}' or '{other}'"
             raise table.error(column, cells.spread(differs, False), problem, date_format=best)
     if "%y" in best and not first_year:
-        years, now = _times(cells.values, best).dt.year, pd.Timestamp.now().year
+        years = _times(cells.values, best).dt.year
+        now = pd.Timestamp.now().year
         if (late := years > now + _YEARS_AHEAD).any():
             raise table.error(
                 column,

@@ -63,7 +63,8 @@ def _records(
     """The data rows, by their numbers. pyarrow reads those of the `usual` length, and hands over the others."""
     odd: deque[Any] = deque()
     batches: list[pa.RecordBatch] = []
-    names, done = [str(place) for place in range(usual)], 0
+    names = [str(place) for place in range(usual)]
+    done = 0
     known_to_arrow = separator if separator.isascii() else "\x1f"  # under which every row is odd
 
     def set_aside(row: Any) -> str:
@@ -85,7 +86,8 @@ def _records(
         among: list[Any] = []
         while odd and (last or odd[0].number <= done + len(frame) + len(among)):
             among.append(odd.popleft())
-        numbers = np.arange(done + 1, (done := done + len(frame) + len(among)) + 1)
+        numbers = done + 1 + np.arange(len(frame) + len(among))
+        done += len(numbers)
         frame.index = np.setdiff1d(numbers, [row.number for row in among], assume_unique=True)
         if last and among and among[-1].number == done > above and separator not in among[-1].text and width > 2:
             warn(f"{path}: passed over its last line, which has one cell: {among.pop().text[:60]!r}")
@@ -176,7 +178,8 @@ def _wrong_encoding(path: Path, dialect: Dialect) -> UserError:
 
 def _ragged(path: Path, row: object, separator: str, more_or_fewer: str) -> UserError:
     advice = f"Name every column, and put quotes around a cell that holds {separator!r}"
-    advice += ", such as a number with a decimal comma or thousands marks" * (separator == ",")
+    if separator == ",":
+        advice += ", such as a number with a decimal comma or thousands marks"
     if more_or_fewer == "fewer":
         advice = f"Its values may have shifted: mend or remove that line. An empty cell needs its {separator!r} too"
     return UserError(f"{path}, row {row} has {more_or_fewer} cells than the header. {advice}")

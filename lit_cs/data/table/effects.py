@@ -11,7 +11,8 @@ class Evidence:
     """The training rows' targets, weights and folds."""
 
     def __init__(self, y: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> None:
-        self.of_classes, self.fold = y.ndim == 1, fold
+        self.of_classes = y.ndim == 1
+        self.fold = fold
         if self.of_classes:
             mass = np.bincount(y, weight)
             rarest = [number for number in np.argsort(mass, kind="stable") if mass[number]]
@@ -28,7 +29,8 @@ class Evidence:
         An effect is the level's weighted mean target, shrunk towards that of all rows by as many rows as does best out
         of fold; for classes, the shift in the log-odds. A row whose level is negative has none.
         """
-        folds, weight = self.fold.max() + 2, self.weight * (levels >= 0)
+        folds = self.fold.max() + 2
+        weight = self.weight * (levels >= 0)
         cell = levels.clip(0) * folds + self.fold + 1
         sums = np.stack([np.bincount(cell, weight * one, count * folds) for one in (1, *self.deviations.T)], 1)
         totals = sums.reshape(count, folds, -1).sum(1)

@@ -78,14 +78,16 @@ class TableEncoding:
     def inputs(self, values: list[np.ndarray], order: np.ndarray | None = None) -> Tensor:
         """Assemble the columns' values, as `Column.read` gives them, with the rows in `order`."""
         order = np.arange(len(values[0])) if order is None else order
-        rows, width = len(order), self.width
+        rows = len(order)
+        width = self.width
         require(
             width <= MAX_WIDTH and rows * width <= MAX_VALUES,
             f"the table would encode to {rows:,} rows of {width:,} inputs; the limits are {MAX_WIDTH:,} inputs and "
             f"{MAX_VALUES:,} values. The widest column is {max(self.columns, key=lambda column: column.width).name!r}: "
             "list columns in --data.exclude, or lower --data.max_rows",
         )
-        inputs, size = np.empty((rows, width), dtype=np.float32), max(1024, _VALUES_PER_BLOCK // width)
+        inputs = np.empty((rows, width), dtype=np.float32)
+        size = max(1024, _VALUES_PER_BLOCK // width)
         spans = self.spans()
 
         def write_block(start: int) -> None:

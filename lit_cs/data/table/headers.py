@@ -60,7 +60,7 @@ def find_header(rows: list[list[Any]], path: Path, dialect: Dialect, expected: S
     require(
         best == filled[0] or dialect.header,
         f"{path}: the header seems to be in row {best + 1}. To start there, give --data.skip_rows {best}"
-        + ". If there is none, give --data.header false" * all(map(str.isdigit, expected)),
+        + (". If there is none, give --data.header false" if all(map(str.isdigit, expected)) else ""),
     )
     return filled[0] + 1, first
 

@@ -53,7 +53,8 @@ def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
 
 
 def is_nearly_unique(text: cells.Text) -> bool:
-    distinct, filled = len(text.values), int((text.codes >= 0).sum())
+    distinct = len(text.values)
+    filled = int((text.codes >= 0).sum())
     return distinct == filled >= FEW_VALUES // 2 or (distinct > FEW_VALUES and distinct > filled / 2)
 
 

@@ -63,7 +63,8 @@ class Strata:
     """Numbers each chunk's rows by their target, before the whole table is known. An empty target gets -1."""
 
     def __init__(self, column: str, *, numeric: bool) -> None:
-        self.column, self.numeric = column, numeric
+        self.column = column
+        self.numeric = numeric
         self.labels: dict[str, int] = {}
         self.centre_and_spread: tuple[float, float] | None = None
 
@@ -97,9 +98,10 @@ def labelled(table: Table, keep: np.ndarray) -> np.ndarray:
     require(keep.any(), f"{table.name}: the target is empty in every row")
     if not keep.all():
         rows = table.frame.index[~keep]
+        more = ", ..." if len(rows) > 10 else ""
         warn(
             f"{table.name}: left out {len(rows):,} of {len(keep):,} rows, whose target is empty: "
-            f"row {', '.join(map(str, rows[:10]))}{', ...' * (len(rows) > 10)}"
+            f"row {', '.join(map(str, rows[:10]))}{more}"
         )
     return keep
 

@@ -115,13 +115,18 @@ class TableDataModule(WeightedDataModule):
         self.unlabeled_path = unlabeled_path
         self.label_separator = label_separator
         require(max_rows is None or max_rows >= 50, f"--data.max_rows must be 50 or more, or null; got {max_rows}")
-        self.targets, self.numeric_target, self.max_rows = _names(target), numeric_target, max_rows
+        self.targets = _names(target)
+        self.numeric_target = numeric_target
+        self.max_rows = max_rows
         self.weight_column, self.id_column, self.group_column, self.time_column = (
             clean_name(name) or None for name in (weight_column, id_column, group_column, time_column)
         )
-        self.features, self.exclude, self.categorical = _names(features), _names(exclude), _names(categorical)
+        self.features = _names(features)
+        self.exclude = _names(exclude)
+        self.categorical = _names(categorical)
         self.text = _names(text)
-        self.val_fraction, self.test_fraction = val_fraction, test_fraction if test_path is None else 0.0
+        self.val_fraction = val_fraction
+        self.test_fraction = test_fraction if test_path is None else 0.0
         self.dialect = Dialect(
             separator="\t" if separator == r"\t" else separator,
             encoding=encoding,

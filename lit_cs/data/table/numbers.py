@@ -36,7 +36,8 @@ def looks_like_quantities(cells: Text) -> pd.Series:
 def plain_numbers(table: Table, column: str) -> np.ndarray | None:
     """The values of a column that holds numbers or durations alone, with no sign of a unit; else None."""
     if (key := ("numbers", column)) not in table.examined:
-        cells, table.examined[key] = table.frame[column], None
+        cells = table.frame[column]
+        table.examined[key] = None
         kind = pd.api.types.infer_dtype(cells)
         if kind in ("timedelta", "timedelta64"):
             table.examined[key] = (pd.to_timedelta(cells) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)

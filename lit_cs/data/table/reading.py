@@ -89,7 +89,8 @@ def _folder_tables(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Ite
     files = [parts for parts in found if not any(part.startswith(("_", ".")) and "=" not in part for part in parts)]
     kinds = sorted({Path(parts[-1]).suffix.lower() for parts in files})
     require(len(kinds) == 1, f"the folder {folder} must hold tables of one kind, but holds {listed(kinds) or 'none'}")
-    rows, columns = 0, None
+    rows = 0
+    columns = None
     for parts in files:
         pairs = [map(unquote, part.split("=", 1)) for part in parts[:-1] if "=" in part]
         keys = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
@@ -98,7 +99,8 @@ def _folder_tables(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Ite
             columns = columns or list(frame)
             differing = sorted(set(columns) ^ set(frame))
             require(not differing, f"{table.name} differs from the folder's first file in column {listed(differing)}")
-            frame = frame[columns].set_axis(pd.RangeIndex(rows + 1, (rows := rows + len(frame)) + 1))
+            frame = frame[columns].set_axis(pd.RangeIndex(len(frame)) + rows + 1)
+            rows += len(frame)
             yield Table(frame, str(folder), table.dialect, typed=table.typed)
 
 
@@ -111,7 +113,8 @@ def _file_tables(
     size: int,
 ) -> Iterator[Table]:
     require(path.is_file(), f"there is no file {path}")
-    suffix, skipped = path.suffix.lower(), 0
+    suffix = path.suffix.lower()
+    skipped = 0
     require(
         suffix not in (".xls", ".ods", ".numbers", ".7z", ".rar", ".tgz") and ".tar" not in path.suffixes[-2:],
         f"{path}: save or unpack it as CSV, Parquet or xlsx",
@@ -137,7 +140,7 @@ def _file_tables(
         skipped += len(blank)
         yield Table(frame.drop(index=blank.index) if len(blank) else frame, str(path), dialect)
     if skipped:
-        warn(f"{path}: passed over {skipped:,} empty row{'s' * (skipped > 1)}")
+        warn(f"{path}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}")
 
 
 def _parquet_frames(path: Path, chunk_rows: int) -> Iterator[pd.DataFrame]:

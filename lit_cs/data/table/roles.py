@@ -76,7 +76,8 @@ class Roles:
 
     def feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
         """The columns to use, and a note on each of the others."""
-        names, notes = [], {name: role.replace("_", " ") for name, role in self._named()}
+        names = []
+        notes = {name: role.replace("_", " ") for name, role in self._named()}
         for position, name in enumerate(table.frame):
             if name in self.exclude or (name not in self.features and (self.features or name in notes)):
                 notes.setdefault(name, "left out")
@@ -100,6 +101,8 @@ class Roles:
         keys = pd.DataFrame({"row": table.frame.index})
         if self.id_column in table.frame:
             taken = self.id_column in ("split", "row", "truth", "weight")
-            keys[f"{self.id_column}{'_id' * taken}"] = labels.ids(table, self.id_column or "").array
-        amounts, x = labels.amounts(table, cost_columns), torch.empty(len(table), 0)
+            name = f"{self.id_column}_id" if taken else self.id_column
+            keys[name] = labels.ids(table, self.id_column or "").array
+        amounts = labels.amounts(table, cost_columns)
+        x = torch.empty(len(table), 0)
         return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=stands_for, amounts=amounts, keys=keys)

@@ -27,7 +27,9 @@ def sampled(
     weight_column: str | None = None,
 ) -> Table:
     """The whole table or, past `limit` rows, that many. A row's stratum is a number, or -1 to leave it out."""
-    reservoir, held, rows = _Reservoir(limit or 0, seed), [], 0
+    reservoir = _Reservoir(limit or 0, seed)
+    held = []
+    rows = 0
     for chunk in chunks:
         held.append(chunk)
         rows += len(chunk)
@@ -76,17 +78,23 @@ class _Reservoir:
     """
 
     def __init__(self, limit: int, seed: int) -> None:
-        self.limit, self.rows_at_shrink, self.rng, self.usual_weight = limit, limit, np.random.default_rng(seed), 0.0
-        self.counts, self.highest = np.zeros(_MOST_STRATA + 1, int), np.append(np.ones(_MOST_STRATA), -1.0)
+        self.limit = limit
+        self.rows_at_shrink = limit
+        self.rng = np.random.default_rng(seed)
+        self.usual_weight = 0.0
+        self.counts = np.zeros(_MOST_STRATA + 1, int)
+        self.highest = np.append(np.ones(_MOST_STRATA), -1.0)
         self.parts: list[_Part] = []
 
     def add(self, chunk: Table, strata: np.ndarray, weight: np.ndarray | None) -> None:
         strata = np.minimum(strata, _MOST_STRATA - 1).astype(np.int16)
         self.counts += np.roll(np.bincount(strata + 1, minlength=len(self.counts)), -1)
-        draws, boosts = self.rng.random(len(chunk)), np.broadcast_to(1.0, len(chunk))
+        draws = self.rng.random(len(chunk))
+        boosts = np.broadcast_to(1.0, len(chunk))
         if weight is not None:
             self.usual_weight = self.usual_weight or 2 * float(weight.mean())
-            draws /= (boosts := np.maximum(weight / (self.usual_weight or 1), 1))
+            boosts = np.maximum(weight / (self.usual_weight or 1), 1)
+            draws /= boosts
         self.parts.append(self._admitted(_Part(chunk.frame, strata, draws, boosts), 0.5))
         if self.counts.sum() > _GROWTH * self.rows_at_shrink:
             self._shrink(least_kept=0.5)
@@ -98,7 +106,8 @@ class _Reservoir:
 
     def _shrink(self, least_kept: float) -> None:
         """To the most rows a stratum that fit the limit. That number only falls, so no dropped row is missed later."""
-        sizes, self.rows_at_shrink = np.sort(self.counts[:-1]), self.counts.sum()
+        sizes = np.sort(self.counts[:-1])
+        self.rows_at_shrink = self.counts.sum()
         most = max(1, int(((self.limit - sizes.cumsum() + sizes) // np.arange(len(sizes), 0, -1)).max()))
         strata, draws = (np.concatenate([part[field] for part in self.parts]) for field in (1, 2))
         for stratum in np.flatnonzero(self.counts[:-1] > most):

@@ -125,7 +125,8 @@ class Table:
     def require_columns(self, columns: list[str], role: str) -> None:
         for column in columns:
             if column not in self.frame:
-                close = get_close_matches(column.lower(), spellings := {name.lower(): name for name in self.frame}, 1)
+                spellings = {name.lower(): name for name in self.frame}
+                close = get_close_matches(column.lower(), spellings, 1)
                 hint = f"Did you mean {spellings[close[0]]!r}? " if close else ""
                 if column.isdigit() and self.dialect.header is None and not self.typed:
                     hint = "If the file has no header, give --data.header false. "
