@@ -137,15 +137,15 @@ def blocks(page, language):
 
 
 def run_commands(cli, block, *fit_flags):
-    """RUN stands for the latest run's folder, and OLD for the one before."""
-    old = run = None
+    """RUN or NEW stands for the latest run's folder, and OLD for the first."""
+    first = run = None
     for line in block.splitlines():
         command, *flags = shlex.split(line.removeprefix("python train.py "))
-        for name, known in {"RUN": run, "OLD": old}.items():
+        for name, known in {"RUN": run, "NEW": run, "OLD": first}.items():
             flags = [f"{known.folder}{flag[3:]}" if flag.startswith(name) else flag for flag in flags]
         if command == "fit":
-            old = run
             run = cli.fit(*flags, *fit_flags)
+            first = first or run
         else:
             cli(command, *flags)
     return run

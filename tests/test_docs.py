@@ -61,7 +61,7 @@ def test_the_way_from_new_labels_to_a_new_model_and_its_export(cli):
     run_commands(cli, blocks("docs/monitoring.md", "bash")[0], "--trainer.max_epochs=4", BLEND)
     segments = pd.read_csv("autumn/segments.csv").set_index("value")
     autumn, december = (json.loads(Path(name, "results.json").read_text()) for name in ("autumn", "december"))
-    assert autumn["test/savings"] > 0 > segments["savings"]["2025-11"]
+    assert autumn["test/savings"] > 0.2 > segments["savings"]["2025-11"]
     assert segments["is_worse"]["2025-11"] and segments["is_biased"]["web"]
     assert december["low/difference/savings"] > 0
     session = onnxruntime.InferenceSession("model.onnx")

@@ -10,5 +10,5 @@ def tool(name: str, needed_for: str | None = None) -> Any:
     """The tool's module, or None if a fork has deleted it."""
     found = importlib.util.find_spec(f"{__name__}.{name}")
     present = found is not None and found.origin is not None  # a deleted package may leave its __pycache__
-    require(present or not needed_for, f"{needed_for} needs lit_cs/analysis/{name}.py, which has been removed")
+    require(present or not needed_for, f"{needed_for} needs lit_cs.analysis.{name}, which has been removed")
     return importlib.import_module(f"{__name__}.{name}") if present else None

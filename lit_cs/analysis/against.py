@@ -1,13 +1,15 @@
 """--against: another model's figures on the same test rows, and which of the two is better."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.luck import Interval, margins
@@ -21,7 +23,9 @@ from lit_cs.data.masks.rows import MaskedImages, MaskReader
 from lit_cs.data.reading import Reader, Step
 from lit_cs.data.seen import sampled_digests, trained_on
 from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.table import Dialect
 from lit_cs.data.table.text.identity import text_digests
+from lit_cs.decisions.rules import Balanced
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.description import DataDescription
 from lit_cs.errors import DataWarning, UserError, listed, require, warn
@@ -33,6 +37,8 @@ if TYPE_CHECKING:
 _TABLE_ROWS_AT_ONCE = 4096
 _DECISIONS = ("costs", "class_priors", "confidence", "logit_adjustment")
 _REQUIREMENTS = ("required_recall", "required_precision")
+_LAYOUT = ("separator", "encoding", "skip_rows", "header", "sheet", "decimal", "thousands")
+_ROUNDING = 1e-6
 
 
 def options_to_match(ours: Target, theirs: Target) -> dict[str, Any]:
@@ -46,6 +52,9 @@ def options_to_match(ours: Target, theirs: Target) -> dict[str, Any]:
     wanted = {name: getattr(ours.decisions, name) for name in (*_DECISIONS, *_REQUIREMENTS)}
     if ours.rule and not isinstance(ours.rule, Threshold):  # new costs have taken the place of a saved threshold
         wanted |= dict.fromkeys(_REQUIREMENTS)
+    if theirs.decisions.class_priors and not ours.decisions.class_priors:  # they undo how its own rows were sampled
+        require(not isinstance(ours, Labels), "--against has class_priors: give --model.class_priors for both models")
+        del wanted["class_priors"]
     return {name: value for name, value in wanted.items() if value != getattr(theirs.decisions, name)}
 
 
@@ -59,19 +68,11 @@ def analyse(findings: Findings, other: "WeightedTask", changed_options: Sequence
         digests = sampled_digests(rows, other.model.description)
         if overlap := trained_on(other.cost_sensitive.seen, digests, len(rows)):
             warn(overlap)
-    their_figures = findings.task.cost_sensitive.evaluate(their_rows, other.model).figures
+    their_figures = findings.task.cost_sensitive.evaluate(their_rows, other.model, other.held_out_losses).figures
     if theirs.numeric:  # the loss is then on each model's own scale
         their_figures = {name: value for name, value in their_figures.items() if name != "loss"}
     findings.figures |= {f"against/{name}": value for name, value in their_figures.items()}
-
-    def differences(weight: torch.Tensor) -> dict[str, float]:
-        own = ours.figures(ours.as_in_use(evaluation.rows._replace(weight=weight)))
-        others = theirs.figures(theirs.as_in_use(their_rows._replace(weight=weight)))
-        return {name: value - others[name] for name, value in own.items() if name in others and "/" not in name}
-
-    found = differences(evaluation.rows.weight)
-    widths = margins(differences, evaluation.rows)
-    intervals = {name: Interval(found[name] - width, found[name] + width) for name, width in widths.items()}
+    found, intervals = _differences(ours, evaluation.rows, theirs, their_rows)
     table = []
     for name, (low, high) in intervals.items():
         findings.figures[f"difference/{name}"] = found[name]
@@ -88,7 +89,58 @@ def analyse(findings: Findings, other: "WeightedTask", changed_options: Sequence
     if not deciding:
         findings.verdicts.append("No main figure has an interval on these rows, so neither model can be called better.")
     if changed_options:
-        findings.verdicts.append(f"The other model decides here by this one's {listed(changed_options)}, not its own.")
+        findings.verdicts.append(
+            f"The other was saved with other {listed(changed_options)}, and here takes this one's."
+        )
+    if _lean_differently(ours, theirs):
+        findings.verdicts.append("The two have other class weights, and so other thresholds: go by average precision.")
+
+
+def _differences(
+    ours: Target, our_rows: Scored, theirs: Target, their_rows: Scored
+) -> tuple[dict[str, float], dict[str, Interval]]:
+    """Our figures less theirs, and the paired intervals of those."""
+
+    def of_rows(**changed: Tensor) -> dict[str, float]:
+        rows = ours.as_in_use(our_rows._replace(**changed))
+        own = ours.figures(rows)
+        others = theirs.figures(their_rows._replace(**changed | {"weight": rows.weight}))
+        return {name: value - others[name] for name, value in own.items() if name in others and "/" not in name}
+
+    found = of_rows()
+    widths = margins(lambda weight: of_rows(weight=weight), our_rows)
+    unlucky = found
+    if isinstance(ours, Classes):
+        their_answers = theirs.predictions(their_rows.scores, their_rows.amounts)["prediction"]
+        unlucky = of_rows(y=_with_one_more_case(ours, our_rows, their_answers))
+    sizes = ours.figures(our_rows)
+    intervals = {}
+    for name, value in found.items():
+        if name in widths:
+            margin = math.hypot(widths[name], 2 * (unlucky.get(name, value) - value), _ROUNDING * sizes[name])
+            intervals[name] = Interval(value - margin, value + margin)
+    return found, intervals
+
+
+def _with_one_more_case(target: Classes, rows: Scored, their_answers: Tensor) -> Tensor:
+    """y, with the rare class in a typical row on which the models disagree.
+
+    Like models disagree on few rows. If luck made none of those a case, the one that flags fewer would seem better.
+    """
+    answers = target.predictions(rows.scores, rows.amounts)["prediction"]
+    disputed = ((answers != their_answers) & (rows.y != target.rarest)).nonzero()[:, 0]
+    y = rows.y.clone()
+    if len(disputed):
+        at_stake = rows.weight * target.costs.incurred(torch.full_like(y, target.rarest), rows.amounts).amax(1)
+        y[disputed[at_stake[disputed].median(0).indices]] = target.rarest
+    return y
+
+
+def _lean_differently(ours: Target, theirs: Target) -> bool:
+    if not (type(ours.rule) is Balanced and type(theirs.rule) is Balanced):
+        return False
+    gaps = ours.rule.shift - theirs.rule.shift
+    return bool(gaps.max() - gaps.min() > math.log(2))
 
 
 def _verdict(figure: str, own: float, other: float, interval: Interval) -> str:
@@ -110,13 +162,31 @@ def _inputs_for(trained: DataDescription, findings: Findings) -> Rows:
     if isinstance(data, TableDataModule):
         require(trained.encoding, "that model was not trained on a table")
         encoding = TableEncoding.from_dict(trained.encoding or {})
-        ((table, x),) = encoding.encoded([table_of(data, "test", rows, encoding)])
+        ((table, x),) = encoding.encoded(
+            [table_of(data, "test", rows, encoding, _dialect_for(encoding, data, findings))]
+        )
         return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
     require(not trained.encoding, "that model was trained on a table, and these rows are none")
     if isinstance(rows.x, ImageFiles) and len(trained.input_shape) == 3:
         return replace(rows, x=replace(rows.x, shape=trained.input_shape, white=trained.white))
     require(trained.white == findings.task.model.description.white, "that model reads 16-bit images on another scale")
     return rows
+
+
+def _dialect_for(theirs: TableEncoding, data: TableDataModule, findings: Findings) -> Dialect:
+    """The file is laid out as the tested model reads it, but its cells mean to the other what they did in training."""
+    now = asdict(data.dialect)
+    saved = asdict(TableEncoding.from_dict(findings.task.model.description.encoding or {}).dialect)
+    options = {name: value for name, value in now.items() if name in _LAYOUT or value not in (None, saved[name])}
+    # A word for "no value" that it has never met would only stop it.
+    levels = {level for column in theirs.columns for level in column.categories}
+    is_word = pd.to_numeric(pd.Series(now["missing_values"], dtype=str), errors="coerce").isna()
+    added = [
+        value
+        for value, word in zip(now["missing_values"], is_word, strict=True)
+        if value not in saved["missing_values"] or (word and value not in levels)
+    ]
+    return replace(theirs.dialect, **options | {"missing_values": (*theirs.dialect.missing_values, *added)})
 
 
 @torch.no_grad()
@@ -149,3 +219,5 @@ def _about_the_other(findings: Findings) -> Iterator[None]:
         if warning.category is DataWarning:
             findings.doubts.append(f"for the model of --against, {warning.message}")
             warn(findings.doubts[-1])
+        else:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

@@ -56,8 +56,13 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
 def analyse(findings: "Findings") -> None:
     """For the rows of a test."""
     rows = findings.data.tested
+    model = findings.task.model
+    weight = rows.column_weight().double()
+    if model.target.decisions.class_priors and rows.y.dim() == 1:  # training's rows were sampled by class
+        trained_shares = weight.new_tensor(model.description.class_priors)
+        weight = (weight * trained_shares[rows.y] / rows.y.bincount(weight)[rows.y]).nan_to_num(0.0)
     noticed: list[str] = []
-    list(watched(iter([Chunk(rows.x, weight=rows.weight)]), findings.task.model.description, noticed.append))
+    list(watched(iter([Chunk(rows.x, weight=weight)]), model.description, noticed.append))
     for message in noticed:
         findings.doubts.append(message)
         warn(message)

@@ -27,6 +27,8 @@ class Findings:
     verdicts: list[str] = field(default_factory=list)
     """Sentences on how the model compares with its learners, or with another model."""
     doubts: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """Sentences on how to read the figures."""
     weak_segments: list[str] = field(default_factory=list)
     """A sentence on each segment that stands out."""
     figure_of_segments: str | None = None

@@ -5,7 +5,7 @@ import math
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.luck import Interval, margins, share_interval
 from lit_cs.batch import Scored
-from lit_cs.targets import Classes, Target
+from lit_cs.targets import Classes, Labels, Target
 
 _SHARES = ("error", "balanced_accuracy", "g_mean", "macro_f1", "auroc", "average_precision", "dice", "iou")
 _NEVER_NEGATIVE = ("loss", "brier", "mae", "rmse", "balanced_mae", "mae_common", "mae_rare", "tweedie_deviance")
@@ -26,18 +26,26 @@ def intervals_of(target: Target, rows: Scored, reported: dict[str, float]) -> di
     figures = target.figures(rows)
     widths = margins(lambda weight: target.figures(target.as_in_use(rows._replace(weight=weight))), rows)
     unlucky = target.figures(_with_one_more_miss(target, rows)) if isinstance(target, Classes) else figures
+    ranges = _ranges(target, rows)
     found = {}
     for name, value in figures.items():
         # A metric of the user's may have taken the name.
         if "/" in name or name not in widths or not math.isclose(value, reported.get(name, math.nan)):
             continue
         margin = math.hypot(widths[name], 2 * (unlucky.get(name, value) - value))
-        least = 0.0 if name in (*_SHARES, *_NEVER_NEGATIVE) else -math.inf
-        most = 1.0 if name in _SHARES else math.inf
+        least, most = ranges.get(name, (-math.inf, math.inf))
         found[name] = Interval(max(value - margin, least), min(value + margin, most))
     if isinstance(target, Classes):
         found |= _of_rarest_class(target, rows)
     return {name: interval for name, interval in found.items() if name in reported}
+
+
+def _ranges(target: Target, rows: Scored) -> dict[str, tuple[float, float]]:
+    """What each figure can be at the least and at the most. A negative cost, which is a gain, lifts two bounds."""
+    ranges = dict.fromkeys(_SHARES, (0.0, 1.0)) | dict.fromkeys(_NEVER_NEGATIVE, (0.0, math.inf))
+    if isinstance(target, Classes | Labels) and target.costs.incurred(rows.y, rows.amounts).min() >= 0:
+        ranges |= {"expected_cost": (0.0, math.inf), "savings": (-math.inf, 1.0)}
+    return ranges
 
 
 def _with_one_more_miss(target: Classes, rows: Scored) -> Scored:

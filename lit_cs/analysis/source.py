@@ -7,17 +7,22 @@ import numpy as np
 from lit_cs.data import Rows, TableDataModule
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.sampling import CHUNK_ROWS, joined
-from lit_cs.data.table.table import Table
+from lit_cs.data.table.table import Dialect, Table
 from lit_cs.errors import require
 
 
 def table_of(
-    data: TableDataModule, split: str, rows: Rows, encoding: TableEncoding, also_text: Sequence[str] = ()
+    data: TableDataModule,
+    split: str,
+    rows: Rows,
+    encoding: TableEncoding,
+    dialect: Dialect,
+    also_text: Sequence[str] = (),
 ) -> Table:
     """The cells of these rows in their order, read as for a model of this encoding."""
     source = data.test_path if split == "test" and data.test_path is not None else data.path
     numbers = rows.keys_of(np.arange(len(rows)))["row"]
-    chunks = encoding.chunks(source, data.dialect, CHUNK_ROWS, also_text)
+    chunks = encoding.chunks(source, dialect, CHUNK_ROWS, also_text)
     parts = [chunk.take(np.flatnonzero(chunk.frame.index.isin(numbers))) for chunk in chunks]
     table = joined([part for part in parts if len(part)] or parts)
     places = table.frame.index.get_indexer(numbers)

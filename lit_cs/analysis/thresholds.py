@@ -47,6 +47,12 @@ def analyse(findings: Findings) -> None:
 
 
 def _thresholds(probability: np.ndarray) -> np.ndarray:
-    """Every hundredth, and round numbers wherever the rows lie, since a rare class's probabilities may all be tiny."""
-    where_rows_lie = [float(f"{value:.2g}") for value in np.quantile(probability, 1 - _FLAGGED_SHARES)]
-    return np.union1d(_ROUND_THRESHOLDS, where_rows_lie)
+    """Every hundredth, and round numbers wherever the rows lie, since their probabilities may all be near 0 or 1."""
+    return np.union1d(_ROUND_THRESHOLDS, [_rounded(value) for value in np.quantile(probability, 1 - _FLAGGED_SHARES)])
+
+
+def _rounded(probability: float) -> float:
+    """To two digits of its distance from 0 or from 1."""
+    if probability <= 0.5:
+        return float(f"{probability:.2g}")
+    return round(1 - float(f"{1 - probability:.2g}"), 12)

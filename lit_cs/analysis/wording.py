@@ -46,8 +46,9 @@ def spoken(figure: str, value: float, interval: Interval | None = None) -> str:
     """The value, with no more digits than its interval supports."""
     width = interval.high - interval.low if interval else 0.0
     if figure == "savings":
-        return f"{value:,.{min(2, decimals(100 * width)) if width else 0}%}"
-    return f"{value:,.{decimals(width)}f}" if width else amount(value)
+        digits = min(2, decimals(100 * width)) if width else 0
+        return f"{value:z,.{digits}%}"
+    return f"{value:z,.{min(4, decimals(width))}f}" if width else amount(value)
 
 
 def amount(value: float) -> str:

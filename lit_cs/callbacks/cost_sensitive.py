@@ -34,6 +34,7 @@ from lit_cs.model.checkpoints import FORMAT_VERSION
 from lit_cs.nn import convert_batchnorm, recalibrate, sample_weights
 from lit_cs.nn.conversion import weighted_layers
 from lit_cs.targets import Evaluation, Target
+from lit_cs.targets.base import RowLosses
 
 if TYPE_CHECKING:
     from lit_cs.tasks import WeightedTask
@@ -380,11 +381,11 @@ class CostSensitive(Callback):
     def validation_loss(self, weighted: Scored) -> float:
         return self.model.target.validation_loss(weighted, self.task.held_out_losses)
 
-    def evaluate(self, rows: Scored, model: TrainedModel) -> Evaluation:
-        """The target's figures, and the user's metrics."""
+    def evaluate(self, rows: Scored, model: TrainedModel, losses: RowLosses | None = None) -> Evaluation:
+        """The target's figures, and the user's metrics. Another task's model needs that task's `losses`."""
         target = model.target
         with_baseline = self.trainer.state.fn != "fit"
-        evaluation = target.evaluate(rows, self.task.held_out_losses, with_baseline=with_baseline)
+        evaluation = target.evaluate(rows, losses or self.task.held_out_losses, with_baseline=with_baseline)
         own = self.metrics.of(target, rows, "prediction") | self.probability_metrics.of(target, rows, "probabilities")
         bias = self.checks.bias_figures(target, rows) if with_baseline else {}
         return evaluation.overridden(bias | own)

@@ -1,7 +1,4 @@
-"""Which tools of lit_cs.analysis `fit` and `test` run, and in which order.
-
-Each analysis is made before the long work begins, so that a mistake in its options costs no run.
-"""
+"""Which tools of lit_cs.analysis `fit` and `test` run, and in which order."""
 
 from pathlib import Path
 from typing import Any
@@ -18,7 +15,7 @@ from lit_cs.running import Run
 from lit_cs.running.run import as_list
 from lit_cs.tasks import WeightedTask
 
-_OPTIONAL_FILES = ("report.html", "importance.csv", "segments.csv", "thresholds.csv")
+_OPTIONAL_FILES = ("report.html", "segments.csv", "thresholds.csv")
 
 
 class _Analysis:
@@ -41,14 +38,15 @@ class _Analysis:
 
     def _measured(self, findings: Findings) -> Findings:
         findings.doubts += findings.task.cost_sensitive.checks.doubts
-        self._use(findings, "intervals")
+        self._use(findings, "intervals", "assumptions")
         if self.segments:
             self.segments.analyse(findings)
         return findings
 
     def _write(self, findings: Findings, *tools: str) -> None:
-        for name in _OPTIONAL_FILES:  # those of an earlier run, in case they are now skipped
-            (findings.folder / name).unlink(missing_ok=True)
+        if all((findings.folder / name).exists() for name in ("held_out.csv", "results.json")):
+            for name in _OPTIONAL_FILES:  # those of an earlier analysis, in case they are now skipped
+                (findings.folder / name).unlink(missing_ok=True)
         write_held_out(findings.task, findings.data, findings.folder)
         if self.segments:
             write_table(findings.tables["segments"], findings.folder / "segments.csv")
@@ -56,11 +54,14 @@ class _Analysis:
 
     def _use(self, findings: Findings, *tools: str) -> None:
         for name in tools:
-            if self.config.get(name, True) and (module := tool(name)):
+            is_wanted = self.config.get(name, True)  # some have a flag of their name
+            if is_wanted and (module := tool(name)):
                 module.analyse(findings)
 
 
 class AnalysisOfFit(_Analysis):
+    """It is made before training, so that a mistake in its options costs no run."""
+
     @classmethod
     def add_options(cls, parser: ArgumentParser) -> None:
         super().add_options(parser)
@@ -79,6 +80,7 @@ class AnalysisOfFit(_Analysis):
         findings = self._measured(Findings(self.run.task, self.run.data, folder))
         if peers := tool("peers"):
             peers.analyse(findings, fit_more=self.config.peers)
+        (folder / "importance.csv").unlink(missing_ok=True)
         self._write(findings, "prototypes", "importance")
         return findings
 

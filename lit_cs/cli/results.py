@@ -70,6 +70,8 @@ def print_figures(findings: Findings, logged: Mapping[str, float]) -> None:
     for name, value in added_figures(task, logged).items():
         table.loc[name, "model"] = formatted(value)
     _print(table, "")
+    for remark in findings.remarks:
+        log.info("%s", printable(remark))
     if "segments" in findings.tables:
         _print_segments(findings)
 
@@ -77,6 +79,10 @@ def print_figures(findings: Findings, logged: Mapping[str, float]) -> None:
 def _print_segments(findings: Findings) -> None:
     segments = findings.tables["segments"]
     shown = [name for name in (findings.figure_of_segments, "mean_prediction", "mean_truth") if name in segments]
+    target = findings.task.model.target
+    outcomes = target.outcomes(findings.task.evaluations[findings.split or ""].rows)
+    if outcomes and len(target.names) > 1:
+        log.info("The means below are of %s.", printable(repr(target.names[outcomes.main])))
     for column, part in segments.set_index("value").groupby("column", sort=False):
         table = part[shown].map(formatted, na_action="ignore")
         table.insert(0, "rows", part["rows"].map("{:,}".format))

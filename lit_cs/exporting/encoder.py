@@ -61,6 +61,7 @@ class Encoder(nn.Module):
         parts = [(filled - self.offset).float(), is_empty.float()]
         if len(self.levels):
             parts.append((filled.index_select(1, self.column_of_level) == self.levels).float())
+        # An empty or unseen level has a negative position, and so gets one of the zeros that end the table.
         parts += [table[filled[:, place].long()] for place, table in self.effects.items()]
         x = torch.cat(parts, 1).index_select(1, self.order)
 

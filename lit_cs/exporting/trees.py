@@ -24,7 +24,7 @@ _TENSORS = ("used", "edges", "inputs", "bins", "first_leaves", "jumps", "values"
 class _SingleNode(Boosting):
     """No tensor can be read while torch traces. So the node takes the trees as inputs, until `fill_in` reads them."""
 
-    averaged = Boosting.averaged  # the blend uses no inherited one
+    averaged = Boosting.averaged  # the blend ignores an inherited one, which may not suit a subclass
 
     def scores(self, fitted: Fitted, x: Tensor) -> Tensor:
         summed = torch.onnx.ops.symbolic(

@@ -147,7 +147,17 @@ def test_drift_names_the_columns_that_moved_once(rows, claims):
 def test_a_fork_runs_without_the_tools(loans):
     shutil.copytree(ROOT / "lit_cs", "lit_cs", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copytree(ROOT / "configs", "configs")
-    modules = ["importance", "reasons", "contributions", "drift", "review", "intervals", "thresholds", "against"]
+    modules = [
+        "importance",
+        "reasons",
+        "contributions",
+        "drift",
+        "review",
+        "intervals",
+        "thresholds",
+        "against",
+        "assumptions",
+    ]
     for name in ("peers", "report", "segments", *(f"{name}.py" for name in modules)):
         Path("lit_cs/analysis", name).unlink() if "." in name else shutil.rmtree(f"lit_cs/analysis/{name}")
     script = (
@@ -155,5 +165,5 @@ def test_a_fork_runs_without_the_tools(loans):
         "predict = ['predict', '--input=loans.csv', '--ckpt_path', *glob.glob('runs/*/*/best.ckpt')];"
         "main(predict); main([*predict, '--top=3'])"
     )
-    assert "--top needs lit_cs/analysis/review.py" in finish(start(TRAIN[0], "-c", script), status=1)
+    assert "--top needs lit_cs.analysis.review" in finish(start(TRAIN[0], "-c", script), status=1)
     assert len(pd.read_csv("predictions.csv")) == 300 and not (only_run("runs").folder / "report.html").exists()

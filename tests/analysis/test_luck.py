@@ -8,6 +8,7 @@ from helpers import rare_rows
 from scipy.stats import binomtest, norm, sem
 
 import lit_cs
+from lit_cs.analysis.against import _differences
 from lit_cs.analysis.intervals import intervals_of
 from lit_cs.analysis.luck import margins, share_interval
 from lit_cs.analysis.segments.cutting import cut
@@ -80,6 +81,16 @@ def test_of_many_segments_none_stands_out_by_chance_and_a_weak_one_does(options)
         rows.scores[segment == 0] = rows.scores[segment == 0].roll(1, 0)
         found += harm_of(target, rows).scores(rows, segment)[0] > beyond_chance
     assert by_chance <= 2 and found >= 30
+
+
+def test_a_model_does_not_win_by_passing_a_few_rows_at_break_even_that_held_no_case():
+    target = target_of(costs={1: {0: 20}})
+    rows = scored(3000, 0)._replace(amounts=None)
+    flagged = target.predictions(rows.scores)["prediction"] == 1
+    scores = rows.scores.clone()
+    scores[(flagged & (rows.y == 0)).nonzero()[:10, 0], 1] -= 10
+    found, intervals = _differences(target, rows._replace(scores=scores), target, rows)
+    assert found["savings"] > 0 > intervals["savings"].low
 
 
 def dates(first, last, step):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ALONE, FROZEN, QUIET, ROOT, make_loans, only_run, with_tags
+from helpers import ALONE, CLASSIFIER, FROZEN, QUIET, ROOT, TOTALS, make_loans, only_run, with_tags
 from sklearn.metrics import balanced_accuracy_score, precision_score, recall_score, roc_auc_score
 
 import lit_cs
@@ -116,7 +116,8 @@ def test_fit_writes_segments_and_thresholds_too(checked):
 
 def test_a_model_ties_with_itself_under_a_new_requirement(checked, cli):
     cli("test", *checked.flags, f"--against={checked.run.best}", "--model.required_recall={bad: 0.8}", "--report=false")
-    assert "neither model is better" in cli.out and "interval of 0% to 0%" in cli.out and "'required_recall'" in cli.out
+    assert "neither model is better" in cli.out and "'required_recall'" in cli.out
+    assert "A recall of 0.8 was required for 'bad', and it is 0.7" in cli.out
 
 
 def test_mistakes_are_named_and_lose_nothing(checked, cli, loans):
@@ -162,3 +163,29 @@ def test_the_other_model_gets_images_at_its_own_size_and_a_warning_if_it_has_see
     alone, both = (json.loads(Path(name, "results.json").read_text()) for name in ("own", "both"))
     assert both["against/loss"] == pytest.approx(alone["test/loss"], rel=1e-4)
     assert "for the model of --against," in cli.err and "rows that the model trained on" in cli.err
+
+
+def test_the_other_model_keeps_its_priors_and_its_codes_for_no_value(checked, cli):
+    table = make_loans(600, seed=7).assign(w=1)
+    table.loc[::3, "income"] = -999
+    table.to_csv("coded.csv", index=False)
+    pd.concat([table.query("status == 'bad'"), table.query("status == 'good'")[:100]]).to_csv("loans.csv", index=False)
+    rate = (table["status"] == "bad").mean()
+    other = cli.fit(*CLASSIFIER, COSTS, "--data.missing_values=[-999]", f"--model.class_priors={{bad: {rate}}}")
+    Path("both").mkdir()
+    Path("both/segments.csv").write_text("mine")
+    flags = ["--data.test_path=coded.csv", "--report=false"]
+    cli("test", *checked.flags, *flags, f"--against={other.best}", "--output=both")
+    cli("test", f"--ckpt_path={other.best}", *flags, "--output=own")
+    alone, both = (json.loads(Path(name, "results.json").read_text()) for name in ("own", "both"))
+    for name in ("savings", "loss", "average_precision"):
+        assert both[f"against/{name}"] == pytest.approx(alone[f"test/{name}"], rel=1e-4)
+    assert Path("both/segments.csv").read_text() == "mine" and "are weighted to" not in cli.out
+    cli("test", f"--ckpt_path={other.best}", "--data.test_path=loans.csv")
+    assert f"are weighted to the {rate:.2%}" in cli.out
+
+
+def test_a_model_of_totals_against_a_regressor(cli, loans):
+    regressor = RELEASED / "format-2/regressor/checkpoints/best.ckpt"
+    cli("test", f"--ckpt_path={cli.fit(*TOTALS).best}", f"--against={regressor}")
+    assert "By the RMSE" in cli.out

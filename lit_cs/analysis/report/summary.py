@@ -51,7 +51,8 @@ def summary_of(findings: Findings) -> Summary | None:
 
 
 def worries(findings: Findings) -> list[str]:
-    found = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in findings.doubts] + findings.weak_segments
+    found = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in findings.doubts]
+    found = [*findings.remarks, *found, *findings.weak_segments]
     target = findings.task.model.target
     if findings.split == "val":
         found.append("There are no test rows. These rows also tuned the model, so the figures are a little too good.")

@@ -28,6 +28,7 @@ _FALSE_ALARMS = 0.05
 _TESTS_OF_EACH = 4
 """Whether it is worse by either of two measures, predicted too high, or predicted too low."""
 _BIAS_MATTERS = 0.2
+_TRIFLING_LOSS = 0.05
 _MOST_NAMED = 8
 _NEED_TWO_CLASSES = ("balanced_accuracy", "g_mean", "macro_f1")
 
@@ -42,7 +43,7 @@ class Segments:
         assert isinstance(data, TableDataModule) and trained.encoding
         names = list(dict.fromkeys(map(clean_name, columns)))
         encoding = TableEncoding.from_dict(trained.encoding)
-        table = table_of(data, split, rows, encoding, also_text=names)
+        table = table_of(data, split, rows, encoding, data.dialect, also_text=names)
         table.require_columns(names, "--by")
         features = {column.name: column for column in encoding.columns}
         codes = {*data.categorical, data.group_column, data.id_column}
@@ -110,8 +111,11 @@ class _Breakdown:
         figure = self.harm.figure
         scores = self.harm.scores(self.rows, segment)
         for number in np.flatnonzero(scores > self.beyond_chance).tolist():
-            own = table[figure][number] if figure in table else np.nan
-            rest = self._figures(segment != number).get(figure, np.nan)
+            others = self._figures(segment != number)
+            if _had_little_to_save(table.loc[number], others):
+                continue
+            own = table.loc[number].get(figure, np.nan)
+            rest = others.get(figure, np.nan)
             if np.isnan(own - rest):
                 yield number, scores[number], "the model's mistakes weigh more than in the other rows"
             elif gain(figure, own - rest) < 0:
@@ -143,3 +147,8 @@ class _Breakdown:
             marked[number] = True
             self.standing_out.append((score, f"{places[number]}, {words}."))
         return marked
+
+
+def _had_little_to_save(own: pd.Series, others: dict[str, float]) -> bool:
+    """Where cases are very rare, the best decisions save nothing. Such a segment is cheap, and loses no money."""
+    return own.get("savings", -np.inf) > -_TRIFLING_LOSS and own["expected_cost"] < others.get("expected_cost", 0.0)
