@@ -158,7 +158,7 @@ def test_a_fork_runs_without_the_tools(loans):
         "against",
         "assumptions",
     ]
-    for name in ("peers", "report", "segments", *(f"{name}.py" for name in modules)):
+    for name in ("peers", "report", "segments", "against", *(f"{name}.py" for name in modules)):
         Path("lit_cs/analysis", name).unlink() if "." in name else shutil.rmtree(f"lit_cs/analysis/{name}")
     script = (
         f"import glob; from lit_cs.cli import main; main({['fit', *CLASSIFIER, *QUIET]});"

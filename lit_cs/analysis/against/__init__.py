@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs.analysis.against.scoring import scored_by
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.luck import Interval, margins
 from lit_cs.analysis.source import table_of
@@ -34,10 +35,8 @@ from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
 if TYPE_CHECKING:
     from lit_cs.tasks import WeightedTask
 
-_TABLE_ROWS_AT_ONCE = 4096
 _DECISIONS = ("costs", "class_priors", "confidence", "logit_adjustment")
 _REQUIREMENTS = ("required_recall", "required_precision")
-_LAYOUT = ("separator", "encoding", "skip_rows", "header", "sheet", "decimal", "thousands")
 _ROUNDING = 1e-6
 
 
@@ -62,12 +61,7 @@ def analyse(findings: Findings, other: "WeightedTask", changed_options: Sequence
     ours = findings.task.model.target
     theirs = other.model.target
     evaluation = findings.task.evaluations["test"]
-    with _about_the_other(findings):
-        rows = _inputs_for(other.model.description, findings)
-        their_rows = _scored(other, rows, evaluation.rows, findings.data.batch_size)
-        digests = sampled_digests(rows, other.model.description)
-        if overlap := trained_on(other.cost_sensitive.seen, digests, len(rows)):
-            warn(overlap)
+    their_rows = scored_by(other, findings)
     their_figures = findings.task.cost_sensitive.evaluate(their_rows, other.model, other.held_out_losses).figures
     if theirs.numeric:  # the loss is then on each model's own scale
         their_figures = {name: value for name, value in their_figures.items() if name != "loss"}
@@ -153,71 +147,3 @@ def _verdict(figure: str, own: float, other: float, interval: Interval) -> str:
         f"By the {name_of(figure)}, {outcome}: this one has {own_text}, and the other {other_text}. "
         f"The difference has a 95% interval of {low} to {high}."
     )
-
-
-def _inputs_for(trained: DataDescription, findings: Findings) -> Rows:
-    """The test rows, as the other model takes them. It may have other columns, levels, or size of image."""
-    data = findings.data
-    rows = data.tested
-    if isinstance(data, TableDataModule):
-        require(trained.encoding, "that model was not trained on a table")
-        encoding = TableEncoding.from_dict(trained.encoding or {})
-        ((table, x),) = encoding.encoded(
-            [table_of(data, "test", rows, encoding, _dialect_for(encoding, data, findings))]
-        )
-        return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
-    require(not trained.encoding, "that model was trained on a table, and these rows are none")
-    if isinstance(rows.x, ImageFiles) and len(trained.input_shape) == 3:
-        return replace(rows, x=replace(rows.x, shape=trained.input_shape, white=trained.white))
-    require(trained.white == findings.task.model.description.white, "that model reads 16-bit images on another scale")
-    return rows
-
-
-def _dialect_for(theirs: TableEncoding, data: TableDataModule, findings: Findings) -> Dialect:
-    """The file is laid out as the tested model reads it, but its cells mean to the other what they did in training."""
-    now = asdict(data.dialect)
-    saved = asdict(TableEncoding.from_dict(findings.task.model.description.encoding or {}).dialect)
-    options = {name: value for name, value in now.items() if name in _LAYOUT or value not in (None, saved[name])}
-    # A word for "no value" that it has never met would only stop it.
-    levels = {level for column in theirs.columns for level in column.categories}
-    is_word = pd.to_numeric(pd.Series(now["missing_values"], dtype=str), errors="coerce").isna()
-    added = [
-        value
-        for value, word in zip(now["missing_values"], is_word, strict=True)
-        if value not in saved["missing_values"] or (word and value not in levels)
-    ]
-    return replace(theirs.dialect, **options | {"missing_values": (*theirs.dialect.missing_values, *added)})
-
-
-@torch.no_grad()
-def _scored(other: "WeightedTask", rows: Rows, ours: Scored, batch_size: int) -> Scored:
-    reader: Reader | MaskReader = Reader(rows)
-    if isinstance(rows.x, MaskedImages):
-        reader = MaskReader(rows)
-        batch_size = 1
-    elif other.model.description.encoding:
-        batch_size = _TABLE_ROWS_AT_ONCE
-    parts = []
-    for index in ours.index.split(batch_size):
-        batch = reader[Step(index, torch.ones(len(index)), seed=0)]
-        check_shape(batch.x, other.model.description)
-        parts.append(other.score(batch))
-    scores = torch.cat([part.scores.cpu() for part in parts]).double()
-    require(scores.isfinite().all(), "its outputs are not finite: an input is extreme")
-    return ours._replace(scores=scores, y=torch.cat([part.y.cpu() for part in parts]))
-
-
-@contextmanager
-def _about_the_other(findings: Findings) -> Iterator[None]:
-    """Messages would otherwise seem to speak of the tested model."""
-    with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
-        try:
-            yield
-        except UserError as error:
-            raise UserError(f"--against: {error}") from error
-    for warning in caught:
-        if warning.category is DataWarning:
-            findings.doubts.append(f"for the model of --against, {warning.message}")
-            warn(findings.doubts[-1])
-        else:
-            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
