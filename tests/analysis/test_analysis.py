@@ -155,7 +155,6 @@ def test_a_fork_runs_without_the_tools(loans):
         "review",
         "intervals",
         "thresholds",
-        "against",
         "assumptions",
     ]
     for name in ("peers", "report", "segments", "against", *(f"{name}.py" for name in modules)):

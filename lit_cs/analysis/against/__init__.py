@@ -1,10 +1,7 @@
 """--against: another model's figures on the same test rows, and which of the two is better."""
 
 import math
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -14,22 +11,11 @@ from torch import Tensor
 from lit_cs.analysis.against.scoring import scored_by
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.luck import Interval, margins
-from lit_cs.analysis.source import table_of
 from lit_cs.analysis.wording import gain, main_figures, name_of, spoken
 from lit_cs.batch import Scored
-from lit_cs.data import Rows, TableDataModule
-from lit_cs.data.images.files import ImageFiles
-from lit_cs.data.inputs import check_shape
-from lit_cs.data.masks.rows import MaskedImages, MaskReader
-from lit_cs.data.reading import Reader, Step
-from lit_cs.data.seen import sampled_digests, trained_on
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.table import Dialect
-from lit_cs.data.table.text.identity import text_digests
 from lit_cs.decisions.rules import Balanced
 from lit_cs.decisions.threshold import Threshold
-from lit_cs.description import DataDescription
-from lit_cs.errors import DataWarning, UserError, listed, require, warn
+from lit_cs.errors import listed, require
 from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
 
 if TYPE_CHECKING:
