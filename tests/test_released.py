@@ -160,9 +160,9 @@ def test_the_released_manual_s_own_parts_plug_in(cli, monkeypatch):
     assert run_commands(cli, blocks(page, "bash")[-1]).results["test/balanced_accuracy"] > 0.9
 
 
-@pytest.mark.parametrize("name", ["labels", "masks"])
-def test_a_model_of_labels_or_masks_predicts_as_it_did(name, scans):
+@pytest.mark.parametrize("name", ["labels", "masks", "blend"])
+def test_a_model_of_labels_of_masks_or_with_a_blend_predicts_as_it_did(name, scans):
     folder = ROOT / "tests/released/format-3" / name
-    found = lit_cs.load(folder / "best.ckpt").predict(make_loans(20, 1) if name == "labels" else scans / "images")
+    found = lit_cs.load(folder / "best.ckpt").predict(scans / "images" if name == "masks" else make_loans(20, 1))
     expected = pd.read_csv(folder / "predictions.csv", dtype={"id": str})
     pd.testing.assert_frame_equal(found[list(expected)], expected, check_dtype=False, atol=1e-5)
