@@ -37,7 +37,7 @@ def fit_flags(name, devices):
 
 def assert_same(run, other):
     assert_close(run.state(), other.state(), rtol=0, atol=1e-6)
-    assert run.results == pytest.approx(other.results, rel=0, abs=1e-6)
+    assert run.results == pytest.approx(other.results, rel=0, abs=1e-5)  # some are in the units of a target near 1,000
     pd.testing.assert_frame_equal(run.history, other.history, atol=1e-5)
 
 
