@@ -11,6 +11,7 @@ from scipy.stats import t as student
 from torch import Tensor
 
 from lit_cs.batch import Scored
+from lit_cs.targets import Classes
 
 _BLOCKS = 30
 
@@ -37,6 +38,20 @@ def margins(figures_under: Callable[[Tensor], dict[str, float]], rows: Scored) -
     replicates = pd.DataFrame([figures_under(rows.weight * (block != number)) for number in numbers])
     errors = replicates.dropna(axis=1).std(ddof=0) * (len(numbers) - 1) ** 0.5
     return (errors * student.ppf(0.975, len(numbers) - 1)).to_dict()
+
+
+def with_one_more_case(target: Classes, rows: Scored, their_answers: Tensor) -> Tensor:
+    """y, with the rare class in a typical row on which the models disagree.
+
+    Like models disagree on few rows. If luck made none of those a case, the one that flags fewer would seem better.
+    """
+    answers = target.predictions(rows.scores, rows.amounts)["prediction"]
+    disputed = ((answers != their_answers) & (rows.y != target.rarest)).nonzero()[:, 0]
+    y = rows.y.clone()
+    if len(disputed):
+        at_stake = rows.weight * target.costs.incurred(torch.full_like(y, target.rarest), rows.amounts).amax(1)
+        y[disputed[at_stake[disputed].median(0).indices]] = target.rarest
+    return y
 
 
 def share_interval(hit: np.ndarray, rows: Scored) -> Interval | None:

@@ -48,7 +48,10 @@ def spoken(figure: str, value: float, interval: Interval | None = None) -> str:
     if figure == "savings":
         digits = min(2, decimals(100 * width)) if width else 0
         return f"{value:z,.{digits}%}"
-    return f"{value:z,.{min(4, decimals(width))}f}" if width else amount(value)
+    if not width:
+        return amount(value)
+    digits = decimals(width) if abs(value) >= 10 else max(1, decimals(width))
+    return f"{value:z,.{min(4, digits)}f}"
 
 
 def amount(value: float) -> str:

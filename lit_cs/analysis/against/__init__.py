@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_cs.analysis.against.scoring import scored_by
 from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.luck import Interval, margins
+from lit_cs.analysis.luck import Interval, margins, with_one_more_case
 from lit_cs.analysis.wording import gain, main_figures, name_of, spoken
 from lit_cs.batch import Scored
 from lit_cs.decisions.rules import Balanced
@@ -92,7 +92,7 @@ def _differences(
     unlucky = found
     if isinstance(ours, Classes):
         their_answers = theirs.predictions(their_rows.scores, their_rows.amounts)["prediction"]
-        unlucky = of_rows(y=_with_one_more_case(ours, our_rows, their_answers))
+        unlucky = of_rows(y=with_one_more_case(ours, our_rows, their_answers))
     sizes = ours.figures(our_rows)
     intervals = {}
     for name, value in found.items():
@@ -100,20 +100,6 @@ def _differences(
             margin = math.hypot(widths[name], 2 * (unlucky.get(name, value) - value), _ROUNDING * sizes[name])
             intervals[name] = Interval(value - margin, value + margin)
     return found, intervals
-
-
-def _with_one_more_case(target: Classes, rows: Scored, their_answers: Tensor) -> Tensor:
-    """y, with the rare class in a typical row on which the models disagree.
-
-    Like models disagree on few rows. If luck made none of those a case, the one that flags fewer would seem better.
-    """
-    answers = target.predictions(rows.scores, rows.amounts)["prediction"]
-    disputed = ((answers != their_answers) & (rows.y != target.rarest)).nonzero()[:, 0]
-    y = rows.y.clone()
-    if len(disputed):
-        at_stake = rows.weight * target.costs.incurred(torch.full_like(y, target.rarest), rows.amounts).amax(1)
-        y[disputed[at_stake[disputed].median(0).indices]] = target.rarest
-    return y
 
 
 def _lean_differently(ours: Target, theirs: Target) -> bool:
