@@ -50,7 +50,7 @@ def spoken(figure: str, value: float, interval: Interval | None = None) -> str:
         return f"{value:z,.{digits}%}"
     if not width:
         return amount(value)
-    digits = decimals(width) if abs(value) >= 10 else max(1, decimals(width))
+    digits = decimals(width) if width >= 10 else max(1, decimals(width))
     return f"{value:z,.{min(4, digits)}f}"
 
 
