@@ -77,7 +77,9 @@ def heavy_row_sample(weight: Tensor, size: int, seed: int = 0) -> tuple[Tensor, 
     if len(weight) <= size:
         return torch.arange(len(weight)), weight
     weight = weight.cpu().double()
-    chance = (weight * scale_under_ceiling(weight, size, 1.0)).clamp(max=1.0)
+    chance = weight * (size / weight.sum())
+    if chance.max() > 1:
+        chance = (weight * scale_under_ceiling(weight, size, 1.0)).clamp(max=1.0)
     generator = torch.Generator().manual_seed(seed)
     order = torch.randperm(len(weight), generator=generator)
     # Systematic sampling: exact chances and a fixed size.

@@ -40,7 +40,8 @@ def stratified(strata: np.ndarray, val_fraction: float, test_fraction: float, rn
     test = _allotted(sizes, test_fraction, room=sizes - 1 - ((sizes >= 3) & (val_fraction > 0)))
     val = _allotted(sizes, val_fraction, room=sizes - 1 - test)
     shuffled = rng.permutation(len(strata))
-    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    narrow = strata.astype(np.min_scalar_type(len(sizes)))  # NumPy sorts up to 16 bits in linear time
+    order = shuffled[np.argsort(narrow[shuffled], kind="stable")]
     part = np.empty(len(strata), dtype=np.int8)
     part[order] = np.repeat(np.tile([0, 1, 2], len(sizes)), np.stack([sizes - val - test, val, test], 1).ravel())
     return _parts(part)

@@ -94,7 +94,7 @@ def _records(
         if others := {row.number: mended(row) for row in among if row.number > above}:
             frame = pd.concat([frame, pd.DataFrame(others.values(), others, names, str)]).sort_index()
         batches.clear()
-        return frame.loc[above + 1 :]
+        return frame.iloc[frame.index.searchsorted(above + 1) :]
 
     with pa.csv.open_csv(
         _unpacked(path),

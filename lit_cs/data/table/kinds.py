@@ -37,6 +37,8 @@ def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
     text = cells.text(table, name).measured()
     if len(text.values) and text.values.str.lower().isin(list(cells.TRUTH)).all():
         return "boolean"
+    if not table.dialect.date_format and _are_words(text):
+        return "category"
     are_dates = looks_like_dates(text, table.dialect.date_format)
     if not (table.dialect.legacy or are_dates.all()):
         sample = text.sample()
@@ -56,6 +58,11 @@ def is_nearly_unique(text: cells.Text) -> bool:
     distinct = len(text.values)
     filled = int((text.codes >= 0).sum())
     return distinct == filled >= FEW_VALUES // 2 or (distinct > FEW_VALUES and distinct > filled / 2)
+
+
+def _are_words(text: cells.Text) -> bool:
+    """Most categories show at a glance, as all that is a number, date or time has a digit, or is infinite."""
+    return len(text.values) > 0 and not plain_digits(text.values).str.contains(r"(?i)\d|inf").any()
 
 
 def _are_grouped_codes(table: Table, text: cells.Text) -> bool:

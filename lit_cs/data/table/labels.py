@@ -53,9 +53,10 @@ def class_numbers(table: Table, column: str, class_names: list[str]) -> np.ndarr
     found = cells.positions(table, text, class_names)
     if (unknown := found == -2).any():
         alike = cells.folded(text.values.iloc[text.codes[unknown][:1]]).isin(cells.folded(pd.Series(class_names)))
-        advice = ". It differs from one only in case, width or a last full stop: give --data.ignore_case true"
         problem = f"the label {{}} is not in the training data. The classes are {listed(class_names)}"
-        raise table.error(column, unknown, problem + advice * bool(alike.all()))
+        if alike.all():
+            problem += ". It differs from one only in case, width or a last full stop: give --data.ignore_case true"
+        raise table.error(column, unknown, problem)
     return found
 
 

@@ -1,5 +1,7 @@
 """From a column's cells to numbers."""
 
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +16,7 @@ from lit_cs.data.table.marks import Marks
 from lit_cs.data.table.table import Table, as_flags
 
 LARGEST = 1e30
+_ROWS_IN_CACHE = 2**15
 _DIGITS = r"(?:\d[\d.,'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_LIKE = (
     rf"[(<>~]?\s?[-+]?\s?(?:{units.SYMBOL}\s*\(?)?[-+]?{_DIGITS}(?:\s?(?:%|{units.SYMBOL}))?[-)]?"
@@ -49,19 +52,35 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
     return table.examined[key]
 
 
+def parsed_ahead(table: Table, columns: Collection[str], threads: int) -> Iterator[str]:
+    """Each column's name, once `plain_numbers` has its answer. Meanwhile, threads parse the next ones."""
+    spelled = [name for name in columns if table.frame[name].dtype == "str" and table.dialect.thousands != "."]
+    with ThreadPoolExecutor(threads) as pool:
+        parsing = {name: pool.submit(_cast, pa.array(table.frame[name]), table.dialect.decimal) for name in spelled}
+        for name in columns:
+            if name in parsing:
+                table.examined["numbers", name] = parsing.pop(name).result()
+            yield name
+
+
 def _cast(cells: Any, decimal: str | None) -> np.ndarray | None:
     if decimal == ",":
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+    values = np.empty(len(cells))
     # pyarrow goes on after a cell that fails, so words and spaces are found out on the first rows.
     for trimmed in (False, True):
         with suppress(pa.ArrowInvalid):
             _as_doubles(cells[:100], trimmed)
-            return _as_doubles(cells, trimmed).to_numpy(zero_copy_only=False)
+            for start in range(0, len(cells), _ROWS_IN_CACHE):
+                rows = slice(start, start + _ROWS_IN_CACHE)
+                values[rows] = _as_doubles(cells[rows], trimmed)
+            return values
     return None
 
 
-def _as_doubles(cells: Any, trimmed: bool) -> Any:
-    return (pc.ascii_trim_whitespace(cells) if trimmed else cells).cast(pa.float64())
+def _as_doubles(cells: Any, trimmed: bool) -> np.ndarray:
+    digits = pc.ascii_trim_whitespace(cells) if trimmed else cells
+    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None = None) -> np.ndarray:
@@ -75,7 +94,7 @@ def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None
         values = _stored_or_parsed(table, column, feature, unit)
     if table.dialect.missing_values:
         values = np.where(np.isin(values, numbers_among(table.dialect.missing_values)), np.nan, values)
-    if (too_large := np.abs(values) > LARGEST).any():
+    if (too_large := (values > LARGEST) | (values < -LARGEST)).any():
         missing = advice.missing_values_with(table, map(str, np.unique(values[too_large])))
         problem = "{} is infinite or too large to compute with. To take it as empty, give "
         raise table.error(column, too_large, problem + as_flags(missing_values=missing), missing_values=missing)

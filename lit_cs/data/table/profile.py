@@ -45,14 +45,14 @@ def profile_of(encoding: TableEncoding, rows: "Rows", weight_column: str | None)
     typical = torch.from_numpy(np.average(x, 0, weight)).float()
     spreads = {}
     for column, inputs in encoding.spans():
-        values = column_values(column, x[:, inputs])
+        values, mass = _tally(column_values(column, x[:, inputs]), weight)
         spread: dict[str, Any] = {"levels": len(column.categories)}
         if column.kind != "category":
-            spread = _ranges(values, weight)
-            first = x[:, inputs.start].numpy()
-            if column.kind != "text" and len(np.unique(first)) > 2:
-                typical[inputs.start] = float(np.quantile(first, 0.5, weights=weight, method="inverted_cdf"))
-        spreads[column.name] = spread | {"counts": bin_counts(values, spread, weight).tolist()}
+            spread = _ranges(values, mass)
+            filled, filled_mass = _tally(x[:, inputs.start].numpy(), weight) if column.flags_empty else (values, mass)
+            if column.kind != "text" and len(filled) > 2:
+                typical[inputs.start] = float(_quantiles(filled, filled_mass, 0.5))
+        spreads[column.name] = spread | {"counts": bin_counts(values, spread, mass).tolist()}
     column_of = torch.repeat_interleave(torch.tensor([column.width for column in encoding.columns]))
     return {"columns": spreads, "typical": typical, "column_of": column_of, "weight_column": weight_column}
 
@@ -62,13 +62,24 @@ def text_inputs_by_class(encoding: TableEncoding, classes: list[str]) -> list[li
     return [[place for place, scored in inputs if scored == name] for name in classes]
 
 
-def _ranges(values: np.ndarray, weight: np.ndarray) -> dict[str, Any]:
-    filled = ~np.isnan(values) & (weight > 0)
-    distinct, place = np.unique(values[filled], return_inverse=True)
+def _tally(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, with NaN last, and the weight of each."""
+    distinct, place = np.unique(values, return_inverse=True)
+    return distinct, np.bincount(place, weight)
+
+
+def _quantiles(distinct: np.ndarray, mass: np.ndarray, shares: Any) -> np.ndarray:
+    """np.quantile would sort them again."""
+    reached = mass.cumsum()
+    return distinct[np.searchsorted(reached / reached[-1], shares)]
+
+
+def _ranges(distinct: np.ndarray, mass: np.ndarray) -> dict[str, Any]:
+    filled = ~np.isnan(distinct) & (mass > 0)
+    distinct = distinct[filled]
+    mass = mass[filled]
     if len(distinct) < 2:
         return {"commonest": float(distinct.sum()), "edges": []}
-    mass = np.bincount(place, weight[filled])
     commonest = mass.argmax()
-    mass[commonest] = 0
-    edges = np.quantile(distinct[mass > 0], _QUANTILES, weights=mass[mass > 0], method="inverted_cdf")
+    edges = _quantiles(np.delete(distinct, commonest), np.delete(mass, commonest), _QUANTILES)
     return {"commonest": float(distinct[commonest]), "edges": np.unique(edges).tolist()}

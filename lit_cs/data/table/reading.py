@@ -133,14 +133,21 @@ def _file_tables(
         if typed:
             yield Table(frame, str(path), dialect, typed=True)
             continue
-        blank = frame
-        for name in frame:
-            if (blank := blank[is_blank(blank[name])]).empty:
-                break
+        blank = _blank_rows(frame)
         skipped += len(blank)
-        yield Table(frame.drop(index=blank.index) if len(blank) else frame, str(path), dialect)
+        yield Table(frame.drop(index=blank) if len(blank) else frame, str(path), dialect)
     if skipped:
         warn(f"{path}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}")
+
+
+def _blank_rows(frame: pd.DataFrame) -> pd.Index:
+    """Mostly the first column shows that there are none."""
+    for name in frame:
+        blank = is_blank(frame[name])
+        if not blank.any():
+            return frame.index[:0]
+        frame = frame[blank]
+    return frame.index
 
 
 def _parquet_frames(path: Path, chunk_rows: int) -> Iterator[pd.DataFrame]:
