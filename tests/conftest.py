@@ -1,22 +1,45 @@
+"""The process that only hands tests to workers reads this too, so torch is imported where a fixture needs it."""
+
+import gc
+import importlib.metadata
 import os
+from functools import cache
 from unittest import mock
 
 import pytest
-import threadpoolctl
-import torch
-from helpers import Cli, make_images, make_loans, make_scans, with_tags
 
 # Processes that the tests start inherit these.
-os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 # Tests that want a GPU ask for it. A hosted Mac reports one that it cannot use.
 os.environ["PL_TRAINER_ACCELERATOR"] = "cpu"
-torch.set_num_threads(1)
-threadpoolctl.threadpool_limits(1)
+# glibc would hand each large tensor's memory back to the system, and fault it in again in the next step.
+os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The libraries' objects last, so the garbage collector may pass them over."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_search_for_plugins():
+    """Each Trainer would read the metadata of every installed package again."""
+    with mock.patch("lightning_fabric.utilities.registry.entry_points", cache(importlib.metadata.entry_points)):
+        yield
 
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own working folder and seed, and leaves the environment as it was."""
+    import torch
+
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     with mock.patch.dict(os.environ):
@@ -26,12 +49,16 @@ def isolated(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cli(capfd):
+    from helpers import Cli
+
     return Cli(capfd)
 
 
 @pytest.fixture
 def loans():
     """A table of every kind of column, also saved as loans.csv."""
+    from helpers import make_loans
+
     table = make_loans()
     table.to_csv("loans.csv", index=False)
     return table
@@ -40,6 +67,8 @@ def loans():
 @pytest.fixture
 def tagged(loans):
     """The loans with a column of labels, saved as tagged.csv."""
+    from helpers import with_tags
+
     table = with_tags(loans)
     table.to_csv("tagged.csv", index=False)
     return table
@@ -47,9 +76,13 @@ def tagged(loans):
 
 @pytest.fixture
 def images(tmp_path):
+    from helpers import make_images
+
     return make_images(tmp_path / "images")
 
 
 @pytest.fixture
 def scans(tmp_path):
+    from helpers import make_scans
+
     return make_scans(tmp_path / "scans")

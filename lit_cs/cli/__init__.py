@@ -1,5 +1,6 @@
 """The command line: `python train.py` and `lit-cs`."""
 
+import gc
 import io
 import logging
 import os
@@ -8,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from lit_cs.cli.stopping import stoppable
@@ -41,13 +43,25 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.path.append(os.getcwd())  # so that a class_path finds your own modules, however the program was started
     try:
         with stoppable(), _plain_messages():
-            import_module(f"lit_cs.cli.{_COMMANDS[args[0]][0]}").run(args)
+            _imported(f"lit_cs.cli.{_COMMANDS[args[0]][0]}").run(args)
     except Exception as error:
         mistake = _mistake_behind(error)
         if mistake is None:
             raise
         print(f"error: {mistake}", file=sys.stderr)
         raise SystemExit(1) from None
+
+
+def _imported(name: str) -> ModuleType:
+    """Importing torch makes a million lasting objects. Looking among them for garbage would take seconds."""
+    if name in sys.modules or not gc.isenabled():
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _mistake_behind(error: BaseException) -> BaseException | None:

@@ -1,6 +1,5 @@
 """What the commands that run a Trainer share."""
 
-import gc
 import logging
 import os
 import signal
@@ -86,12 +85,10 @@ def quiet_and_fast() -> Iterator[None]:
     # Once the common class is learned, gradients underflow, and a CPU is over ten times slower on subnormal numbers.
     # Set before any thread starts, because threads inherit it.
     torch.set_flush_denormal(True)
-    gc.freeze()  # each full collection would walk the million objects that importing torch has made
     # Lightning sets this so that it can fork, which we never do. Each optimizer step would then look for a library.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
     try:
         yield
     finally:
         os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-        gc.unfreeze()
         torch.set_flush_denormal(False)
