@@ -47,11 +47,16 @@ def isolated(tmp_path, monkeypatch):
         yield
 
 
+@pytest.fixture(scope="session")
+def shared_runs(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared")
+
+
 @pytest.fixture
-def cli(capfd):
+def cli(capfd, shared_runs):
     from helpers import Cli
 
-    return Cli(capfd)
+    return Cli(capfd, shared_runs)
 
 
 @pytest.fixture

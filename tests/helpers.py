@@ -1,11 +1,14 @@
 """Data for tests, and ways to run the real CLI."""
 
+import gc
+import hashlib
 import json
 import multiprocessing.connection
 import os
 import re
 import runpy
 import shlex
+import shutil
 import signal
 import socket
 import struct
@@ -34,13 +37,15 @@ from lit_cs.tasks import Classifier
 ROOT = Path(__file__).parents[1]
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
-ALONE = ["--trainer.max_epochs=3", "--model.blend=[]"]
+# Each fold adds its members and learners to every step, checkpoint and export.
+TWO_FOLDS = ["--data.folds=2", "--model.network.members=2"]
+ALONE = ["--trainer.max_epochs=3", "--model.blend=[]", *TWO_FOLDS]
 BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 30, rate: 0.2}}, linear]"
 CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", *ALONE]
 REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", *ALONE]
 TOTALS = ["--config=configs/table_totals.yaml", *LOANS, "--data.target=amount", *ALONE]
 PROTOTYPES = ["--config=configs/table_mbb.yaml", *LOANS, "--data.target=status", "--model.estimator.steps=15"]
-PROTOTYPES += ["--model.estimator.prototypes=2"]
+PROTOTYPES += ["--model.estimator.prototypes=2", "--data.folds=2"]
 TINY_BACKBONE = ["--data.root=images", "--data.image_size=16", "--model.network.name=timm/test_resnet"]
 TINY_BACKBONE += ["--model.network.pretrained=false"]
 FROZEN = ["--config=configs/image_frozen.yaml", *TINY_BACKBONE]
@@ -51,7 +56,7 @@ LABELS = [
     "--data.target=tags",
     "--data.label_separator=|",
 ]
-LABELS += ["--trainer.max_epochs=2"]
+LABELS += ["--trainer.max_epochs=2", *TWO_FOLDS]
 MASKS = ["--config=configs/segmentation.yaml", "--data.root=scans", "--data.crop_size=16", "--trainer.max_epochs=2"]
 MASKS += ["--data.sampler.min_steps=10", "--data.sampler.max_steps=10", "--model.network.channels=[4, 8]"]
 each_task = pytest.mark.parametrize(
@@ -99,8 +104,9 @@ def only_run(root):
 class Cli:
     """Calls `main` in this process, which spares each test the import of torch."""
 
-    def __init__(self, capture):
+    def __init__(self, capture, shared_runs=None):
         self.capture, self.out, self.err = capture, "", ""
+        self.shared_runs = shared_runs
 
     def __call__(self, command, *flags):
         quiet = QUIET if command in ("fit", "validate", "test", "predict", "compare") else []
@@ -117,6 +123,13 @@ class Cli:
         self("fit", *NO_ANALYSIS, *flags)
         (folder,) = set(Path("runs").glob("*")) - before
         return Run(folder.resolve())
+
+    def trained(self, *flags):
+        """A copy of a run that is trained once for these flags and this loans.csv, for tests of what follows `fit`."""
+        name = hashlib.sha256(repr(flags).encode() + Path("loans.csv").read_bytes()).hexdigest()
+        if not (self.shared_runs / name).exists():
+            self.fit(*flags).folder.rename(self.shared_runs / name)
+        return Run(shutil.copytree(self.shared_runs / name, Path("runs", name).resolve()))
 
     def predict(self, run, source="loans.csv", *flags):
         self("predict", f"--ckpt_path={run.best}", f"--input={source}", "--output=predictions.csv", *flags)
@@ -171,6 +184,7 @@ def finish(process, status=0):
 
 
 def run_in(folder, command, environment, file_size_limit):
+    gc.freeze()  # a collection would copy each page of the server's objects
     os.chdir(folder)
     os.environ.clear()  # the server's is that of the test that started it
     os.environ |= environment

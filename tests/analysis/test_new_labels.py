@@ -36,6 +36,7 @@ def checked(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("checked")):
         make_loans(1500).assign(w=1, desk="a").to_csv("loans.csv", index=False)
         data = ["--data.path=loans.csv", "--data.target=status", "--data.id_column=id", "--data.weight_column=w"]
+        data += ["--data.folds=5"]
         main(["fit", "--config=configs/table.yaml", *QUIET, *ALONE, *data, "--data.exclude=desk", COSTS, "--by=desk"])
         run = only_run(folder / "runs")
         Path("loans.csv").unlink()

@@ -13,6 +13,8 @@ from helpers import (
     NO_ANALYSIS,
     QUIET,
     ROOT,
+    TINY_BACKBONE,
+    TWO_FOLDS,
     each_task,
     make_mnist,
     on_devices,
@@ -48,7 +50,7 @@ def flags_for(config):
             "--trainer.limit_train_batches=2",
         ]
     if name.startswith("image"):
-        return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
+        return [own, *TINY_BACKBONE]
     if name == "segmentation":
         return MASKS
     if name == "table_labels":
@@ -59,7 +61,7 @@ def flags_for(config):
             "table_mbb": ["--model.estimator.prototypes=2"],
             "table_shift": [BLEND, "--data.unlabeled_path=loans.csv"],
         }
-        return [own, *LOANS, f"--data.target={target}", *more.get(name, [BLEND])]
+        return [own, *LOANS, f"--data.target={target}", "--data.folds=2", *more.get(name, [BLEND])]
     return [own]
 
 
@@ -125,7 +127,7 @@ def test_no_default_leaks_into_another_class_or_recipe(capsys):
 )
 def test_ablations_stack_on_a_regression_recipe(ablation, weighting, switches, cli, loans):
     configs = ["--config=configs/table_regression.yaml", f"--config=configs/ablation/{ablation}.yaml"]
-    config = cli.fit(*configs, *LOANS, "--data.target=amount", "--trainer.max_epochs=1").config
+    config = cli.fit(*configs, *LOANS, "--data.target=amount", "--trainer.max_epochs=1", *TWO_FOLDS).config
     model, data = config["model"]["init_args"], config["data"]["init_args"]
     assert (model["weighted_batch_norm"], data["weighted_standardization"]) == switches
     assert data["weighting"]["class_path"] == f"lit_cs.weighting.{weighting}"
@@ -133,7 +135,7 @@ def test_ablations_stack_on_a_regression_recipe(ablation, weighting, switches, c
 
 @each_task
 def test_validate_gives_the_run_s_validation_loss(recipe, cli, loans):
-    run = cli.fit(*recipe)
+    run = cli.trained(*recipe)
     cli("validate", f"--ckpt_path={run.best}")
     assert f"{run.results['val/loss']:.4f}" in cli.out
 

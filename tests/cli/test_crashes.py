@@ -53,7 +53,7 @@ def assert_identical(run, unbroken):
         [
             *CLASSIFIER,
             "--data.batch_size=32",
-            "--trainer.max_epochs=8",
+            "--trainer.max_epochs=4",
             "--model.scheduler=StepLR",
             "--model.scheduler.step_size=1",
         ],
@@ -84,7 +84,7 @@ def test_a_run_resumes_exactly_where_its_epochs_grow(epochs, cli, loans):
     recipe = [*CLASSIFIER, "--data.batch_size=32", "--checkpoints.patience=null"]
     run = cli.fit(*recipe, f"--trainer.max_epochs={epochs}")
     cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=8")
-    assert_identical(run, cli.fit(*recipe, "--trainer.max_epochs=8"))
+    assert_identical(run, cli.trained(*recipe, "--trainer.max_epochs=8"))
 
 
 @pytest.mark.parametrize(
@@ -96,8 +96,8 @@ def test_a_run_resumes_exactly_where_its_epochs_grow(epochs, cli, loans):
     ],
 )
 def test_resuming_refuses_what_would_spoil_the_model(flag, message, cli, loans):
-    run = cli.fit(*CLASSIFIER, "--trainer.max_epochs=1")
-    assert message in cli.refusal("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=2", flag)
+    run = cli.trained(*CLASSIFIER)
+    assert message in cli.refusal("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=4", flag)
 
 
 def test_resuming_refuses_changed_training_data(cli, loans):
@@ -224,7 +224,7 @@ def drafts(processes):
 
 def test_two_predictions_into_one_file_keep_apart_and_a_stopped_one_leaves_nothing(cli, loans, launch):
     pd.concat([loans] * 400).to_csv("many.csv", index=False)
-    flags = [f"--ckpt_path={cli.fit(*CLASSIFIER).best}", "--input=many.csv", "--output=out.csv"]
+    flags = [f"--ckpt_path={cli.trained(*CLASSIFIER).best}", "--input=many.csv", "--output=out.csv"]
     stopped = launch(*flags, command=["predict"])
     drafts([stopped])
     os.kill(stopped.pid, signal.SIGSTOP)

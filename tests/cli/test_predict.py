@@ -42,7 +42,7 @@ def test_results_are_those_of_the_predictions_by_the_weight_column(cli, loans):
 
 @pytest.mark.parametrize("cost", [0.5, 20])
 def test_costs_change_at_prediction_and_decide_by_least_expected_cost(cost, cli, loans):
-    run = cli.fit(*CLASSIFIER, "--trainer.max_epochs=20", "--model.costs={bad: {good: 5}}")
+    run = cli.trained(*CLASSIFIER, "--trainer.max_epochs=20", "--model.costs={bad: {good: 5}}")
     before, table = cli.predict(run), cli.predict(run, "loans.csv", f"--model.costs={{bad: {{good: {cost}}}}}")
     assert ((table["prediction"] == "bad") == (table["probability_bad"] > 1 / (1 + cost))).all()
     assert table["probability_bad"].equals(before["probability_bad"]) and not table["prediction"].equals(
@@ -106,7 +106,7 @@ def test_labels_stay_as_written_and_costs_find_them(labels, cli, loans):
 
 
 def test_a_large_file_goes_through_in_chunks_with_one_warning_for_new_categories(cli, loans, monkeypatch):
-    run = cli.fit(*CLASSIFIER)
+    run = cli.trained(*CLASSIFIER)
     loans.assign(region=np.resize(["east", "north", "mars"], 300)).to_csv("new.csv", index=False)
     whole, sizes, add = cli.predict(run, "new.csv"), [], Output.add
     monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 64)
@@ -117,7 +117,7 @@ def test_a_large_file_goes_through_in_chunks_with_one_warning_for_new_categories
 
 
 def test_a_bad_row_late_in_the_file_leaves_the_old_output(cli, loans, monkeypatch):
-    run = cli.fit(*CLASSIFIER)
+    run = cli.trained(*CLASSIFIER)
     monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 64)
     loans.assign(income=[*loans["income"][:-1], "high"]).to_csv("new.csv", index=False)
     Path("out.csv").write_text("earlier")
@@ -132,7 +132,7 @@ def test_a_bad_row_late_in_the_file_leaves_the_old_output(cli, loans, monkeypatc
 def test_formulas_are_marked_in_csv_and_verbatim_elsewhere(cli, loans):
     ids = ["=1+1", "@SUM(A1)", "+cmd", "-5", "a=b"]
     loans.assign(status=loans["status"].map({"bad": "=bad()", "good": "-good"})).to_csv("loans.csv", index=False)
-    run = cli.fit(*CLASSIFIER)
+    run = cli.trained(*CLASSIFIER)
     (new := loans.head().assign(id=ids)).to_csv("new.csv", index=False)
     table = cli.predict(run, "new.csv")
     assert (

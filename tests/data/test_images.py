@@ -134,7 +134,8 @@ def test_a_backbone_starts_from_given_weights_and_its_checkpoint_needs_none(sour
     monkeypatch.setattr(torch.hub, "download_url_to_file", lambda *args, **kwargs: pytest.fail("it downloads"))
     path = Path("own.pt") if source == "file" else cache / Path(ResNet18_Weights.DEFAULT.url).name
     torch.save(saved, path)
-    run = cli.fit(*RECIPE, "--model.optimizer.lr=0", *[f"--model.network.weights_file={path}"] * (source == "file"))
+    given = [f"--model.network.weights_file={path}"] if source == "file" else []
+    run = cli.fit(*RECIPE, "--model.optimizer=SGD", "--model.optimizer.lr=0", "--data.num_workers=0", *given)
     assert_close(run.state()["model.network.body.layer3.0.conv1.weight"], saved["layer3.0.conv1.weight"])
     path.unlink()
     assert len(cli.predict(run, "images")) == 26

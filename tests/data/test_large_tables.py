@@ -17,7 +17,7 @@ from lit_cs.data import TableDataModule
 from lit_cs.data.table import module
 from lit_cs.weighting import DensityRatio, InverseClassFrequency, InverseKDE
 
-TABLE = ["--config=configs/table.yaml", "--data.target=target", "--trainer.max_epochs=8"]
+TABLE = ["--config=configs/table.yaml", "--data.target=target", "--trainer.max_epochs=8", "--data.folds=3"]
 
 
 def make_sales(rows, seed=0, spread=1.5):

@@ -79,7 +79,7 @@ def test_a_grouped_split_keeps_a_group_together(loans):
 
 def test_a_class_of_one_row_trains_and_is_said_to_be_unscored(cli, loans):
     loans.assign(status=["fraud", *loans["status"][1:]]).to_csv("loans.csv", index=False)
-    run = cli.fit(*CLASSIFIER)
+    run = cli.trained(*CLASSIFIER)
     assert "no test row has the class 'fraud'" in cli.err and "test/recall/fraud" not in run.results
     assert run.results["test/balanced_accuracy"] == pytest.approx(
         np.mean([run.results[f"test/recall/{c}"] for c in ("bad", "good")])
@@ -99,7 +99,7 @@ def test_a_label_seen_only_in_the_test_file_is_named_with_the_file(cli, loans):
 
 
 def test_another_test_file_needs_no_training_file_and_refits_nothing(cli, loans, tmp_path):
-    run, later = cli.fit(*CLASSIFIER), make_loans(seed=1).assign(income=lambda table: table["income"] - 20)
+    run, later = cli.trained(*CLASSIFIER), make_loans(seed=1).assign(income=lambda table: table["income"] - 20)
     later.to_csv("later.csv", index=False)
     (tmp_path / "loans.csv").unlink()
     error = (cli.predict(run, "later.csv")["prediction"] != later["status"]).mean()

@@ -8,7 +8,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, PROTOTYPES, make_loans
+from helpers import ALONE, CLASSIFIER, PROTOTYPES, make_loans
 from sklearn.metrics import average_precision_score
 from test_export import encoded
 
@@ -40,7 +40,7 @@ def assert_least_cost(table, answers):
 
 @pytest.mark.parametrize("recipe", [PRICED, [*PROTOTYPES, *PRICED[-2:]]], ids=["classifier", "mbb"])
 def test_each_row_is_decided_and_priced_by_its_own_costs(recipe, cli, priced):
-    run = cli.fit(*recipe)
+    run = cli.trained(*recipe)
     for answers in (cli.predict(run), lit_cs.load(run.best).predict(priced)):
         assert_least_cost(priced, answers)
     held = pd.read_csv(run.folder / "held_out.csv", dtype={"id": str}).query("split == 'test'").merge(priced, on="id")
@@ -70,14 +70,14 @@ def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export
 
 
 def test_an_export_can_drop_the_saved_costs(cli, priced):
-    run = cli.fit(*CLASSIFIER, *PRICED)
+    run = cli.trained(*PRICED)
     for flags, kept in (([], True), (["--model.costs=null"], False)):
         cli("export", f"--ckpt_path={run.best}", "--output=model.pt2", *flags)
         assert ("cost_columns" in json.loads(Path("model.json").read_text())) == kept
 
 
 def test_a_cost_that_is_empty_infinite_or_absent_is_refused_by_row_and_column(cli, priced):
-    run = cli.fit(*PRICED)
+    run = cli.trained(*PRICED)
     for value in (np.nan, np.inf, None):
         table = (
             priced.drop(columns="fee")
@@ -98,7 +98,7 @@ def test_a_cost_that_is_empty_infinite_or_absent_is_refused_by_row_and_column(cl
 
 def test_the_baseline_is_the_cheapest_single_answer(cli):
     german = Path(lit_cs.__file__).parent / "data/bundled/german.csv"
-    flags = [f"--data.path={german}", "--data.target=target", "--model.costs={2: {1: 5}}", "--trainer.max_epochs=1"]
+    flags = [f"--data.path={german}", "--data.target=target", "--model.costs={2: {1: 5}}", *ALONE]
     assert cli.fit("--config=configs/table.yaml", *flags).results["baseline/expected_cost"] == pytest.approx(0.7)
     assert "always '2'" in cli.out
 
@@ -112,7 +112,7 @@ def test_savings_against_a_closed_form():
 
 @pytest.mark.parametrize("with_costs", [True, False])
 def test_top_keeps_the_best_rows_of_all_chunks(with_costs, cli, priced, monkeypatch):
-    run = cli.fit(*(PRICED if with_costs else CLASSIFIER))
+    run = cli.trained(*(PRICED if with_costs else CLASSIFIER))
     bad = cli.predict(run)["probability_bad"].to_numpy()
     saving = -np.subtract(*expected_costs(priced, bad)) if with_costs else bad
     best = np.argsort(-saving)[:12]

@@ -60,7 +60,7 @@ def test_a_promise_counts_the_kept_rows_and_warns_where_they_are_too_few(cli, lo
 
 
 def test_an_export_takes_a_new_requirement(cli, loans):
-    run = cli.fit(*CLASSIFIER)
+    run = cli.trained(*CLASSIFIER)
     flag = "--model.required_precision={bad: 0.9}"
     expected = cli.predict(run, "loans.csv", flag)["prediction"]
     cli("export", f"--ckpt_path={run.best}", "--output=model.pt2", flag)

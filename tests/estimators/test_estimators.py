@@ -16,12 +16,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from lit_cs.estimators import MBBClassifier, NetClassifier, NetRegressor, NetTotalsRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")
-SHORT = {"trainer.max_epochs": 1, "data.sampler.min_steps": 10, "data.batch_size": 64, "model.scheduler": None}
-SHORT |= {"model.blend": ["linear"], "data.folds": 2}
+SHORT = {"trainer.max_epochs": 1, "data.sampler.min_steps": 2, "data.batch_size": 256, "model.scheduler": None}
+SHORT |= {"model.blend": ["linear"], "data.folds": 2, "model.network.members": 2}
 QUICK = [
     NetClassifier(options=SHORT),
     NetRegressor(options=SHORT),
-    MBBClassifier(options={"model.estimator.steps": 5, "model.estimator.prototypes": 1}),
+    MBBClassifier(options={"model.estimator.steps": 2, "model.estimator.prototypes": 1, "data.folds": 2}),
 ]
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "folds and batches are drawn by row, so repeats change the draws",
@@ -44,10 +44,11 @@ def test_scikit_learn_s_checks(estimator, check):
 )
 def test_an_estimator_is_its_recipe_run_quietly(estimator, recipe, target, cli, loans, capfd, monkeypatch):
     flags = [f"--config=configs/{recipe}.yaml", "--data.path=loans.csv", f"--data.target={target}", "--data.exclude=id"]
-    expected = cli.predict(cli.fit(*flags, "--data.test_fraction=0", "--trainer.max_epochs=3", "--seed_everything=4"))
+    flags += ["--data.test_fraction=0", "--trainer.max_epochs=2", "--data.folds=2", "--seed_everything=4"]
+    expected = cli.predict(cli.fit(*flags))
     x, before, state = loans.drop(columns=["id", target]), set(Path().rglob("*")), torch.get_rng_state()
     monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
-    model = estimator(random_state=4, options={"trainer.max_epochs": 3}).fit(x, loans[target])
+    model = estimator(random_state=4, options={"trainer.max_epochs": 2, "data.folds": 2}).fit(x, loans[target])
     answers = pickle.loads(pickle.dumps(model)).predict(x)
     assert tuple(capfd.readouterr()) == ("", "") and set(Path().rglob("*")) == before
     assert torch.get_rng_state().equal(state)

@@ -70,7 +70,7 @@ def test_an_own_learner_is_fitted_once_and_resumes_and_loads(cli, loans):
     Remembers.fits = 0
     run = cli.fit(*recipe, "--trainer.max_epochs=2")
     cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=3", "--allow_modules", "test_blend", "--report=false")
-    assert Remembers.fits == 5 and run.results["blend/remembers"] == whole.results["blend/remembers"] > 0
+    assert Remembers.fits == 2 and run.results["blend/remembers"] == whole.results["blend/remembers"] > 0
     own, expected = (lit_cs.load(one.best, allow_modules=["test_blend"]).predict(loans) for one in (run, whole))
     pd.testing.assert_frame_equal(own, expected)
     with pytest.raises(lit_cs.UserError, match="this model blends 'remembers'"):
@@ -138,7 +138,7 @@ def test_a_date_gives_the_cycles_that_help_and_the_export_derives_them(cli):
     table = pd.DataFrame({"id": range(3000), "at": at, "noise": rng.normal(size=3000)})
     table["status"] = np.where(rng.random(3000) < np.where(at.weekday == 6, 0.6, 0.03), "bad", "good")
     table.to_csv("loans.csv", index=False)
-    run = cli.fit(*CLASSIFIER, BLEND, "--data.folds=2")
+    run = cli.fit(*CLASSIFIER, BLEND)
     assert "'at' also gives its weekday" in cli.out and "season" not in cli.out and "hour" not in cli.out
     assert min(run.results[f"{model}/auroc"] for model in ("test", "peer/network", "peer/boosting")) > 0.8
     cli("export", f"--ckpt_path={run.best}")

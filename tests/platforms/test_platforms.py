@@ -176,11 +176,7 @@ def test_a_config_is_utf_8_under_any_locale(loans):
     loans.replace("bad", "重大").to_csv("loans.csv", index=False)
     Path("costs.yaml").write_text("model: {init_args: {costs: {重大: {good: 5}}}}", encoding="utf-8-sig")
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    finish(
-        start(
-            *TRAIN, "fit", *CLASSIFIER, *QUIET, "--config=costs.yaml", "--peers=false", "--data.folds=2", **ascii_locale
-        )
-    )
+    finish(start(*TRAIN, "fit", *CLASSIFIER, *QUIET, "--config=costs.yaml", "--peers=false", **ascii_locale))
     assert {"test/savings", "test/recall/重大"} <= set(only_run("runs").results)
 
 

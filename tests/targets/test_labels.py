@@ -113,14 +113,13 @@ def test_folds_spread_each_rare_label_evenly():
 
 
 def test_a_column_for_each_label_and_one_with_a_separator_give_one_model(cli, tagged):
-
     joined = cli.fit(*LABELS, "--seed_everything=0", "--report=true", "--importance=true")
     expected = cli.predict(joined)
     assert list(expected) == ["id", "prediction_late", "prediction_rich", "probability_late", "probability_rich"]
     assert "late" in (joined.folder / "report.html").read_text(encoding="utf-8")
     columns = {"late": np.where(tagged["status"] == "bad", "Yes", "no"), "rich": (tagged["income"] > 62).astype(float)}
     tagged.drop(columns="tags").assign(**columns).to_csv("loans.csv", index=False)
-    flags = [LABELS[0], *LOANS, "--data.target=[late, rich]", LABELS[-1], "--seed_everything=0"]
+    flags = [LABELS[0], *LOANS, "--data.target=[late, rich]", *LABELS[-3:], "--seed_everything=0"]
     pd.testing.assert_frame_equal(cli.predict(cli.fit(*flags)), expected)
     assert np.allclose(lit_cs.load(joined.best).predict(tagged)["probability_rich"], expected["probability_rich"])
 
