@@ -162,3 +162,14 @@ def test_a_format_1_run_resumes_unsampled(cli):
     assert "more than" not in cli.out
     cli.fit(*CLASSIFIER, "--data.max_rows=50")
     assert "more than" in cli.out
+
+
+def test_a_long_file_s_numbers_are_the_frame_s_and_a_late_stray_cell_is_named(large):
+    table = large[["x", "w", "target"]].astype({"x": str, "w": str})
+    table.loc[99_000, "x"] = f" {table['x'][99_000]} "
+    table.to_csv("long.csv", index=False)
+    assert data("long.csv").splits.train.x.equal(data(large[list(table)]).splits.train.x)
+    table.loc[99_000, "w"] = "three"
+    table.to_csv("long.csv", index=False)
+    with pytest.raises(lit_cs.UserError, match="row 99002, column 'w'"):
+        data("long.csv").setup("fit")

@@ -127,7 +127,7 @@ class Column:
     def summary(self, values: np.ndarray) -> str:
         detail = self._detail()
         described = f"{self.kind} ({detail})" if detail else self.kind
-        empty = int(self.is_empty(values).sum())
+        empty = np.count_nonzero(self.is_empty(values))
         return f"{described}, {empty:,} empty" if empty else described
 
     def _detail(self) -> str:

@@ -15,7 +15,6 @@ from lit_cs.data.splitting import Parts
 from lit_cs.data.table.columns import Column, Fitted, fit_column, with_new_effects
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.numbers import parsed_ahead
 from lit_cs.data.table.table import CellError, Table
 from lit_cs.errors import require
 
@@ -34,7 +33,7 @@ def fit_columns(
     known = {column["name"]: Column(**column) for column in stored["columns"]} if stored else None
     found: dict[str, Fitted | str] = {}
     errors = []
-    for name in parsed_ahead(table, names, torch.get_num_threads()):
+    for name in names:
         try:
             if known is None:
                 found[name] = fit_column(table, name, train, evidence, categorical=name in categorical)

@@ -23,6 +23,7 @@ from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding, reads_as_legacy
 from lit_cs.data.table.headers import clean_name
+from lit_cs.data.table.numbers import parse_ahead
 from lit_cs.data.table.profile import profile_of, text_inputs_by_class
 from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.roles import Roles
@@ -178,6 +179,7 @@ class TableDataModule(WeightedDataModule):
         names, notes = self._roles.feature_names(table)
         free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
         plain = [name for name in names if name not in free_text]
+        parse_ahead(table, [name for name in plain if name not in text], torch.get_num_threads())
         try:
             y_names = targets.names(table)
             table, rows = self._labelled(table, y_names)

@@ -1,6 +1,6 @@
 """From a column's cells to numbers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -47,20 +47,20 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
             table.examined["unit", column] = clocks.CLOCK_UNIT
         elif pd.api.types.is_numeric_dtype(cells) or kind in ("integer", "floating", "mixed-integer-float", "decimal"):
             table.examined[key] = pd.to_numeric(cells).to_numpy(dtype=np.float64, na_value=np.nan)
+        elif kind == "string" and column in table.parsing:
+            table.examined[key] = table.parsing[column].result()
         elif kind == "string" and table.dialect.thousands != ".":
             table.examined[key] = _cast(pa.array(cells, from_pandas=True), table.dialect.decimal)
     return table.examined[key]
 
 
-def parsed_ahead(table: Table, columns: Collection[str], threads: int) -> Iterator[str]:
-    """Each column's name, once `plain_numbers` has its answer. Meanwhile, threads parse the next ones."""
-    spelled = [name for name in columns if table.frame[name].dtype == "str" and table.dialect.thousands != "."]
-    with ThreadPoolExecutor(threads) as pool:
-        parsing = {name: pool.submit(_cast, pa.array(table.frame[name]), table.dialect.decimal) for name in spelled}
-        for name in columns:
-            if name in parsing:
-                table.examined["numbers", name] = parsing.pop(name).result()
-            yield name
+def parse_ahead(table: Table, columns: Iterable[str], threads: int) -> None:
+    """Set threads to work on what `plain_numbers` will be asked. It is most of a large file's load, after reading."""
+    pool = ThreadPoolExecutor(threads)
+    for name in columns:
+        if table.frame[name].dtype == "str" and table.dialect.thousands != ".":
+            table.parsing[name] = pool.submit(_cast, pa.array(table.frame[name]), table.dialect.decimal)
+    pool.shutdown(wait=False)
 
 
 def _cast(cells: Any, decimal: str | None) -> np.ndarray | None:

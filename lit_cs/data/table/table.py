@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -108,6 +109,8 @@ class Table:
     """In a sample, how many rows of the file each row stands for."""
     examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
     """The columns that have been read as text or as numbers."""
+    parsing: dict[str, Future[np.ndarray | None]] = field(default_factory=dict, init=False)
+    """The columns that threads are reading as numbers."""
 
     def __len__(self) -> int:
         return len(self.frame)
