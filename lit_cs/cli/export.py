@@ -41,7 +41,7 @@ def run(args: list[str]) -> None:
     require(output.suffix == ".onnx" or not options.columns, "--columns needs an --output that ends in .onnx")
     require(
         output.suffix == ".pt2" or importlib.util.find_spec("onnxscript"),
-        "ONNX export needs the extra: pip install '.[onnx]'",
+        "ONNX export needs the extra: pip install 'lit-cs[onnx]'",
     )
     overrides = dict(options.get("model", {}).items())
     task = WeightedTask.load_from_checkpoint(
