@@ -1,6 +1,5 @@
 """Data for tests, and ways to run the real CLI."""
 
-import gc
 import hashlib
 import json
 import multiprocessing.connection
@@ -104,7 +103,7 @@ def only_run(root):
 class Cli:
     """Calls `main` in this process, which spares each test the import of torch."""
 
-    def __init__(self, capture, shared_runs=None):
+    def __init__(self, capture, shared_runs):
         self.capture, self.out, self.err = capture, "", ""
         self.shared_runs = shared_runs
 
@@ -184,7 +183,6 @@ def finish(process, status=0):
 
 
 def run_in(folder, command, environment, file_size_limit):
-    gc.freeze()  # a collection would copy each page of the server's objects
     os.chdir(folder)
     os.environ.clear()  # the server's is that of the test that started it
     os.environ |= environment

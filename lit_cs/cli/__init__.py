@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -52,9 +53,10 @@ def main(args: Sequence[str] | None = None) -> None:
         raise SystemExit(1) from None
 
 
+@cache  # once in a process: a later freeze would keep the garbage of an earlier command
 def _imported(name: str) -> ModuleType:
     """Importing torch makes a million lasting objects. Looking among them for garbage would take seconds."""
-    if name in sys.modules or not gc.isenabled():
+    if not gc.isenabled():
         return import_module(name)
     gc.disable()
     try:
