@@ -34,7 +34,7 @@ EXACT = [*QUIET, *NO_ANALYSIS, "--trainer.precision=64-true"]
 BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 8, rate: 0.3}}, linear]"
 # Noise and dropout draw other numbers on another device. Four steps, of which the last is short.
 SHORT = ["--model.network.noise=0", "--data.folds=2", "--trainer.max_epochs=1", "--data.sampler=Shuffled"]
-TABLE = [*SHORT, "--data.batch_size=100"]
+TABLE = [*SHORT, "--data.batch_size=100", "--model.network.members=5"]  # several members in each fold
 IMAGES = ["--trainer.max_epochs=1", "--data.num_workers=0", "--data.batch_size=8"]
 
 RECIPES = {
@@ -48,7 +48,7 @@ RECIPES = {
     "prototypes": [
         *PROTOTYPES,
         *["--model.loss=weighted", "--model.estimator.prototypes=1", "--model.estimator.steps=4"],
-        *["--data.folds=2", "--data.features=[income, age]"],
+        "--data.features=[income, age]",
     ],
     "frozen backbone": [*FROZEN, *SHORT, *IMAGES],
     "backbone": ["--config=configs/image_folder.yaml", *TINY_BACKBONE, *IMAGES, "--data.augmentation=[]"],

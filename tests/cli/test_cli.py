@@ -13,7 +13,6 @@ from helpers import (
     NO_ANALYSIS,
     QUIET,
     ROOT,
-    TINY_BACKBONE,
     TWO_FOLDS,
     each_task,
     make_mnist,
@@ -50,7 +49,7 @@ def flags_for(config):
             "--trainer.limit_train_batches=2",
         ]
     if name.startswith("image"):
-        return [own, *TINY_BACKBONE]
+        return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
     if name == "segmentation":
         return MASKS
     if name == "table_labels":

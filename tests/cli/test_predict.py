@@ -132,7 +132,7 @@ def test_a_bad_row_late_in_the_file_leaves_the_old_output(cli, loans, monkeypatc
 def test_formulas_are_marked_in_csv_and_verbatim_elsewhere(cli, loans):
     ids = ["=1+1", "@SUM(A1)", "+cmd", "-5", "a=b"]
     loans.assign(status=loans["status"].map({"bad": "=bad()", "good": "-good"})).to_csv("loans.csv", index=False)
-    run = cli.trained(*CLASSIFIER)
+    run = cli.fit(*CLASSIFIER)
     (new := loans.head().assign(id=ids)).to_csv("new.csv", index=False)
     table = cli.predict(run, "new.csv")
     assert (

@@ -79,7 +79,7 @@ def test_a_grouped_split_keeps_a_group_together(loans):
 
 def test_a_class_of_one_row_trains_and_is_said_to_be_unscored(cli, loans):
     loans.assign(status=["fraud", *loans["status"][1:]]).to_csv("loans.csv", index=False)
-    run = cli.trained(*CLASSIFIER)
+    run = cli.fit(*CLASSIFIER)
     assert "no test row has the class 'fraud'" in cli.err and "test/recall/fraud" not in run.results
     assert run.results["test/balanced_accuracy"] == pytest.approx(
         np.mean([run.results[f"test/recall/{c}"] for c in ("bad", "good")])
