@@ -20,6 +20,7 @@ _CROWD_SHARE = 0.05
 _CROWD_ROWS = 20
 _ROWS_TO_COUNT_LEVELS = 4096
 _TELLING_COLUMNS = 4
+_ROWS_IN_CACHE = 2**15
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -97,9 +98,11 @@ def _all_differ(columns: Sequence[np.ndarray]) -> bool:
 
 def _digests(columns: Sequence[np.ndarray]) -> np.ndarray:
     digests = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        digests *= _ODD
-        digests += pd.util.hash_array(column + 0)  # adding 0 turns -0.0 into 0.0
+    for start in range(0, len(digests), _ROWS_IN_CACHE):
+        rows = slice(start, start + _ROWS_IN_CACHE)
+        for column in columns:
+            digests[rows] *= _ODD
+            digests[rows] += pd.util.hash_array(column[rows] + 0)  # adding 0 turns -0.0 into 0.0
     return digests
 
 

@@ -18,6 +18,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from lit_cs.data.table.casting import CastAhead
 from lit_cs.data.table.headers import PREVIEW_ROWS, clean_name, column_names, find_header
 from lit_cs.data.table.table import Dialect, is_blank
 from lit_cs.errors import UserError, listed, require, warn
@@ -28,7 +29,12 @@ _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
 def delimited_frames(
-    path: Path, dialect: Dialect, text_columns: Collection[str], expected: Sequence[str], chunk_rows: int
+    path: Path,
+    dialect: Dialect,
+    text_columns: Collection[str],
+    expected: Sequence[str],
+    chunk_rows: int,
+    ahead: CastAhead | None,
 ) -> Iterator[pd.DataFrame]:
     try:
         separator, rows = _preview(path, dialect, expected)
@@ -39,7 +45,9 @@ def delimited_frames(
             _check_dots(rows[above:], names, path, text_columns)
         usual = mode([len(row) for row in rows[above:] if len(row) >= width] or [width])
         frame = pd.DataFrame()
-        for frame in _records(path, dialect, separator, above, width, usual, chunk_rows):
+        if ahead:
+            ahead.start(names, above)
+        for frame in _records(path, dialect, separator, above, width, usual, chunk_rows, ahead):
             if usual > width and (overlong := ~frame.iloc[:, width:].apply(is_blank).all(axis=1)).any():
                 raise _ragged(path, overlong.idxmax(), separator, "more")
             yield frame.iloc[:, :width].set_axis(names, axis=1)
@@ -58,16 +66,26 @@ def delimited_frames(
 
 
 def _records(
-    path: Path, dialect: Dialect, separator: str, above: int, width: int, usual: int, chunk_rows: int
+    path: Path,
+    dialect: Dialect,
+    separator: str,
+    above: int,
+    width: int,
+    usual: int,
+    chunk_rows: int,
+    ahead: CastAhead | None,
 ) -> Iterator[pd.DataFrame]:
     """The data rows, by their numbers. pyarrow reads those of the `usual` length, and hands over the others."""
     odd: deque[Any] = deque()
     batches: list[pa.RecordBatch] = []
     names = [str(place) for place in range(usual)]
     done = 0
+    all_usual = True
     known_to_arrow = separator if separator.isascii() else "\x1f"  # under which every row is odd
 
     def set_aside(row: Any) -> str:
+        nonlocal all_usual
+        all_usual = False
         odd.append(row)
         return "skip"
 
@@ -111,6 +129,10 @@ def _records(
             if sum(map(len, batches)) >= chunk_rows:
                 yield numbered(last=False)
             batches.append(batch)
+            if ahead and all_usual:
+                ahead.add(batch)
+        if ahead:
+            ahead.finish()
         yield numbered(last=True)
 
 

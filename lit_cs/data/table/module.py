@@ -19,11 +19,11 @@ from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import cells, features, labels
 from lit_cs.data.table.calendar import telling_cycles
+from lit_cs.data.table.casting import CastAhead
 from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding, reads_as_legacy
 from lit_cs.data.table.headers import clean_name
-from lit_cs.data.table.numbers import parse_ahead
 from lit_cs.data.table.profile import profile_of, text_inputs_by_class
 from lit_cs.data.table.reading import read_chunks
 from lit_cs.data.table.roles import Roles
@@ -169,17 +169,10 @@ class TableDataModule(WeightedDataModule):
     def load_splits(self) -> Splits:
         targets = self._target_columns
         kept = self._kept_encoding(self.needs.basis.description) if self.needs.basis else None
-        text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
-        text |= set(self.targets) if targets.are_text else set()
-        text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
-        dialect = replace(self.dialect, legacy=_reads_as_legacy(self.needs))
-        chunks = read_chunks(self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
-        seed = derived_seed(self.seed_of_split, "sample")
-        table = sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
+        table = self._read(targets, kept)
         names, notes = self._roles.feature_names(table)
         free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
         plain = [name for name in names if name not in free_text]
-        parse_ahead(table, [name for name in plain if name not in text], torch.get_num_threads())
         try:
             y_names = targets.names(table)
             table, rows = self._labelled(table, y_names)
@@ -221,6 +214,21 @@ class TableDataModule(WeightedDataModule):
             profile=self._profile(encoding, found, train, y_names) if len(train) else {},
             text_inputs=[place for place, _ in encoding.text_inputs()],
         )
+
+    def _read(self, targets: TargetColumns, kept: TableEncoding | None) -> Table:
+        text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
+        text |= set(self.targets) if targets.are_text else set()
+        text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
+        dialect = replace(self.dialect, legacy=_reads_as_legacy(self.needs))
+        may_be_feature = self._roles.may_be_feature
+        ahead = CastAhead(
+            dialect.decimal, dialect.thousands, lambda name: may_be_feature(name) and name not in text, self._limit
+        )
+        chunks = read_chunks(
+            self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS, ahead=ahead
+        )
+        seed = derived_seed(self.seed_of_split, "sample")
+        return sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
 
     def _profile(
         self, encoding: TableEncoding, found: dict[str, Fitted | str], train: Rows, y_names: list[str]

@@ -1,22 +1,18 @@
 """From a column's cells to numbers."""
 
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lit_cs.data.table import advice, clocks, units
+from lit_cs.data.table.casting import cast
 from lit_cs.data.table.cells import Text, text
 from lit_cs.data.table.marks import Marks
 from lit_cs.data.table.table import Table, as_flags
 
 LARGEST = 1e30
-_ROWS_IN_CACHE = 2**15
 _DIGITS = r"(?:\d[\d.,'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_LIKE = (
     rf"[(<>~]?\s?[-+]?\s?(?:{units.SYMBOL}\s*\(?)?[-+]?{_DIGITS}(?:\s?(?:%|{units.SYMBOL}))?[-)]?"
@@ -47,40 +43,15 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
             table.examined["unit", column] = clocks.CLOCK_UNIT
         elif pd.api.types.is_numeric_dtype(cells) or kind in ("integer", "floating", "mixed-integer-float", "decimal"):
             table.examined[key] = pd.to_numeric(cells).to_numpy(dtype=np.float64, na_value=np.nan)
-        elif kind == "string" and column in table.parsing:
-            table.examined[key] = table.parsing[column].result()
-        elif kind == "string" and table.dialect.thousands != ".":
-            table.examined[key] = _cast(pa.array(cells, from_pandas=True), table.dialect.decimal)
+        elif kind == "string":
+            table.examined[key] = _cast(table, column)
     return table.examined[key]
 
 
-def parse_ahead(table: Table, columns: Iterable[str], threads: int) -> None:
-    """Set threads to work on what `plain_numbers` will be asked. It is most of a large file's load, after reading."""
-    pool = ThreadPoolExecutor(threads)
-    for name in columns:
-        if table.frame[name].dtype == "str" and table.dialect.thousands != ".":
-            table.parsing[name] = pool.submit(_cast, pa.array(table.frame[name]), table.dialect.decimal)
-    pool.shutdown(wait=False)
-
-
-def _cast(cells: Any, decimal: str | None) -> np.ndarray | None:
-    if decimal == ",":
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-    values = np.empty(len(cells))
-    # pyarrow goes on after a cell that fails, so words and spaces are found out on the first rows.
-    for trimmed in (False, True):
-        with suppress(pa.ArrowInvalid):
-            _as_doubles(cells[:100], trimmed)
-            for start in range(0, len(cells), _ROWS_IN_CACHE):
-                rows = slice(start, start + _ROWS_IN_CACHE)
-                values[rows] = _as_doubles(cells[rows], trimmed)
-            return values
-    return None
-
-
-def _as_doubles(cells: Any, trimmed: bool) -> np.ndarray:
-    digits = pc.ascii_trim_whitespace(cells) if trimmed else cells
-    return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
+def _cast(table: Table, column: str) -> np.ndarray | None:
+    if table.ahead and (values := table.ahead.numbers(column, table.frame.index)) is not None:
+        return values
+    return cast(pa.array(table.frame[column], from_pandas=True), table.dialect.decimal, table.dialect.thousands)
 
 
 def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None = None) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lit_cs.data.table.casting import CastAhead
 from lit_cs.data.table.delimited import delimited_frames
 from lit_cs.data.table.headers import column_names, distinct_names
 from lit_cs.data.table.in_memory import Records, arrow_frames, records_table
@@ -29,6 +30,7 @@ def read_chunks(
     expected: Sequence[str],
     chunk_rows: int,
     may_repeat: bool = False,
+    ahead: CastAhead | None = None,
 ) -> Iterator[Table]:
     """The table in chunks.
 
@@ -39,6 +41,7 @@ def read_chunks(
         expected: Columns by which to recognise the header under a title.
         chunk_rows: The most rows in a chunk. An xlsx file is in memory whole, whatever this is.
         may_repeat: Whether several columns may have one of the `expected` names.
+        ahead: What casts the numbers meanwhile, if the source is one CSV file.
     """
     unique = () if may_repeat else expected
     if isinstance(source, str | PathLike):
@@ -47,7 +50,7 @@ def read_chunks(
         read = partial(
             _file_tables, dialect=dialect, text_columns=text_columns, expected=expected, unique=unique, size=chunk_rows
         )
-        tables = _folder_tables(path, read) if path.is_dir() else read(path)
+        tables = _folder_tables(path, read) if path.is_dir() else read(path, ahead=ahead)
     elif isinstance(source, pd.DataFrame):
         name = "the DataFrame"
         frame = source.reset_index(drop=True)
@@ -111,6 +114,7 @@ def _file_tables(
     expected: Sequence[str],
     unique: Collection[str],
     size: int,
+    ahead: CastAhead | None = None,
 ) -> Iterator[Table]:
     require(path.is_file(), f"there is no file {path}")
     suffix = path.suffix.lower()
@@ -125,7 +129,7 @@ def _file_tables(
     elif suffix in (".xlsx", ".xlsm"):
         frames = iter([sheet_frame(path, dialect, expected)])
     else:
-        frames = delimited_frames(path, dialect, text_columns, expected, size)
+        frames = delimited_frames(path, dialect, text_columns, expected, size, ahead)
     names: list[str] = []
     for frame in frames:
         names = names or distinct_names(frame.columns, path, unique)
@@ -135,7 +139,7 @@ def _file_tables(
             continue
         blank = _blank_rows(frame)
         skipped += len(blank)
-        yield Table(frame.drop(index=blank) if len(blank) else frame, str(path), dialect)
+        yield Table(frame.drop(index=blank) if len(blank) else frame, str(path), dialect, ahead=ahead)
     if skipped:
         warn(f"{path}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}")
 

@@ -74,12 +74,17 @@ class Roles:
             table.require_columns([name], f"--data.{role}")
         return table
 
+    def may_be_feature(self, name: str) -> bool:
+        if name in self.exclude:
+            return False
+        return name in self.features if self.features else name not in dict(self._named())
+
     def feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
         """The columns to use, and a note on each of the others."""
         names = []
         notes = {name: role.replace("_", " ") for name, role in self._named()}
         for position, name in enumerate(table.frame):
-            if name in self.exclude or (name not in self.features and (self.features or name in notes)):
+            if not self.may_be_feature(name):
                 notes.setdefault(name, "left out")
             elif name == unnamed(position) and not (self.features or name in self.text):
                 notes[name] = "left out: it has no name"

@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lit_cs.data.table.casting import CastAhead
 from lit_cs.errors import UserError, listed, require
 
 
@@ -107,10 +107,10 @@ class Table:
     """Whether the cells are a dict's values, as they were given."""
     stands_for: np.ndarray | None = None
     """In a sample, how many rows of the file each row stands for."""
+    ahead: CastAhead | None = None
+    """The numbers that were cast while the file was read."""
     examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
     """The columns that have been read as text or as numbers."""
-    parsing: dict[str, Future[np.ndarray | None]] = field(default_factory=dict, init=False)
-    """The columns that threads are reading as numbers."""
 
     def __len__(self) -> int:
         return len(self.frame)
