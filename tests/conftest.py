@@ -19,7 +19,8 @@ os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": s
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """The libraries' objects last, so the garbage collector may pass them over."""
+    """The libraries' objects last, so the garbage collector may pass them over. It need not look often either."""
+    gc.set_threshold(50_000)
     gc.disable()
     try:
         return (yield)
@@ -32,6 +33,13 @@ def pytest_collection():
 def one_search_for_plugins():
     """Each Trainer would read the metadata of every installed package again."""
     with mock.patch("lightning_fabric.utilities.registry.entry_points", cache(importlib.metadata.entry_points)):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """It guards against a power cut alone. The processes that tests start still wait."""
+    with mock.patch("os.fsync"):
         yield
 
 

@@ -14,7 +14,7 @@ import struct
 import subprocess
 import sys
 import warnings
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -27,6 +27,7 @@ import yaml
 from PIL import Image
 from pytorch_lightning import Trainer
 
+import lit_cs
 from lit_cs import DataWarning
 from lit_cs.cli import main
 from lit_cs.data import Proportional, Rows, Splits, TableDataModule, WeightedDataModule
@@ -94,6 +95,10 @@ class Run:
     def state(self, name="last"):
         return torch.load(getattr(self, name), map_location="cpu", weights_only=True)["state_dict"]
 
+    def predict(self, source="loans.csv", **options):
+        """In a fifth of the command's time, for a test that is about the model."""
+        return lit_cs.load(self.best, **options).predict(source)
+
 
 def only_run(root):
     (folder,) = Path(root).iterdir()
@@ -126,9 +131,13 @@ class Cli:
     def trained(self, *flags):
         """A copy of a run that is trained once for these flags and this loans.csv, for tests of what follows `fit`."""
         name = hashlib.sha256(repr(flags).encode() + Path("loans.csv").read_bytes()).hexdigest()
-        if not (self.shared_runs / name).exists():
-            self.fit(*flags).folder.rename(self.shared_runs / name)
-        return Run(shutil.copytree(self.shared_runs / name, Path("runs", name).resolve()))
+        home = self.shared_runs / name
+        if not (home / "run").exists():
+            home.mkdir(exist_ok=True)
+            shutil.copy("loans.csv", home)  # the run reads this one, so a test may change its own
+            with chdir(home):
+                self.fit(*flags).folder.rename("run")
+        return Run(shutil.copytree(home / "run", Path("runs", name).resolve()))
 
     def predict(self, run, source="loans.csv", *flags):
         self("predict", f"--ckpt_path={run.best}", f"--input={source}", "--output=predictions.csv", *flags)

@@ -160,10 +160,11 @@ def test_gains_that_are_too_small_use_up_the_patience_but_are_kept(cli):
 @pytest.mark.parametrize("flag", ["--model.required_recall={bad: 0.95}", "--model.costs={bad: {good: 50}}"])
 def test_a_resumed_run_that_finds_no_new_best_still_saves_the_decisions_that_it_reports(flag, cli, loans):
     run = cli.fit(*CLASSIFIER, "--checkpoints.patience=1", "--checkpoints.min_gain=5", "--importance=true")
-    before = cli.predict(run)["prediction"]
+    before = run.predict()["prediction"]
     cli("fit", f"--ckpt_path={run.last}", flag, "--trainer.max_epochs=9", "--importance=false")
     assert "stopped early" in cli.err and len(run.history) == 2 and not (run.folder / "importance.csv").exists()
-    reported, after = pd.read_csv(run.folder / "held_out.csv").query("split == 'test'"), cli.predict(run)["prediction"]
+    reported = pd.read_csv(run.folder / "held_out.csv").query("split == 'test'")
+    after = run.predict()["prediction"]
     assert (
         after[reported["row"] - 2].tolist() == reported["prediction"].tolist() != before[reported["row"] - 2].tolist()
     )

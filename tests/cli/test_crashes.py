@@ -9,7 +9,19 @@ from pathlib import Path
 import pandas as pd
 import pyarrow.csv
 import pytest
-from helpers import BLEND, CLASSIFIER, FROZEN, LABELS, MASKS, PROTOTYPES, QUIET, REGRESSOR, forked, only_run
+from helpers import (
+    BLEND,
+    CLASSIFIER,
+    FROZEN,
+    LABELS,
+    MASKS,
+    NO_ANALYSIS,
+    PROTOTYPES,
+    QUIET,
+    REGRESSOR,
+    forked,
+    only_run,
+)
 from pytorch_lightning import Callback
 from torch.testing import assert_close
 
@@ -17,6 +29,7 @@ from lit_cs.model.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 DIGITS = ["--config=configs/digits.yaml", "--trainer.max_epochs=5"]
+ANALYSED = ["--peers=true", "--importance=true"]
 
 
 class Crash(Callback):
@@ -30,14 +43,8 @@ class Crash(Callback):
 
 def crashed(cli, *recipe):
     Path("crash").touch()
-    cli.refusal(
-        "fit",
-        *recipe,
-        "--report=false",
-        "--intervals=false",
-        "--trainer.default_root_dir=broken",
-        "--trainer.callbacks=[test_crashes.Crash]",
-    )
+    flags = ["--trainer.default_root_dir=broken", "--trainer.callbacks=[test_crashes.Crash]"]
+    cli.refusal("fit", *NO_ANALYSIS, *recipe, *flags)
     return only_run("broken")
 
 
@@ -63,10 +70,11 @@ def assert_identical(run, unbroken):
             "--model.optimizer.lr=0.1",
             "--model.scheduler=torch.optim.lr_scheduler.ReduceLROnPlateau",
             "--model.scheduler.patience=0",
+            *ANALYSED,
         ],
-        [*PROTOTYPES, "--model.estimator.steps=25"],
+        [*PROTOTYPES, "--model.estimator.steps=25", *ANALYSED],
         [*DIGITS, "--data.augmentation=[torchvision.transforms.v2.RandomErasing]", "--data.val_fraction=0"],
-        [*CLASSIFIER, "--data.max_rows=200", BLEND],
+        [*CLASSIFIER, "--data.max_rows=200", BLEND, *ANALYSED],
         [*FROZEN, "--trainer.max_epochs=4", "--checkpoints.every_n_epochs=1", "--checkpoints.patience=null"],
         [*LABELS, "--trainer.max_epochs=4", "--model.required_recall={late: 0.8}"],
         [*MASKS, "--trainer.max_epochs=4"],
@@ -76,7 +84,7 @@ def assert_identical(run, unbroken):
 def test_a_resumed_run_ends_bit_for_bit_where_an_unbroken_one_does(recipe, cli, tagged, images, scans):
     run = crashed(cli, *recipe)
     cli("fit", f"--ckpt_path={run.last}", "--allow_modules", "test_crashes")
-    assert_identical(only_run("broken"), cli.fit(*recipe, "--peers=true"))
+    assert_identical(only_run("broken"), cli.fit(*recipe))
 
 
 @pytest.mark.parametrize("epochs", [5, 6])
@@ -125,7 +133,7 @@ def launch():
     """Starts `fit` in a real process."""
     started = []
 
-    def start_fit(*flags, file_size_limit=None, command=("fit", "--report=false", "--intervals=false")):
+    def start_fit(*flags, file_size_limit=None, command=("fit", *NO_ANALYSIS)):
         started.append(forked([*command, *QUIET, *flags], file_size_limit=file_size_limit))
         return started[-1]
 

@@ -28,11 +28,18 @@ def encoded(table, columns):
     return np.stack(inputs, axis=1).astype(np.float32)
 
 
-def run_exported(path, x):
+def opened(path):
+    """An exported model of either format, as a function from an array to a list of them."""
     if path.endswith(".onnx"):
-        return onnxruntime.InferenceSession(path).run(None, {"x": x})
-    outputs = torch.export.load(path).module()(torch.from_numpy(x))
-    return [output.detach().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+        session = onnxruntime.InferenceSession(path)
+        return lambda x: session.run(None, {"x": x})
+    module = torch.export.load(path).module()
+
+    def run(x):
+        outputs = module(torch.from_numpy(x))
+        return [output.detach().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+    return run
 
 
 @each_task
@@ -40,17 +47,18 @@ def test_exported_models_match_predict_at_any_batch_size(recipe, cli, loans):
     loans["amount"] /= 100  # float32 cannot hold a prediction near 1,000 to 1e-4
     loans.to_csv("loans.csv", index=False)
     run = cli.fit(*recipe)
-    expected = cli.predict(run)
+    expected = run.predict()
     for path in ("model.onnx", "model.pt2"):
         cli("export", f"--ckpt_path={run.best}", f"--output={path}")
         manual = json.loads(Path("model.json").read_text())
+        exported = opened(path)
         x = encoded(loans[:4], manual["columns"])
         x[:3, 0] = np.nan, np.inf, -np.inf
-        *probabilities, prediction = run_exported(path, x)
+        *probabilities, prediction = exported(x)
         assert all(np.isnan(values[:3]).all() and np.isfinite(values[3]).all() for values in probabilities)
         assert (prediction == -1 if probabilities else np.isnan(prediction[:, 0])).tolist() == [True] * 3 + [False]
         for rows in (1, 300):
-            outputs = run_exported(path, encoded(loans[:rows], manual["columns"]))
+            outputs = exported(encoded(loans[:rows], manual["columns"]))
             if "targets" in manual:
                 np.testing.assert_allclose(outputs[0][:, 0], expected["prediction"][:rows], rtol=0, atol=1e-4)
                 continue
@@ -74,7 +82,7 @@ def test_a_convolutional_model_exports_with_its_costs(cli):
     run, x = cli.fit("--model.network=lit_cs.nn.CNN", "--trainer.max_epochs=1"), torch.rand(50, 1, 8, 8).numpy()
     cli("export", f"--ckpt_path={run.best}", "--model.costs={9: {0: 300, 1: 300, 2: 300, 3: 300, 4: 300}}")
     expected = lit_cs.load(run.best, costs={9: dict.fromkeys(range(5), 300)}).predict(x)
-    probabilities, prediction = run_exported("model.onnx", x)
+    probabilities, prediction = opened("model.onnx")(x)
     np.testing.assert_allclose(probabilities, expected.iloc[:, 1:], atol=1e-4)
     assert prediction.astype(str).tolist() == expected["prediction"].tolist()
 

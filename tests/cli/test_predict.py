@@ -15,7 +15,7 @@ from lit_cs.inference.predictor import Output
 @each_task
 def test_the_checkpoint_alone_predicts_by_column_name_in_row_order(recipe, cli, loans):
     run = cli.fit(*recipe, "--data.features=[income, age, region, owner, opened]")
-    expected = cli.predict(run)
+    expected = run.predict()
     Path("loans.csv").unlink()
     new = loans.drop(columns=["status", "amount"]).assign(note="x").iloc[::-1, ::-1]
     new.to_csv("new.csv", index=False, sep=";")
@@ -43,11 +43,11 @@ def test_results_are_those_of_the_predictions_by_the_weight_column(cli, loans):
 @pytest.mark.parametrize("cost", [0.5, 20])
 def test_costs_change_at_prediction_and_decide_by_least_expected_cost(cost, cli, loans):
     run = cli.trained(*CLASSIFIER, "--trainer.max_epochs=20", "--model.costs={bad: {good: 5}}")
-    before, table = cli.predict(run), cli.predict(run, "loans.csv", f"--model.costs={{bad: {{good: {cost}}}}}")
+    before = run.predict()
+    table = cli.predict(run, "loans.csv", f"--model.costs={{bad: {{good: {cost}}}}}")
     assert ((table["prediction"] == "bad") == (table["probability_bad"] > 1 / (1 + cost))).all()
-    assert table["probability_bad"].equals(before["probability_bad"]) and not table["prediction"].equals(
-        before["prediction"]
-    )
+    assert table["probability_bad"].astype("float32").equals(before["probability_bad"].astype("float32"))
+    assert not table["prediction"].equals(before["prediction"])
     assert lit_cs.load(run.best, costs={"bad": {"good": cost}}).predict(loans)["prediction"].equals(table["prediction"])
 
 

@@ -87,9 +87,10 @@ def test_a_class_of_one_row_trains_and_is_said_to_be_unscored(cli, loans):
 
 
 @pytest.mark.parametrize("cell", ["-1", "inf", "", "heavy"])
-def test_a_bad_weight_is_refused_with_its_row_and_column(cli, loans, cell):
+def test_a_bad_weight_is_refused_with_its_row_and_column(loans, cell):
     loans.assign(w=["1"] * 5 + [cell] + ["1"] * 294).to_csv("loans.csv", index=False)
-    assert "loans.csv, row 7, column 'w'" in cli.refusal("fit", *CLASSIFIER, "--data.weight_column=w")
+    with pytest.raises(UserError, match=r"loans\.csv, row 7, column 'w'"):
+        splits("loans.csv", weight_column="w")
 
 
 def test_a_label_seen_only_in_the_test_file_is_named_with_the_file(cli, loans):
@@ -99,10 +100,11 @@ def test_a_label_seen_only_in_the_test_file_is_named_with_the_file(cli, loans):
 
 
 def test_another_test_file_needs_no_training_file_and_refits_nothing(cli, loans, tmp_path):
-    run, later = cli.trained(*CLASSIFIER), make_loans(seed=1).assign(income=lambda table: table["income"] - 20)
+    run = cli.fit(*CLASSIFIER, "--trainer.max_epochs=1")
+    later = make_loans(seed=1).assign(income=lambda table: table["income"] - 20)
     later.to_csv("later.csv", index=False)
     (tmp_path / "loans.csv").unlink()
-    error = (cli.predict(run, "later.csv")["prediction"] != later["status"]).mean()
+    error = (run.predict("later.csv")["prediction"] != later["status"]).mean()
     cli("test", f"--ckpt_path={run.best}", "--data.test_path=later.csv")
     assert f"test/error {error:.4f}" in " ".join(cli.out.split())
 

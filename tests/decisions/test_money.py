@@ -57,7 +57,7 @@ def test_each_row_is_decided_and_priced_by_its_own_costs(recipe, cli, priced):
 
 
 def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export(cli, priced):
-    run = cli.fit(*CLASSIFIER, "--data.exclude=fee")
+    run = cli.fit(*CLASSIFIER, "--data.exclude=fee", "--model.network=lit_cs.nn.MLP")  # which is soon exported
     assert_least_cost(priced, answers := cli.predict(run, "loans.csv", PRICED[-2]))
     assert_least_cost(priced, lit_cs.load(run.best, costs=COSTS).predict(priced))
     cli("test", f"--ckpt_path={run.best}", PRICED[-2])
@@ -113,14 +113,14 @@ def test_savings_against_a_closed_form():
 @pytest.mark.parametrize("with_costs", [True, False])
 def test_top_keeps_the_best_rows_of_all_chunks(with_costs, cli, priced, monkeypatch):
     run = cli.trained(*(PRICED if with_costs else CLASSIFIER))
-    bad = cli.predict(run)["probability_bad"].to_numpy()
+    bad = run.predict()["probability_bad"].to_numpy()
     saving = -np.subtract(*expected_costs(priced, bad)) if with_costs else bad
     best = np.argsort(-saving)[:12]
     monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 32)
     top = cli.predict(run, "loans.csv", "--top=12")
     assert top["id"].tolist() == priced["id"][best].tolist()
     assert top["expected_saving"].tolist() == pytest.approx(saving[best], rel=1e-4)
-    assert len(cli.predict(run, "loans.csv", "--top=1000")) == 300
+    assert len(lit_cs.load(run.best).predict("loans.csv", top=1000)) == 300
     named = priced.set_index(priced["id"].rename(None))
     assert lit_cs.load(run.best).predict(named, top=12).index.tolist() == top["id"].tolist()
     priced.drop(columns="id").to_csv("nameless.csv", index=False)
@@ -146,7 +146,7 @@ def test_class_priors_undo_a_downsampled_training_file(cli):
     pd.concat([table.query("status == 'bad'"), table.query("status == 'good'")[::5]]).to_csv("loans.csv", index=False)
     make_loans(3000, seed=1).to_csv("new.csv", index=False)
     run = cli.fit(*CLASSIFIER, "--trainer.max_epochs=6")
-    plain = cli.predict(run, "new.csv")["probability_bad"]
+    plain = run.predict("new.csv")["probability_bad"]
     corrected = cli.predict(run, "new.csv", f"--model.class_priors={{bad: {share}}}")["probability_bad"]
     trained = lit_cs.load(run.best).model.description.class_priors[0]
     odds = plain / (1 - plain) * (share / (1 - share)) / (trained / (1 - trained))

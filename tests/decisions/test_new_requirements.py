@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from helpers import CLASSIFIER, LABELS, MASKS, fitted_table, rare_table, trainer
-from test_export import encoded, run_exported
+from test_export import encoded, opened
 
 import lit_cs
 from lit_cs.batch import Scored
@@ -65,17 +65,16 @@ def test_an_export_takes_a_new_requirement(cli, loans):
     expected = cli.predict(run, "loans.csv", flag)["prediction"]
     cli("export", f"--ckpt_path={run.best}", "--output=model.pt2", flag)
     manual = json.loads(Path("model.json").read_text())
-    answers = np.array(manual["classes"])[run_exported("model.pt2", encoded(loans, manual["columns"]))[1]]
-    assert answers.tolist() == expected.tolist() != cli.predict(run)["prediction"].tolist()
+    answers = np.array(manual["classes"])[opened("model.pt2")(encoded(loans, manual["columns"]))[1]]
+    assert answers.tolist() == expected.tolist() != run.predict()["prediction"].tolist()
 
 
 def test_a_label_gets_the_threshold_that_a_fit_would_give_it(cli, tagged):
     flag = "--model.required_recall={late: 0.7}"
     by_costs = cli.fit(*LABELS, "--model.costs={late: {miss: 500}}")
-    expected = cli.predict(cli.fit(*LABELS, flag), "tagged.csv")
-    assert cli.predict(by_costs, "tagged.csv", flag).equals(expected) and not cli.predict(
-        by_costs, "tagged.csv"
-    ).equals(expected)
+    expected = cli.fit(*LABELS, flag).predict("tagged.csv")
+    pd.testing.assert_frame_equal(cli.predict(by_costs, "tagged.csv", flag), expected, check_dtype=False)
+    assert not by_costs.predict("tagged.csv").equals(expected)
 
 
 def test_masks_take_a_new_recall(cli, scans):

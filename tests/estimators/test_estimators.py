@@ -16,12 +16,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from lit_cs.estimators import MBBClassifier, NetClassifier, NetRegressor, NetTotalsRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")
-SHORT = {"trainer.max_epochs": 1, "data.sampler.min_steps": 2, "data.batch_size": 256, "model.scheduler": None}
-SHORT |= {"model.blend": ["linear"], "data.folds": 2, "model.network.members": 2}
+# There is no best epoch to choose.
+ONE_EPOCH = {"trainer.max_epochs": 1, "trainer.enable_checkpointing": False, "data.folds": 2}
+SHORT = {"data.sampler.min_steps": 2, "data.batch_size": 256, "model.scheduler": None}
+SHORT |= {"model.blend": ["linear"], "model.network.members": 2} | ONE_EPOCH
 QUICK = [
     NetClassifier(options=SHORT),
     NetRegressor(options=SHORT),
-    MBBClassifier(options={"model.estimator.steps": 2, "model.estimator.prototypes": 1, "data.folds": 2}),
+    MBBClassifier(options={"model.estimator.steps": 2, "model.estimator.prototypes": 1} | ONE_EPOCH),
 ]
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "folds and batches are drawn by row, so repeats change the draws",
@@ -45,7 +47,7 @@ def test_scikit_learn_s_checks(estimator, check):
 def test_an_estimator_is_its_recipe_run_quietly(estimator, recipe, target, cli, loans, capfd, monkeypatch):
     flags = [f"--config=configs/{recipe}.yaml", "--data.path=loans.csv", f"--data.target={target}", "--data.exclude=id"]
     flags += ["--data.test_fraction=0", "--trainer.max_epochs=2", "--data.folds=2", "--seed_everything=4"]
-    expected = cli.predict(cli.fit(*flags))
+    expected = cli.fit(*flags).predict()
     x, before, state = loans.drop(columns=["id", target]), set(Path().rglob("*")), torch.get_rng_state()
     monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
     model = estimator(random_state=4, options={"trainer.max_epochs": 2, "data.folds": 2}).fit(x, loans[target])

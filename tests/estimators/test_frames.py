@@ -19,7 +19,7 @@ X = LOANS[["income", "age", "region", "owner", "opened"]]
 
 def fitted(x=X):
     options = {"trainer.max_epochs": 1, "data.sampler.min_steps": 10, "data.batch_size": 64, "model.scheduler": None}
-    return NetClassifier(options=options).fit(x, LOANS["status"])
+    return NetClassifier(options=options | {"data.folds": 2}).fit(x, LOANS["status"])
 
 
 @pytest.fixture(scope="module")

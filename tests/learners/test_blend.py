@@ -9,7 +9,7 @@ import torch
 from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
-from test_export import encoded, run_exported
+from test_export import encoded, opened
 
 import lit_cs
 from lit_cs.learners import Boosting, Learner
@@ -48,7 +48,8 @@ def test_learners_get_the_weight_column_and_no_class_weights():
 
 
 def test_the_network_trains_and_stops_as_it_does_alone(cli, loans):
-    alone, blended = (cli.fit(*CLASSIFIER, *flags) for flags in ([], [BLEND]))
+    alone = cli.trained(*CLASSIFIER)
+    blended = cli.trained(*CLASSIFIER, BLEND)
     torch.testing.assert_close(alone.state(), blended.state(), rtol=0, atol=0)
     assert blended.history["val/loss"].tolist() == pytest.approx(alone.history["val/loss"].tolist())
     assert blended.results["peer/network/auroc"] == pytest.approx(alone.results["test/auroc"])
@@ -113,7 +114,7 @@ def test_a_monotone_model_keeps_its_directions_against_the_data(kind):
 
 
 def test_directions_cannot_be_added_to_a_trained_model(cli, loans):
-    run = cli.fit(*CLASSIFIER, BLEND, "--trainer.max_epochs=1")
+    run = cli.trained(*CLASSIFIER, BLEND)
     for command in ("fit", "test"):
         assert "take a new run" in cli.refusal(command, f"--ckpt_path={run.last}", "--model.monotone={income: 1}")
 
@@ -141,11 +142,10 @@ def test_a_date_gives_the_cycles_that_help_and_the_export_derives_them(cli):
     run = cli.fit(*CLASSIFIER, BLEND)
     assert "'at' also gives its weekday" in cli.out and "season" not in cli.out and "hour" not in cli.out
     assert min(run.results[f"{model}/auroc"] for model in ("test", "peer/network", "peer/boosting")) > 0.8
-    cli("export", f"--ckpt_path={run.best}")
+    cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
     columns = lit_cs.load(run.best).model.description.encoding["columns"]
-    np.testing.assert_allclose(
-        run_exported("model.onnx", encoded(table, columns))[0][:, 0], cli.predict(run)["probability_bad"], atol=1e-4
-    )
+    probabilities, _ = opened("model.pt2")(encoded(table, columns))
+    np.testing.assert_allclose(probabilities[:, 0], run.predict()["probability_bad"], atol=1e-4)
 
 
 def test_contributions_sum_to_the_log_odds_and_follow_an_additive_truth():

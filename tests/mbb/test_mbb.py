@@ -64,7 +64,8 @@ def test_a_displaced_boundary_returns_to_the_bayes_boundary(loss, start):
     ids=["weights", "priors"],
 )
 def test_weights_and_priors_move_the_threshold_to_the_bayes_rule(loss, options, exact):
-    tasks = [trained(two_gaussians(seed, **options), loss=loss, estimator=Oriented(prototypes=1)) for seed in range(3)]
+    estimator = Oriented(prototypes=1, max_anchors=64)  # enough for one straight boundary
+    tasks = [trained(two_gaussians(seed, **options), loss=loss, estimator=estimator) for seed in range(3)]
     assert np.mean([threshold(task) for task in tasks]) == pytest.approx(exact, abs=0.17)
 
 

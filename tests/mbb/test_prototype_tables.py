@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import PROTOTYPES, QUIET, only_run
+from helpers import NO_ANALYSIS, PROTOTYPES, QUIET, only_run
 from scipy.special import expit
 
 import lit_cs
@@ -35,7 +35,8 @@ def make_parts(rows, seed):
 def run(tmp_path_factory):
     with contextlib.chdir(folder := tmp_path_factory.mktemp("parts")):
         make_parts(4000, 0)[0].to_csv("parts.csv", index=False)
-        main(["fit", "--config=configs/table_mbb.yaml", *QUIET, "--data.path=parts.csv", "--data.target=target"])
+        flags = ["--data.path=parts.csv", "--data.target=target", *NO_ANALYSIS, "--report=true"]
+        main(["fit", "--config=configs/table_mbb.yaml", *QUIET, *flags])
     return only_run(folder / "runs")
 
 

@@ -92,11 +92,17 @@ def test_two_devices_do_what_one_does_and_as_nccl_would_have_it(cli):
     assert len(cmpfiles("of_one", "of_two", os.listdir("scans/masks"), shallow=False)[0]) == 14
 
 
-def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run(cli):
+def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run_and_reads_utf_8_in_any_locale(cli):
+    """A locale takes a new interpreter too, and this test has two."""
+    make_loans(399).replace("bad", "重大").to_csv("loans.csv", index=False)
+    Path("costs.yaml").write_text("model: {init_args: {costs: {重大: {good: 5}}}}", encoding="utf-8-sig")
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    more = ["--config=costs.yaml", "--importance=true", "--intervals=true"]
     overlays = ["--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"]
-    two = [*overlays, "--trainer.devices=2", "--trainer.default_root_dir=two"]
-    output = finish(start(*TRAIN, "fit", *fit_flags("sampled", 2), *two))
-    assert_same(only_run("two"), cli.fit(*fit_flags("sampled", 1)))
+    two = [*overlays, "--trainer.devices=2", "--trainer.default_root_dir=two", "--report=true"]
+    output = finish(start(*TRAIN, "fit", *fit_flags("sampled", 2), *more, *two, **ascii_locale))
+    assert_same(only_run("two"), cli.fit(*fit_flags("sampled", 1), *more))
+    assert {"test/savings", "test/recall/重大"} <= set(only_run("two").results)
     assert output.count("Run folder") == len(list(Path("two").glob("*/wandb/offline-run-*"))) == 1
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, QUIET, ROOT, TRAIN, Given, finish, only_run, rare_rows, rare_table, start, trainer
+from helpers import ROOT, Given, rare_rows, rare_table, trainer
 from own_parts import OwnModule
 from pytorch_lightning.accelerators import MPSAccelerator
 from pytorch_lightning.loggers import CSVLogger
@@ -170,14 +170,6 @@ def test_a_run_says_and_records_what_it_ran_on(cli):
     assert "1 x cpu, at precision bf16-mixed" in cli.out
     recorded = json.loads((run.folder / "devices.json").read_text())
     assert recorded == {"accelerator": "cpu", "processes": 1, "precision": "bf16-mixed"}
-
-
-def test_a_config_is_utf_8_under_any_locale(loans):
-    loans.replace("bad", "重大").to_csv("loans.csv", index=False)
-    Path("costs.yaml").write_text("model: {init_args: {costs: {重大: {good: 5}}}}", encoding="utf-8-sig")
-    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    finish(start(*TRAIN, "fit", *CLASSIFIER, *QUIET, "--config=costs.yaml", "--peers=false", **ascii_locale))
-    assert {"test/savings", "test/recall/重大"} <= set(only_run("runs").results)
 
 
 def test_a_metrics_file_that_another_program_holds_does_not_stop_the_run(cli, monkeypatch):

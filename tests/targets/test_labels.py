@@ -120,7 +120,7 @@ def test_a_column_for_each_label_and_one_with_a_separator_give_one_model(cli, ta
     columns = {"late": np.where(tagged["status"] == "bad", "Yes", "no"), "rich": (tagged["income"] > 62).astype(float)}
     tagged.drop(columns="tags").assign(**columns).to_csv("loans.csv", index=False)
     flags = [LABELS[0], *LOANS, "--data.target=[late, rich]", *LABELS[-3:], "--seed_everything=0"]
-    pd.testing.assert_frame_equal(cli.predict(cli.fit(*flags)), expected)
+    pd.testing.assert_frame_equal(cli.fit(*flags).predict(), expected, check_dtype=False)
     assert np.allclose(lit_cs.load(joined.best).predict(tagged)["probability_rich"], expected["probability_rich"])
 
 

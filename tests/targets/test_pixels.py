@@ -117,8 +117,9 @@ def test_the_masks_that_predict_writes_have_the_test_figures(cli, scans):
     assert np.array_equal(exported[0], first)
     cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
     model = lit_cs.load(run.best)
+    program = torch.export.load("model.pt2").module()
     for x in (torch.from_numpy(image[None]), torch.rand(2, 3, 32, 64)):
-        assert np.array_equal(torch.export.load("model.pt2").module()(x)[1][0], model.predict(x)["prediction"][0])
+        assert np.array_equal(program(x)[1][0], model.predict(x)["prediction"][0])
     with pytest.warns(match="scaled alike"):
         model.predict(255 * x)
 

@@ -53,7 +53,7 @@ def test_own_metrics_reach_the_results_and_the_history(cli, loans):
         "--data.weight_column=amount",
     )
     assert cli.err.count("'mcc' takes no weight") == 1 and "'roc' takes 'good' for the positive class" in cli.err
-    table, truth, results = cli.predict(run, "later.csv"), later["status"], run.results
+    table, truth, results = run.predict("later.csv"), later["status"], run.results
     assert results["test/mcc"] == pytest.approx(matthews_corrcoef(truth, table["prediction"]))
     assert [results["test/roc"], results["test/auroc"]] == pytest.approx(
         [roc_auc_score(truth, table["probability_good"])] * 2
@@ -63,7 +63,7 @@ def test_own_metrics_reach_the_results_and_the_history(cli, loans):
 
 def test_a_regressor_s_metrics_get_predictions_in_the_target_s_units(cli, loans):
     run = cli.fit(*REGRESSOR, f"--model.metrics={named(r2=('R2Score', {}))}", "--data.test_path=loans.csv")
-    assert run.results["test/r2"] == pytest.approx(r2_score(loans["amount"], cli.predict(run)["prediction"]), abs=1e-4)
+    assert run.results["test/r2"] == pytest.approx(r2_score(loans["amount"], run.predict()["prediction"]), abs=1e-4)
 
 
 def test_a_metric_that_takes_a_weight_gets_the_weight_column(recwarn):

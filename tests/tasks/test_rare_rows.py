@@ -136,7 +136,7 @@ def test_features_that_never_vary_get_a_warning_and_the_prior(cli, loans):
     loans.assign(income=3).to_csv("loans.csv", index=False)
     run = cli.fit(*CLASSIFIER, "--data.features=[income]")
     assert "no feature varies" in cli.err
-    assert cli.predict(run)["probability_bad"].iloc[0] == pytest.approx((loans["status"] == "bad").mean(), abs=0.02)
+    assert run.predict()["probability_bad"].iloc[0] == pytest.approx((loans["status"] == "bad").mean(), abs=0.02)
 
 
 def test_a_wide_table_starts_with_its_useless_inputs_turned_down():
