@@ -39,7 +39,7 @@ TRAIN = [sys.executable, str(ROOT / "train.py")]
 LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
 # Each fold adds its members and learners to every step, checkpoint and export.
 TWO_FOLDS = ["--data.folds=2", "--model.network.members=2"]
-ALONE = ["--trainer.max_epochs=3", "--model.blend=[]", *TWO_FOLDS]
+ALONE = ["--trainer.max_epochs=2", "--model.blend=[]", *TWO_FOLDS]
 BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 30, rate: 0.2}}, linear]"
 CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", *ALONE]
 REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", *ALONE]
@@ -142,6 +142,12 @@ class Cli:
     def predict(self, run, source="loans.csv", *flags):
         self("predict", f"--ckpt_path={run.best}", f"--input={source}", "--output=predictions.csv", *flags)
         return pd.read_csv("predictions.csv", dtype={"id": str}, keep_default_na=False)
+
+    def parsed(self, *flags):
+        """The config that `fit` would train."""
+        with pytest.raises(SystemExit, match="0"):
+            self("fit", *flags, "--print_config")
+        return yaml.safe_load(self.out)
 
     def refusal(self, *args):
         """The message of a command that must fail with one line and no traceback."""

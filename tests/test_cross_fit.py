@@ -119,7 +119,7 @@ def test_held_out_csv_holds_each_row_once_and_gives_the_results(cli, loans):
 
 
 def test_a_regressor_s_held_out_csv(cli, loans):
-    run = cli.fit(*REGRESSOR)
+    run = cli.trained(*REGRESSOR)
     rows = pd.read_csv(run.folder / "held_out.csv").query("split == 'val'")
     assert (rows["truth"] - rows["prediction"]).abs().mean() == pytest.approx(run.results["val/mae"], rel=1e-4)
 

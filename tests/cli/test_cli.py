@@ -12,8 +12,8 @@ from helpers import (
     MASKS,
     NO_ANALYSIS,
     QUIET,
+    REGRESSOR,
     ROOT,
-    TWO_FOLDS,
     each_task,
     make_mnist,
     on_devices,
@@ -32,11 +32,14 @@ def flags_for(config):
         sweep = yaml.safe_load((ROOT / config).read_text())
         chosen = [f"--{key}={spec.get('min', spec.get('values', [0])[0])}" for key, spec in sweep["parameters"].items()]
         return [word for word in sweep["command"] if word.startswith("--")] + chosen
+    if Path(config).parent.name == "ablation":
+        return [*REGRESSOR, own]
     if Path(config).parent.name != "configs":
         return ["--config=configs/digits.yaml", own]
     if name.startswith("mnist"):
         root = make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
-        return [own, f"--data.root={root}", "--trainer.limit_train_batches=3"]
+        fewer = [] if name == "mnist" else ["--data.imbalance.counts={3: 5, 4: 5, 7: 5, 9: 200}"]
+        return [own, f"--data.root={root}", *fewer, "--trainer.limit_train_batches=3"]
     if name == "cifar_long_tail":
         root = make_mnist(Path("data"), dict.fromkeys(range(10), 100))
         return [
@@ -107,10 +110,8 @@ def test_a_saved_config_repeats_the_run_in_a_new_folder(cli):
     assert first.results == again.results != other.results
 
 
-def test_no_default_leaks_into_another_class_or_recipe(capsys):
-    with pytest.raises(SystemExit):
-        main(["fit", "--config=configs/mnist.yaml", "--print_config"])
-    config = yaml.safe_load(capsys.readouterr().out)
+def test_no_default_leaks_into_another_class_or_recipe(cli):
+    config = cli.parsed("--config=configs/mnist.yaml")
     assert config["model"]["init_args"]["optimizer"]["init_args"]["weight_decay"] == 0
     assert config["data"]["init_args"]["val_fraction"] is None
 
@@ -124,9 +125,9 @@ def test_no_default_leaks_into_another_class_or_recipe(capsys):
         ("weighted_all", "InverseKDE", (True, True)),
     ],
 )
-def test_ablations_stack_on_a_regression_recipe(ablation, weighting, switches, cli, loans):
+def test_ablations_stack_on_a_regression_recipe(ablation, weighting, switches, cli):
     configs = ["--config=configs/table_regression.yaml", f"--config=configs/ablation/{ablation}.yaml"]
-    config = cli.fit(*configs, *LOANS, "--data.target=amount", "--trainer.max_epochs=1", *TWO_FOLDS).config
+    config = cli.parsed(*configs, *LOANS, "--data.target=amount")
     model, data = config["model"]["init_args"], config["data"]["init_args"]
     assert (model["weighted_batch_norm"], data["weighted_standardization"]) == switches
     assert data["weighting"]["class_path"] == f"lit_cs.weighting.{weighting}"
@@ -159,7 +160,8 @@ def test_gains_that_are_too_small_use_up_the_patience_but_are_kept(cli):
 
 @pytest.mark.parametrize("flag", ["--model.required_recall={bad: 0.95}", "--model.costs={bad: {good: 50}}"])
 def test_a_resumed_run_that_finds_no_new_best_still_saves_the_decisions_that_it_reports(flag, cli, loans):
-    run = cli.fit(*CLASSIFIER, "--checkpoints.patience=1", "--checkpoints.min_gain=5", "--importance=true")
+    stopping = ["--trainer.max_epochs=3", "--checkpoints.patience=1", "--checkpoints.min_gain=5"]
+    run = cli.trained(*CLASSIFIER, *stopping, "--importance=true")
     before = run.predict()["prediction"]
     cli("fit", f"--ckpt_path={run.last}", flag, "--trainer.max_epochs=9", "--importance=false")
     assert "stopped early" in cli.err and len(run.history) == 2 and not (run.folder / "importance.csv").exists()

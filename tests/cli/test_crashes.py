@@ -74,7 +74,7 @@ def assert_identical(run, unbroken):
         ],
         [*PROTOTYPES, "--model.estimator.steps=25", *ANALYSED],
         [*DIGITS, "--data.augmentation=[torchvision.transforms.v2.RandomErasing]", "--data.val_fraction=0"],
-        [*CLASSIFIER, "--data.max_rows=200", BLEND, *ANALYSED],
+        [*CLASSIFIER, "--trainer.max_epochs=3", "--data.max_rows=200", BLEND, *ANALYSED],
         [*FROZEN, "--trainer.max_epochs=4", "--checkpoints.every_n_epochs=1", "--checkpoints.patience=null"],
         [*LABELS, "--trainer.max_epochs=4", "--model.required_recall={late: 0.8}"],
         [*MASKS, "--trainer.max_epochs=4"],
@@ -109,7 +109,7 @@ def test_resuming_refuses_what_would_spoil_the_model(flag, message, cli, loans):
 
 
 def test_resuming_refuses_changed_training_data(cli, loans):
-    run = crashed(cli, *CLASSIFIER)
+    run = crashed(cli, *CLASSIFIER, "--trainer.max_epochs=3")
     before = {path: path.read_bytes() for path in run.folder.rglob("*.*")}
     loans.assign(income=loans["income"] + 0.01).to_csv("loans.csv", index=False)
     assert "training data has changed" in cli.refusal(

@@ -58,10 +58,10 @@ def test_costs_and_requirements_take_each_other_s_place_with_no_new_fit(cli, loa
         "--model.required_precision={bad: 0.7}",
     ]
     runs = [cli.fit(*CLASSIFIER, flag) for flag in flags]
-    own = [cli.predict(run) for run in runs]
+    own = [run.predict() for run in runs]
     assert not own[0].equals(own[1]) and not own[1].equals(own[2])
     for saved, new in ((1, 0), (0, 1), (1, 2), (2, 1)):
-        assert cli.predict(runs[saved], "loans.csv", flags[new]).equals(own[new])
+        pd.testing.assert_frame_equal(cli.predict(runs[saved], "loans.csv", flags[new]), own[new], check_dtype=False)
     loaded = lit_cs.load(runs[2].best, required_recall={"bad": 0.8}).predict(loans)
     assert loaded["prediction"].tolist() == own[1]["prediction"].tolist()
     cli("test", f"--ckpt_path={runs[0].best}", flags[1])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, ROOT
+from helpers import CLASSIFIER, NO_ANALYSIS, ROOT
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -68,7 +68,8 @@ def test_a_model_with_effects_predicts_unseen_levels_and_exports_as_its_manual_s
     make_sales(8000)[0].to_csv("sales.csv", index=False)
     run = cli.fit(*TABLE, "--data.path=sales.csv", "--peers=true", "--importance=true")
     new = make_sales(3000, 1)[0].replace({"s7": "never seen"})
-    predicted = lit_cs.load(run.best).predict(new, reasons=1)["probability_1"]
+    predicted = run.predict(new)["probability_1"]
+    assert lit_cs.load(run.best).predict(new[:200], reasons=1)["reason_1"].str.startswith("shop = ").any()
     assert roc_auc_score(new["target"], predicted) > roc_auc_score(new["target"], new["x"]) + 0.05
     assert run.results["peer/boosting/auroc"] > run.results["test/auroc"] - 0.05
     with pytest.warns(lit_cs.DataWarning, match="never saw: column 'shop'"):
@@ -150,7 +151,7 @@ def test_a_sampled_run_says_so_resumes_and_scores_a_sampled_test_file(large, cli
     assert run.results["test/error"] == pytest.approx(
         (answers["prediction"].astype(int) != large["target"]).mean(), 0.1
     )
-    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=9", "--checkpoints.patience=null")
+    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=9", "--checkpoints.patience=null", *NO_ANALYSIS)
     assert run.history["epoch"].is_unique
 
 

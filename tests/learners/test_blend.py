@@ -9,9 +9,10 @@ import torch
 from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
-from test_export import encoded, opened
+from test_export import encoded
 
 import lit_cs
+from lit_cs.exporting.program import Program
 from lit_cs.learners import Boosting, Learner
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier, Regressor, TotalsRegressor
@@ -67,7 +68,7 @@ def test_an_own_learner_is_fitted_once_and_resumes_and_loads(cli, loans):
         "--data.features=[income]",
         "--model.optimizer.lr=0",
     ]
-    whole = cli.fit(*recipe)
+    whole = cli.fit(*recipe, "--trainer.max_epochs=3")
     Remembers.fits = 0
     run = cli.fit(*recipe, "--trainer.max_epochs=2")
     cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=3", "--allow_modules", "test_blend", "--report=false")
@@ -142,10 +143,10 @@ def test_a_date_gives_the_cycles_that_help_and_the_export_derives_them(cli):
     run = cli.fit(*CLASSIFIER, BLEND)
     assert "'at' also gives its weekday" in cli.out and "season" not in cli.out and "hour" not in cli.out
     assert min(run.results[f"{model}/auroc"] for model in ("test", "peer/network", "peer/boosting")) > 0.8
-    cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
-    columns = lit_cs.load(run.best).model.description.encoding["columns"]
-    probabilities, _ = opened("model.pt2")(encoded(table, columns))
-    np.testing.assert_allclose(probabilities[:, 0], run.predict()["probability_bad"], atol=1e-4)
+    loaded = lit_cs.load(run.best)
+    x = encoded(table, loaded.model.description.encoding["columns"])
+    probabilities, _ = Program(loaded.task).eval()(torch.from_numpy(x))  # test_export_columns.py traces cycles
+    np.testing.assert_allclose(probabilities[:, 0].detach(), loaded.predict(table)["probability_bad"], atol=1e-4)
 
 
 def test_contributions_sum_to_the_log_odds_and_follow_an_additive_truth():
@@ -164,7 +165,7 @@ def test_contributions_sum_to_the_log_odds_and_follow_an_additive_truth():
 
 @pytest.mark.parametrize("target", ["amount", "region"])
 def test_contributions_sum_to_the_number_or_to_the_answer_s_log_odds(target, cli, loans):
-    run = cli.fit(*(REGRESSOR if target == "amount" else CLASSIFIER), BLEND, f"--data.target={target}")
+    run = cli.trained(*REGRESSOR, BLEND) if target == "amount" else cli.fit(*CLASSIFIER, BLEND, "--data.target=region")
     found = cli.predict(run, "loans.csv", "--contributions=true")
     expected = found["prediction"]
     if target == "region":

@@ -157,7 +157,7 @@ def test_the_cli_starts_a_new_run_that_stands_alone(cli, loans):
     first = cli.fit(*CLASSIFIER, "--data.weighting=Uniform")
     stage = [*CLASSIFIER, f"--model.init_from={first.best}", "--model.train_only=last"]
     second = cli.fit(*stage, "--seed_everything=7")
-    assert "too good" not in cli.err and second.history["epoch"].tolist() == [0, 1, 2]
+    assert "too good" not in cli.err and second.history["epoch"].tolist() == [0, 1]
     before, after = (pd.read_csv(run.folder / "held_out.csv")[["split", "id"]] for run in (first, second))
     moved = {key for key, value in second.state("best").items() if not value.equal(first.state("best")[key])}
     assert before.equals(after) and moved == {"model.network.weights.2", "model.network.bias"}
