@@ -76,7 +76,9 @@ def test_a_command_keeps_its_flags(command, capsys):
 def test_a_released_config_gives_the_same_results(name, cli, images):
     shutil.copy(FORMAT_1 / "loans.csv", ".")
     make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
-    run = cli.fit(f"--config={FORMAT_1}/configs/{name}.yaml", *CONFIG_RESULTS[name]["flags"])
+    run = cli.fit(
+        f"--config={FORMAT_1}/configs/{name}.yaml", *CONFIG_RESULTS[name]["flags"], "--checkpoints.every_n_epochs=2"
+    )
     # A ResNet on 26 images magnifies the rounding in which processors differ: its loss moves by 1% between them.
     assert_holds(run.results, CONFIG_RESULTS[name]["results"], 0.05 if name == "image_folder" else 1e-4)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, TRAIN, finish, only_run, start
+from helpers import BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, forked, only_run, output_of
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -145,24 +145,23 @@ def test_drift_names_the_columns_that_moved_once(rows, claims):
 
 
 def test_a_fork_runs_without_the_tools(loans):
-    shutil.copytree(ROOT / "lit_cs", "lit_cs", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(ROOT / "configs", "configs")
-    modules = [
-        "importance",
-        "reasons",
-        "contributions",
-        "drift",
-        "review",
-        "intervals",
-        "thresholds",
-        "assumptions",
-    ]
-    for name in ("peers", "report", "segments", "against", *(f"{name}.py" for name in modules)):
-        Path("lit_cs/analysis", name).unlink() if "." in name else shutil.rmtree(f"lit_cs/analysis/{name}")
-    script = (
-        f"import glob; from lit_cs.cli import main; main({['fit', *CLASSIFIER, *QUIET]});"
-        "predict = ['predict', '--input=loans.csv', '--ckpt_path', *glob.glob('runs/*/*/best.ckpt')];"
-        "main(predict); main([*predict, '--top=3'])"
-    )
-    assert "--top needs lit_cs.analysis.review" in finish(start(TRAIN[0], "-c", script), status=1)
+    packages = ["peers", "report", "segments", "against"]
+    modules = ["importance", "reasons", "contributions", "drift", "review", "intervals", "thresholds", "assumptions"]
+    deleted = shutil.ignore_patterns("__pycache__", *packages, *(f"{name}.py" for name in modules))
+    shutil.copytree(ROOT / "lit_cs/analysis", "pruned", ignore=deleted)
+    Path("script.py").write_text(f"""
+import glob, sys, lit_cs.analysis
+from lit_cs.cli import main
+
+# The process has imported the core already, from the whole package.
+assert not [name for name in {packages + modules} if f"lit_cs.analysis.{{name}}" in sys.modules]
+lit_cs.analysis.__path__ = ["pruned"]
+main({["fit", *CLASSIFIER, *QUIET]})
+predict = ["predict", "--input=loans.csv", "--ckpt_path", *glob.glob("runs/*/*/best.ckpt")]
+main(predict)
+main([*predict, "--top=3"])
+""")
+    process = forked(Path("script.py"))
+    process.join(240)
+    assert "--top needs lit_cs.analysis.review" in output_of("", "stderr") and process.exitcode == 1
     assert len(pd.read_csv("predictions.csv")) == 300 and not (only_run("runs").folder / "report.html").exists()

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,13 +29,23 @@ def test_it_prints_how_it_read_each_column(cli, loans):
     }
 
 
-@pytest.mark.parametrize("target", ["Q1: risk", "Loan #2", "2024", "no", "区分", "default.next.month"])
+ODD_NAMES = ["Q1: risk", "Loan #2", "2024", "no", "区分", "default.next.month"]
+
+
+@pytest.mark.parametrize("target", ODD_NAMES)
 def test_any_column_name_can_be_typed_as_it_is(target, cli, loans):
-    loans.rename(columns={"status": target, "age": "2023"}).to_csv("loans.csv", index=False)
-    columns = ["--data.target", target, "--data.exclude=[2023]", "--data.categorical=owner"]
-    run = cli.fit(*CLASSIFIER, *columns, "--trainer.max_epochs=1")
-    cli("test", f"--ckpt_path={run.best}")
-    assert {f"{target} target", "2023 left out"} <= {" ".join(line.split()) for line in cli.out.splitlines()}
+    options = cli.parsed(*CLASSIFIER, "--data.target", target)["data"]["init_args"]
+    table = loans.rename(columns={"status": target})
+    assert splits(table, target=options["target"]).class_names == ["bad", "good"]
+
+
+def test_any_column_name_comes_back_from_the_checkpoint(cli, loans):
+    table = loans.rename(columns={"age": "2023"}).assign(**dict.fromkeys(ODD_NAMES, loans["amount"]))
+    table.to_csv("loans.csv", index=False)
+    columns = [f"--data.target={json.dumps(ODD_NAMES)}", "--data.exclude=[2023]", "--data.categorical=owner"]
+    cli("test", f"--ckpt_path={cli.fit(*REGRESSOR, *columns).best}")
+    lines = {" ".join(line.split()) for line in cli.out.splitlines()}
+    assert lines >= {"2023 left out", *(f"{name} target" for name in ODD_NAMES)}
 
 
 def test_columns_with_a_role_never_become_features(loans):

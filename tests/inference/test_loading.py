@@ -34,17 +34,19 @@ def saved(task, path):
     return task.model.table(task.eval()(X))
 
 
-def test_loading_and_predicting_import_no_lightning():
+def test_the_layers_need_torch_alone_and_predicting_imports_no_lightning():
     saved(Narrow(costs={1: {0: 5}}), "own.ckpt")
     script = f"""
-import sys, pathlib, torch, lit_cs
+import sys, pathlib, torch, lit_cs.nn
+print("for layers:", list({{"pytorch_lightning", "pandas", "wandb", "sklearn", "torchvision"}} & set(sys.modules)))
 released = pathlib.Path({str(ROOT / "tests/released")!r})
 for run in [run for name in ("classifier", "mbb", "regressor") for run in released.glob("format-*/" + name)]:
     assert len(lit_cs.load(run / "checkpoints/best.ckpt").predict(released / "format-1/loans.csv", reasons=1)) == 80
 lit_cs.load("own.ckpt", costs={{1: {{0: 9}}}}).predict(torch.zeros(5, 6), top=2)
-print("imported:", list({{"pytorch_lightning", "torchmetrics", "torchvision", "sklearn"}} & set(sys.modules)))
+print("for predicting:", list({{"pytorch_lightning", "torchmetrics", "torchvision", "sklearn"}} & set(sys.modules)))
 """
-    assert "imported: []" in finish(start(sys.executable, "-c", script))
+    output = finish(start(sys.executable, "-c", script))
+    assert "for layers: []" in output and "for predicting: []" in output
 
 
 def test_a_task_s_own_forward_is_used_and_a_fixed_option_is_kept():

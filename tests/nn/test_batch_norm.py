@@ -1,10 +1,8 @@
 import copy
-import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import finish, start
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -198,9 +196,3 @@ def test_recalibration_on_a_sample_keeps_the_heavy_rows():
     recalibrate(sampled, x, weight, max_rows=1000)
     assert_close(sampled.running_mean, whole.running_mean, rtol=0.01, atol=0)
     assert_close(sampled.running_var, whole.running_var, rtol=0.02, atol=0)
-
-
-def test_the_layers_need_torch_alone():
-    heavy = {"pytorch_lightning", "pandas", "wandb", "sklearn", "torchvision"}
-    output = finish(start(sys.executable, "-c", f"import sys, lit_cs.nn; print(sorted({heavy} & set(sys.modules)))"))
-    assert output.splitlines()[-1] == "[]"
