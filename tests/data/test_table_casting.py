@@ -1,5 +1,6 @@
 """Numbers that are cast while a file is being read end up in their own rows, whatever lies between those."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,8 @@ FILES = {
     "a name twice, of which the first is read": (["id,x,x,label", *ROWS], {}, False),
     "a short title": (["Report", HEADER, *ROWS], {"skip_rows": 1}, False),
     "a longer row": (amid("600,300,-150,a,"), {}, False),
-    "a footer": ([HEADER, *ROWS, "(600 rows)"], {}, False),
+    "a footer": ([HEADER, *ROWS, "(600 rows)"], {}, True),
+    "a longer row before the last": ([HEADER, *ROWS, "600,300,-150,a,", "601,300.5,-150.25,b"], {}, False),
     "a sample": ([HEADER, *ROWS], {"max_rows": 300}, False),
 }
 
@@ -64,11 +66,20 @@ def test_a_late_word_is_named_by_its_row():
         training_rows(amid("9,soon,9,a"))
 
 
+def test_a_refused_file_leaves_no_thread_though_its_error_is_kept():
+    before = set(threading.enumerate())
+    with pytest.raises(UserError, match="more cells") as kept:
+        training_rows([*amid("9,9,9,a,9"), *ROWS])
+    started = [thread for thread in set(threading.enumerate()) - before if not thread.daemon]
+    for thread in started:
+        thread.join(30)
+    assert kept.traceback and not any(thread.is_alive() for thread in started)
+
+
 def test_rows_may_be_asked_for_in_any_order():
-    ahead = casting.CastAhead(None, None, wanted=lambda name: True, most_rows=None)
-    ahead.start(["x"], above=1)
-    ahead.add(pa.record_batch({"0": ["x", "2", "3", "4"]}))
-    ahead.finish()
+    with casting.CastAhead(None, None, wanted=lambda name: True, most_rows=None) as ahead:
+        ahead.start(["x"], above=1)
+        ahead.add(pa.record_batch({"0": ["x", "2", "3", "4"]}))
     for rows in ([2, 3, 4], [4, 3, 2], [2, 2, 4], [3]):
         assert ahead.numbers("x", pd.Index(rows)).tolist() == rows
     assert ahead.numbers("x", pd.Index([5, 2])) is None

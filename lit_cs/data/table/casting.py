@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,8 @@ def _as_doubles(cells: Any, trimmed: bool) -> np.ndarray:
 class CastAhead:
     """Casts a CSV file's columns on a second thread, while the first reads on. It only ever saves time.
 
+    Read the file inside its `with` block, and ask for the `numbers` after it.
+
     Args:
         decimal: The file's decimal mark.
         thousands: Its thousands mark.
@@ -62,6 +64,14 @@ class CastAhead:
         self._above = 0
         self._rows_read = 0
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._waiting and error is None:
+            self._hand_over()
+        self._thread.shutdown(wait=False, cancel_futures=error is not None)
+
     def start(self, names: Sequence[str], above: int) -> None:
         """For a file with these columns, whose data lies under `above` rows."""
         distinct = ~pd.Index(names).duplicated()
@@ -80,18 +90,15 @@ class CastAhead:
         if sum(map(len, self._waiting)) >= _ROWS_WORTH_A_CALL:
             self._hand_over()
 
-    def finish(self) -> None:
-        if self._waiting:
-            self._hand_over()
-        self._thread.shutdown(wait=False)
-
     def numbers(self, column: str, rows: pd.Index) -> np.ndarray | None:
         """The column's values in the rows of these numbers, or None if they are not at hand."""
         for job in self._jobs:
             job.result()
-        if column not in self._doubles or rows.empty or rows.max() > self._rows_read:
+        if column not in self._doubles or rows.empty:
             return None
         values = np.frombuffer(self._doubles[column])
+        if rows.max() > self._above + len(values):
+            return None
         if len(rows) == len(values) and rows.is_monotonic_increasing and rows.is_unique:
             return values
         return values[rows - (self._above + 1)]

@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import lzma
+import math
 import re
 import zipfile
 from collections import deque
@@ -80,12 +81,13 @@ def _records(
     batches: list[pa.RecordBatch] = []
     names = [str(place) for place in range(usual)]
     done = 0
-    all_usual = True
+    usual_rows = 0
+    first_odd = math.inf
     known_to_arrow = separator if separator.isascii() else "\x1f"  # under which every row is odd
 
     def set_aside(row: Any) -> str:
-        nonlocal all_usual
-        all_usual = False
+        nonlocal first_odd
+        first_odd = min(first_odd, row.number)
         odd.append(row)
         return "skip"
 
@@ -129,10 +131,9 @@ def _records(
             if sum(map(len, batches)) >= chunk_rows:
                 yield numbered(last=False)
             batches.append(batch)
-            if ahead and all_usual:
+            usual_rows += len(batch)
+            if ahead and usual_rows < first_odd:  # past an odd row, a row's place in the batches is not its number
                 ahead.add(batch)
-        if ahead:
-            ahead.finish()
         yield numbered(last=True)
 
 

@@ -228,7 +228,8 @@ class TableDataModule(WeightedDataModule):
             self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS, ahead=ahead
         )
         seed = derived_seed(self.seed_of_split, "sample")
-        return sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
+        with ahead:
+            return sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
 
     def _profile(
         self, encoding: TableEncoding, found: dict[str, Fitted | str], train: Rows, y_names: list[str]
