@@ -65,6 +65,7 @@ each_task = pytest.mark.parametrize(
 LOOPBACK = {"darwin": "lo0", "win32": "Loopback Pseudo-Interface 1"}.get(sys.platform, "lo")
 ON_LOOPBACK = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": LOOPBACK}
 NO_ANALYSIS = ["--report=false", "--peers=false", "--importance=false", "--intervals=false"]
+ANALYSED = ["--peers=true", "--importance=true", "--intervals=true"]
 QUIET = ["--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu"]
 
 
@@ -145,8 +146,9 @@ class Cli:
 
     def parsed(self, *flags):
         """The config that `fit` would train."""
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit) as stop:
             self("fit", *flags, "--print_config")
+        assert stop.value.code == 0
         return yaml.safe_load(self.out)
 
     def refusal(self, *args):
@@ -245,6 +247,11 @@ def on_ranks(count, command):
         for process in ranks:
             process.kill()
     return "".join(output_of(rank) for rank in range(count))
+
+
+def assert_as_written(written, predicted):
+    """A predictions file holds the float32 of `Run.predict` in their fewest digits, and so to the last bit."""
+    pd.testing.assert_frame_equal(written.astype(predicted.dtypes), predicted, check_exact=True)
 
 
 def output_of(rank, stream="stdout"):

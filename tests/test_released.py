@@ -76,6 +76,7 @@ def test_a_command_keeps_its_flags(command, capsys):
 def test_a_released_config_gives_the_same_results(name, cli, images):
     shutil.copy(FORMAT_1 / "loans.csv", ".")
     make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
+    # last.ckpt is written at the end alone, since a ResNet's is large.
     run = cli.fit(
         f"--config={FORMAT_1}/configs/{name}.yaml", *CONFIG_RESULTS[name]["flags"], "--checkpoints.every_n_epochs=2"
     )

@@ -9,15 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, forked, only_run, output_of
+from helpers import ANALYSED, BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, forked, only_run, output_of
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import lit_cs
 from lit_cs.cli import main
-
-ANALYSED = ["--peers=true", "--importance=true", "--intervals=true"]
 
 
 def make_claims(rows, seed):
@@ -163,5 +161,6 @@ main([*predict, "--top=3"])
 """)
     process = forked(Path("script.py"))
     process.join(240)
+    process.kill()
     assert "--top needs lit_cs.analysis.review" in output_of("", "stderr") and process.exitcode == 1
     assert len(pd.read_csv("predictions.csv")) == 300 and not (only_run("runs").folder / "report.html").exists()

@@ -10,7 +10,7 @@ import wandb
 from helpers import CLASSIFIER, blocks, finish, refusing_port, run_commands, start
 from pytorch_lightning.loggers import CSVLogger
 
-TRACKED = [*CLASSIFIER, "--config=configs/overlays/wandb.yaml", "--trainer.max_epochs=2"]
+TRACKED = [*CLASSIFIER, "--config=configs/overlays/wandb.yaml"]
 
 
 @pytest.fixture(autouse=True)

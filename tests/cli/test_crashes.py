@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow.csv
 import pytest
 from helpers import (
+    ANALYSED,
     BLEND,
     CLASSIFIER,
     FROZEN,
@@ -29,7 +30,6 @@ from lit_cs.model.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 DIGITS = ["--config=configs/digits.yaml", "--trainer.max_epochs=5"]
-ANALYSED = ["--peers=true", "--importance=true"]
 
 
 class Crash(Callback):
@@ -42,6 +42,7 @@ class Crash(Callback):
 
 
 def crashed(cli, *recipe):
+    """The recipe must have three epochs or more."""
     Path("crash").touch()
     flags = ["--trainer.default_root_dir=broken", "--trainer.callbacks=[test_crashes.Crash]"]
     cli.refusal("fit", *NO_ANALYSIS, *recipe, *flags)
@@ -76,7 +77,7 @@ def assert_identical(run, unbroken):
         [*DIGITS, "--data.augmentation=[torchvision.transforms.v2.RandomErasing]", "--data.val_fraction=0"],
         [*CLASSIFIER, "--trainer.max_epochs=3", "--data.max_rows=200", BLEND, *ANALYSED],
         [*FROZEN, "--trainer.max_epochs=4", "--checkpoints.every_n_epochs=1", "--checkpoints.patience=null"],
-        [*LABELS, "--trainer.max_epochs=4", "--model.required_recall={late: 0.8}"],
+        [*LABELS, "--trainer.max_epochs=4", "--model.required_recall={late: 0.8}", *ANALYSED],
         [*MASKS, "--trainer.max_epochs=4"],
     ],
     ids=["classifier", "regressor", "mbb", "augmented", "sampled", "frozen", "labels", "masks"],

@@ -104,7 +104,7 @@ def test_a_released_model_of_a_number(cli):
 
 
 def test_the_manual_s_service_needs_no_torch(cli):
-    shutil.copytree(RELEASED / "format-1/classifier", "RUN")  # in place of the page's fit, on the same columns
+    shutil.copytree(RELEASED / "format-1/classifier", "RUN")  # a small network, in place of the page's fit
     cli(*blocks(PAGE, "bash")[0].splitlines()[1].split()[2:])
     service, call, in_python = blocks(PAGE, "python")
     assert len([line for line in service.splitlines() if line]) <= 10

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIER, each_task, make_loans
+from helpers import CLASSIFIER, assert_as_written, each_task, make_loans
 from sklearn.metrics import log_loss, precision_score, recall_score
 
 import lit_cs
@@ -61,7 +61,7 @@ def test_costs_and_requirements_take_each_other_s_place_with_no_new_fit(cli, loa
     own = [run.predict() for run in runs]
     assert not own[0].equals(own[1]) and not own[1].equals(own[2])
     for saved, new in ((1, 0), (0, 1), (1, 2), (2, 1)):
-        pd.testing.assert_frame_equal(cli.predict(runs[saved], "loans.csv", flags[new]), own[new], check_dtype=False)
+        assert_as_written(cli.predict(runs[saved], "loans.csv", flags[new]), own[new])
     loaded = lit_cs.load(runs[2].best, required_recall={"bad": 0.8}).predict(loans)
     assert loaded["prediction"].tolist() == own[1]["prediction"].tolist()
     cli("test", f"--ckpt_path={runs[0].best}", flags[1])

@@ -33,7 +33,8 @@ def discrete(rows, levels, seed=0):
 
 
 @pytest.mark.parametrize("copied", ["all", "rare", "discrete"])
-def test_copies_share_a_split_and_a_fold_whatever_their_id_and_weight(copied):
+def test_copies_share_a_split_and_a_fold_whatever_their_id_and_weight(copied, monkeypatch):
+    monkeypatch.setattr("lit_cs.data.copies._ROWS_IN_CACHE", 500)
     table = discrete(3000, [4, 60, 30, 6, 2]) if copied == "discrete" else rare_table(600)[0]
     times = np.where(table["status"] == "bad", 10, 1) if copied == "rare" else 3
     origin = np.random.default_rng(0).permutation(table.index.repeat(times))

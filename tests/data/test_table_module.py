@@ -39,6 +39,12 @@ def test_any_column_name_can_be_typed_as_it_is(target, cli, loans):
     assert splits(table, target=options["target"]).class_names == ["bad", "good"]
 
 
+def test_a_target_with_a_colon_comes_back_from_the_checkpoint(cli, loans):
+    loans.rename(columns={"status": "Q1: risk"}).to_csv("loans.csv", index=False)
+    cli("test", f"--ckpt_path={cli.fit(*CLASSIFIER, '--data.target=Q1: risk').best}")
+    assert "Q1: risk target" in " ".join(cli.out.split())
+
+
 def test_any_column_name_comes_back_from_the_checkpoint(cli, loans):
     table = loans.rename(columns={"age": "2023"}).assign(**dict.fromkeys(ODD_NAMES, loans["amount"]))
     table.to_csv("loans.csv", index=False)

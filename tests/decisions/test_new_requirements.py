@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, LABELS, MASKS, fitted_table, rare_table, trainer
+from helpers import CLASSIFIER, LABELS, MASKS, assert_as_written, fitted_table, rare_table, trainer
 from test_export import encoded, opened
 
 import lit_cs
@@ -73,7 +73,7 @@ def test_a_label_gets_the_threshold_that_a_fit_would_give_it(cli, tagged):
     flag = "--model.required_recall={late: 0.7}"
     by_costs = cli.fit(*LABELS, "--model.costs={late: {miss: 500}}")
     expected = cli.fit(*LABELS, flag).predict("tagged.csv")
-    pd.testing.assert_frame_equal(cli.predict(by_costs, "tagged.csv", flag), expected, check_dtype=False)
+    assert_as_written(cli.predict(by_costs, "tagged.csv", flag), expected)
     assert not by_costs.predict("tagged.csv").equals(expected)
 
 

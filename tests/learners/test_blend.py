@@ -134,7 +134,7 @@ def test_a_direction_that_cannot_be_kept_is_refused(flags, message, cli, loans):
     assert message in cli.refusal("fit", *CLASSIFIER, *flags)
 
 
-def test_a_date_gives_the_cycles_that_help_and_the_export_derives_them(cli):
+def test_a_date_gives_the_cycles_that_help_and_the_program_to_export_derives_them(cli):
     rng = np.random.default_rng(0)
     at = pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(0, 1000, 3000), "D")
     table = pd.DataFrame({"id": range(3000), "at": at, "noise": rng.normal(size=3000)})

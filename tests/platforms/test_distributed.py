@@ -11,10 +11,9 @@ import pandas as pd
 import pytest
 import torch
 from every_task import EXACT, RECIPES, on_each_of
-from helpers import QUIET, ROOT, TRAIN, finish, free_port, make_loans, on_devices, on_ranks, only_run, start
+from helpers import ANALYSED, QUIET, ROOT, TRAIN, finish, free_port, make_loans, on_devices, on_ranks, only_run, start
 from torch.testing import assert_close
 
-ANALYSED = ["--peers=true", "--importance=true", "--intervals=true"]
 # A recipe, and more flags for it.
 VARIANTS = {
     "blend": ["blend", "--data.sampler=Proportional", "--trainer.max_epochs=2", *ANALYSED],
@@ -93,7 +92,7 @@ def test_two_devices_do_what_one_does_and_as_nccl_would_have_it(cli):
 
 
 def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run_and_reads_utf_8_in_any_locale(cli):
-    """A locale takes a new interpreter too, and this test has two."""
+    """It is one test, since both need new interpreters, whose start takes most of its time."""
     make_loans(399).replace("bad", "重大").to_csv("loans.csv", index=False)
     Path("costs.yaml").write_text("model: {init_args: {costs: {重大: {good: 5}}}}", encoding="utf-8-sig")
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
