@@ -9,6 +9,7 @@ from helpers import (
     FROZEN,
     LABELS,
     MASKS,
+    NO_ANALYSIS,
     PROTOTYPES,
     QUIET,
     REGRESSOR,
@@ -29,7 +30,6 @@ from lit_cs.callbacks import CostSensitive
 from lit_cs.data import DatasetModule
 from lit_cs.tasks import Classifier
 
-NO_ANALYSIS = ["--report=false", "--peers=false", "--importance=false", "--intervals=false"]
 EXACT = [*QUIET, *NO_ANALYSIS, "--trainer.precision=64-true"]
 BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 8, rate: 0.3}}, linear]"
 # Noise and dropout draw other numbers on another device. Four steps, of which the last is short.

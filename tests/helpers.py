@@ -97,7 +97,7 @@ class Run:
         return torch.load(getattr(self, name), map_location="cpu", weights_only=True)["state_dict"]
 
     def predict(self, source="loans.csv", **options):
-        """In a fifth of the command's time, for a test that is about the model."""
+        """With no command to parse, for a test that is about the model. `options` are those of `lit_cs.load`."""
         return lit_cs.load(self.best, **options).predict(source)
 
 

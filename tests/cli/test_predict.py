@@ -19,7 +19,7 @@ def test_the_checkpoint_alone_predicts_by_column_name_in_row_order(recipe, cli, 
     Path("loans.csv").unlink()
     new = loans.drop(columns=["status", "amount"]).assign(note="x").iloc[::-1, ::-1]
     new.to_csv("new.csv", index=False, sep=";")
-    from_file, from_python = cli.predict(run, "new.csv"), lit_cs.load(run.best).predict(new)
+    from_file, from_python = cli.predict(run, "new.csv"), run.predict(new)
     assert expected["id"].tolist() == loans["id"].tolist()
     pd.testing.assert_frame_equal(from_python, expected[::-1], atol=1e-5)
     pd.testing.assert_frame_equal(from_file, from_python.reset_index(drop=True), atol=1e-5)
@@ -46,9 +46,9 @@ def test_costs_change_at_prediction_and_decide_by_least_expected_cost(cost, cli,
     before = run.predict()
     table = cli.predict(run, "loans.csv", f"--model.costs={{bad: {{good: {cost}}}}}")
     assert ((table["prediction"] == "bad") == (table["probability_bad"] > 1 / (1 + cost))).all()
-    assert table["probability_bad"].astype("float32").equals(before["probability_bad"].astype("float32"))
+    assert_as_written(table[["probability_bad"]], before[["probability_bad"]])
     assert not table["prediction"].equals(before["prediction"])
-    assert lit_cs.load(run.best, costs={"bad": {"good": cost}}).predict(loans)["prediction"].equals(table["prediction"])
+    assert run.predict(loans, costs={"bad": {"good": cost}})["prediction"].equals(table["prediction"])
 
 
 def test_costs_and_requirements_take_each_other_s_place_with_no_new_fit(cli, loans):
@@ -62,7 +62,7 @@ def test_costs_and_requirements_take_each_other_s_place_with_no_new_fit(cli, loa
     assert not own[0].equals(own[1]) and not own[1].equals(own[2])
     for saved, new in ((1, 0), (0, 1), (1, 2), (2, 1)):
         assert_as_written(cli.predict(runs[saved], "loans.csv", flags[new]), own[new])
-    loaded = lit_cs.load(runs[2].best, required_recall={"bad": 0.8}).predict(loans)
+    loaded = runs[2].predict(loans, required_recall={"bad": 0.8})
     assert loaded["prediction"].tolist() == own[1]["prediction"].tolist()
     cli("test", f"--ckpt_path={runs[0].best}", flags[1])
     assert f"{runs[1].results['test/recall/bad']:.4f}" in cli.out and "test/savings" in cli.out
@@ -88,7 +88,7 @@ def test_a_required_figure_is_met_on_the_validation_rows(figure, score, cli):
         *CLASSIFIER, f"--model.required_{figure}={{bad: 0.8}}", "--data.val_fraction=0.4", "--model.confidence=0"
     )
     rows = TableDataModule(path="loans.csv", target="status", id_column="id", val_fraction=0.4).splits.val
-    reached = score(rows.y == 0, lit_cs.load(run.best).predict(rows.x)["prediction"] == "bad")
+    reached = score(rows.y == 0, run.predict(rows.x)["prediction"] == "bad")
     assert reached == pytest.approx(run.results[f"val/{figure}/bad"]) and 0.8 <= reached < 0.9
 
 
@@ -141,7 +141,7 @@ def test_formulas_are_marked_in_csv_and_verbatim_elsewhere(cli, loans):
     )
     assert "put a ' before 8 cells" in cli.err
     cli("predict", f"--ckpt_path={run.best}", "--input=new.csv", "--output=out.parquet")
-    for verbatim in (pd.read_parquet("out.parquet"), lit_cs.load(run.best).predict(new)):
+    for verbatim in (pd.read_parquet("out.parquet"), run.predict(new)):
         assert verbatim["id"].tolist() == ids and set(verbatim["prediction"]) <= {"=bad()", "-good"}
 
 

@@ -146,7 +146,7 @@ def test_a_sampled_run_says_so_resumes_and_scores_a_sampled_test_file(large, cli
     flags = ["--data.path=large.parquet", "--data.test_path=large.parquet", "--data.group_column=family"]
     run = cli.fit(*TABLE, *flags, "--data.max_rows=6000", "--data.features=[x]", "--report=true", "--peers=true")
     assert cli.out.count("100,000 rows, more than --data.max_rows. Kept 6,000") == 2
-    answers = lit_cs.load(run.best).predict(large)
+    answers = run.predict(large)
     assert answers["probability_1"].mean() == pytest.approx(large["target"].mean(), rel=0.2)
     assert run.results["test/error"] == pytest.approx(
         (answers["prediction"].astype(int) != large["target"]).mean(), 0.1

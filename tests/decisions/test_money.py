@@ -41,7 +41,7 @@ def assert_least_cost(table, answers):
 @pytest.mark.parametrize("recipe", [PRICED, [*PROTOTYPES, *PRICED[-2:]]], ids=["classifier", "mbb"])
 def test_each_row_is_decided_and_priced_by_its_own_costs(recipe, cli, priced):
     run = cli.trained(*recipe)
-    for answers in (cli.predict(run), lit_cs.load(run.best).predict(priced)):
+    for answers in (cli.predict(run), run.predict(priced)):
         assert_least_cost(priced, answers)
     held = pd.read_csv(run.folder / "held_out.csv", dtype={"id": str}).query("split == 'test'").merge(priced, on="id")
     refuse, accept = expected_costs(held, (held["status"] == "bad").to_numpy())
@@ -57,9 +57,9 @@ def test_each_row_is_decided_and_priced_by_its_own_costs(recipe, cli, priced):
 
 
 def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export(cli, priced):
-    run = cli.fit(*CLASSIFIER, "--data.exclude=fee", "--model.network=lit_cs.nn.MLP")  # which is soon exported
+    run = cli.fit(*CLASSIFIER, "--data.exclude=fee", "--model.network=lit_cs.nn.MLP")  # its export is quick
     assert_least_cost(priced, answers := cli.predict(run, "loans.csv", PRICED[-2]))
-    assert_least_cost(priced, lit_cs.load(run.best, costs=COSTS).predict(priced))
+    assert_least_cost(priced, run.predict(priced, costs=COSTS))
     cli("test", f"--ckpt_path={run.best}", PRICED[-2])
     assert "test/savings" in cli.out
     cli("export", f"--ckpt_path={run.best}", PRICED[-2])

@@ -80,5 +80,5 @@ def test_a_label_gets_the_threshold_that_a_fit_would_give_it(cli, tagged):
 def test_masks_take_a_new_recall(cli, scans):
     run = cli.fit(*MASKS)
     name = lit_cs.load(run.best).model.names[1]
-    found = [lit_cs.load(run.best, required_recall={name: level}).predict(scans / "images") for level in (0.3, 0.99)]
+    found = [run.predict(scans / "images", required_recall={name: level}) for level in (0.3, 0.99)]
     assert 0 < found[0][f"pixels_{name}"].sum() < 14 * 25 < found[1][f"pixels_{name}"].sum()

@@ -73,7 +73,7 @@ def test_an_own_learner_is_fitted_once_and_resumes_and_loads(cli, loans):
     run = cli.fit(*recipe, "--trainer.max_epochs=2")
     cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=3", "--allow_modules", "test_blend", "--report=false")
     assert Remembers.fits == 2 and run.results["blend/remembers"] == whole.results["blend/remembers"] > 0
-    own, expected = (lit_cs.load(one.best, allow_modules=["test_blend"]).predict(loans) for one in (run, whole))
+    own, expected = (one.predict(loans, allow_modules=["test_blend"]) for one in (run, whole))
     pd.testing.assert_frame_equal(own, expected)
     with pytest.raises(lit_cs.UserError, match="this model blends 'remembers'"):
         lit_cs.load(run.best, blend=[])

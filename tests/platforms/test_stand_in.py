@@ -6,8 +6,6 @@ import pandas as pd
 import pytest
 from helpers import ROOT, Run, on_ranks, only_run, output_of
 
-import lit_cs
-
 
 def test_each_task_runs_on_a_device_without_float64_and_no_step_waits_for_it(cli):
     every_task.write_files()
@@ -32,5 +30,5 @@ def test_each_task_runs_on_a_device_without_float64_and_no_step_waits_for_it(cli
 
 
 def assert_predicts(file, run, source):
-    expected = lit_cs.load(run.best).predict(source).select_dtypes("float")
+    expected = run.predict(source).select_dtypes("float")
     pd.testing.assert_frame_equal(pd.read_csv(file)[list(expected)], expected, rtol=1e-5, atol=1e-4)

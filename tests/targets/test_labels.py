@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FROZEN, LABELS, LOANS, probabilities_of, trainer
+from helpers import FROZEN, LABELS, LOANS, assert_as_written, probabilities_of, trainer
 from pytorch_lightning import LightningModule
 from sklearn.metrics import average_precision_score, balanced_accuracy_score, roc_auc_score
 from torch.testing import assert_close
 from torch.utils.data import TensorDataset
 
-import lit_cs
 from lit_cs import UserError
 from lit_cs.callbacks import CostSensitive
 from lit_cs.data import DatasetModule, TableDataModule
@@ -120,8 +119,8 @@ def test_a_column_for_each_label_and_one_with_a_separator_give_one_model(cli, ta
     columns = {"late": np.where(tagged["status"] == "bad", "Yes", "no"), "rich": (tagged["income"] > 62).astype(float)}
     tagged.drop(columns="tags").assign(**columns).to_csv("loans.csv", index=False)
     flags = [LABELS[0], *LOANS, "--data.target=[late, rich]", *LABELS[-3:], "--seed_everything=0"]
-    pd.testing.assert_frame_equal(cli.fit(*flags).predict(), expected, check_dtype=False)
-    assert np.allclose(lit_cs.load(joined.best).predict(tagged)["probability_rich"], expected["probability_rich"])
+    assert_as_written(expected, cli.fit(*flags).predict())
+    assert np.allclose(joined.predict(tagged)["probability_rich"], expected["probability_rich"])
 
 
 def test_an_empty_cell_is_unknown_in_its_own_column_and_no_label_beside_a_separator():

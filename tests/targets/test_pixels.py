@@ -110,7 +110,7 @@ def test_the_masks_that_predict_writes_have_the_test_figures(cli, scans):
     cli(*predict, "--output=found")
 
     first = np.array(Image.open("found/0.png")) // 255
-    assert np.array_equal(lit_cs.load(run.best).predict("new/images")["prediction"].iloc[0], first)
+    assert np.array_equal(run.predict("new/images")["prediction"].iloc[0], first)
     cli("export", f"--ckpt_path={run.best}", "--output=model.onnx")
     image = np.array(Image.open("new/images/0.png").convert("RGB"), np.float32).transpose(2, 0, 1) / 255
     _, exported = onnxruntime.InferenceSession("model.onnx").run(None, {"x": image[None]})
@@ -130,7 +130,7 @@ def test_torchvision_s_models_train(cli, scans):
     )
     short = ["--data.sampler.min_steps=2", "--data.sampler.max_steps=2", "--trainer.max_epochs=1"]
     run = cli.fit(*MASKS[:-1], *short, f"--model.network={network}", "--data.crop_size=32")
-    masks = lit_cs.load(run.best).predict("scans/images")["prediction"]
+    masks = run.predict("scans/images")["prediction"]
     assert {mask.shape for mask in masks} == {mask.shape for _, mask in spotted(14)}
 
 

@@ -171,7 +171,7 @@ def test_the_learning_rate_monitor_needs_no_logger_and_an_own_checkpoint_callbac
 )
 def test_parts_without_annotations_plug_in(flags, cli, loans):
     run = cli.fit(*CLASSIFIER, *flags)
-    table = lit_cs.load(run.best, allow_modules=["own_parts"]).predict(loans)
+    table = run.predict(loans, allow_modules=["own_parts"])
     pd.testing.assert_frame_equal(table, cli.predict(run, "loans.csv", *OWN), atol=1e-6)
 
 

@@ -12,7 +12,6 @@ from scipy.special import expit
 from scipy.stats import norm, rankdata, zscore
 from torch.testing import assert_close
 
-import lit_cs
 from lit_cs import DataWarning
 from lit_cs.data import Proportional
 from lit_cs.decisions.threshold import Threshold
@@ -163,6 +162,6 @@ def test_the_table_recipe_decides_nearly_as_the_truth_does_with_heavy_tails_and_
     table.loc[table["y"].idxmax(), "x0"] = 1e9
     table[:20_000].to_csv("rare.csv", index=False)
     run = cli.fit("--config=configs/table.yaml", "--data.path=rare.csv", "--data.target=y")
-    found, truth = lit_cs.load(run.best).predict(table[20_000:])["probability_True"], truth[20_000:]
+    found, truth = run.predict(table[20_000:])["probability_True"], truth[20_000:]
     own, best = (np.where(p > truth.mean(), 1 - truth, truth / truth.mean()).mean() for p in (found, truth))
     assert own < 1.2 * best and 0.7 < found.mean() / truth.mean() < 1.4
