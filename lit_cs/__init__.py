@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from lit_cs._released import modules as _released_modules
 from lit_cs.errors import DataWarning, UserError
+from lit_cs.migrations import modules as _moved_modules
 
 if TYPE_CHECKING:
     from torch import nn
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["DataWarning", "UserError", "from_scores", "load"]
 
-_released_modules.install()
+_moved_modules.install()
 
 # The functions below import what they need when they are called, so that `lit_cs.nn` needs torch alone.
 

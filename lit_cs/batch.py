@@ -4,8 +4,6 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lit_cs._released.modules import from_batch
-
 PADDING = -1
 """The index of a weightless row that stands in where a process would otherwise get an empty batch."""
 
@@ -41,6 +39,3 @@ class Scored(NamedTuple):
 
     def take(self, rows: Tensor) -> "Scored":
         return Scored(*(values if values is None else values[rows] for values in self))  # type: ignore[arg-type]
-
-
-__getattr__ = from_batch  # old names alone

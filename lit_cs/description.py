@@ -5,10 +5,6 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-REVISION = 1
-"""Of the rules by which a run splits, weights and calibrates. Revision 0 parted copies, balanced classes by their
-numbers of rows, had no folds in time, and calibrated single members."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class DataDescription:
@@ -34,11 +30,9 @@ class DataDescription:
     """The level that a 16-bit image's white has."""
 
     # The split and the weights.
-    revision: int = 0
-    """A run keeps the rules that it began with, so that it can resume."""
     seed: int
-    split_seed: int | None = None
-    """What drew the split and the folds: `seed`, or an earlier run's. Formats 1 and 2 have none."""
+    split_seed: int = 0
+    """What drew the split and the folds: `seed`, or an earlier run's."""
     fingerprint: str
     """A digest of the rows that training sees."""
     origin: str = ""

@@ -61,7 +61,7 @@ def test_validation_scores_come_from_the_row_s_own_fold_and_new_rows_get_the_mea
     trainer(max_epochs=2).fit(task, data)
     members = by_member(task, x)[:, :, 0]
     assert not members[:, 0].equal(members[:, 1])
-    assert_close(task.evaluations["val"].rows.scores.float(), members[torch.arange(120), data.fold])
+    assert_close(task.evaluations["val"].rows.scores.float(), members[torch.arange(120), data.cross_fit.fold])
     assert_close(task(x), members.mean(1))
 
 

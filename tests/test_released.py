@@ -4,7 +4,6 @@ import importlib
 import inspect
 import json
 import pickle
-import platform
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT, blocks, make_loans, make_mnist, run_commands
+from helpers import ROOT, blocks, make_loans, run_commands
 
 import lit_cs
 from lit_cs.cli import main
@@ -21,22 +20,12 @@ from lit_cs.model.checkpoints import FORMAT_VERSION
 FORMAT_1 = ROOT / "tests/released/format-1"
 FORMAT_2 = ROOT / "tests/released/format-2"
 RUNS = sorted(path.parent for path in (ROOT / "tests/released").glob("format-*/*/checkpoints"))
-CONFIG_RESULTS = json.loads((FORMAT_1 / "config_results.json").read_text())
+FORMAT_3 = ROOT / "tests/released/format-3"
 SURFACES = [json.loads(path.read_text()) for path in sorted((ROOT / "tests/released").glob("format-*/surface.json"))]
 NAMES = sorted({name for surface in SURFACES for name in surface})
-# Other processors draw other dropout masks from the same seed.
-same_random_numbers = platform.machine() in ("x86_64", "AMD64")
 
-
-def assert_holds(results, released, loss_tolerance=1e-4):
-    if "test/savings" in results:  # with costs, format 1's baseline was wrongly the majority class
-        released = {key: value for key, value in released.items() if not key.startswith("baseline/")}
-    if same_random_numbers:
-        assert {key: results.get(key) for key in released} == {
-            key: pytest.approx(value, rel=loss_tolerance if key in ("val/loss", "test/loss") else 1e-4, abs=1e-5)
-            for key, value in released.items()
-        }
-    assert set(results) >= set(released)
+WITHDRAWN = {"lit_cs.model.DataDescription": {"revision": "0", "split_seed": "None"}}
+"""Options and defaults whose change is in CHANGELOG.md."""
 
 
 def options_of(target):
@@ -51,17 +40,16 @@ def options_of(target):
 
 
 @pytest.mark.parametrize("path", [name for name in NAMES if "." in name])
-def test_a_public_name_keeps_its_options_defaults_and_members(path):
+def test_a_public_name_keeps_its_options_and_defaults(path):
     module, name = importlib.import_module(path.rpartition(".")[0]), path.rpartition(".")[2]
     target = getattr(module, name)
     assert name in module.__all__
     for released in (surface[path] for surface in SURFACES if path in surface):
-        options = options_of(target)
+        options = options_of(target) | WITHDRAWN.get(path, {})
         for option in ("val_fraction", "image_size"):  # None means the released value, without folds or a timm backbone
-            if options.get(option) == "None":
+            if options.get(option) == "None" and option in released["options"]:
                 options[option] = released["options"][option]
         assert {option: options.get(option) for option in released["options"]} == released["options"]
-        assert [member for member in released["members"] if not hasattr(target, member)] == []
 
 
 @pytest.mark.parametrize("command", [name for name in NAMES if "." not in name])
@@ -70,18 +58,6 @@ def test_a_command_keeps_its_flags(command, capsys):
         main([command, "--help"])
     released = {flag for surface in SURFACES if command in surface for flag in surface[command]["flags"]}
     assert set(capsys.readouterr().out.replace(",", " ").replace("[", " ").split()) >= released
-
-
-@pytest.mark.parametrize("name", CONFIG_RESULTS)
-def test_a_released_config_gives_the_same_results(name, cli, images):
-    shutil.copy(FORMAT_1 / "loans.csv", ".")
-    make_mnist(Path("data"), {3: 5, 4: 5, 7: 5, 9: 5000})
-    # last.ckpt is written at the end alone, since a ResNet's is large.
-    run = cli.fit(
-        f"--config={FORMAT_1}/configs/{name}.yaml", *CONFIG_RESULTS[name]["flags"], "--checkpoints.every_n_epochs=2"
-    )
-    # A ResNet on 26 images magnifies the rounding in which processors differ: its loss moves by 1% between them.
-    assert_holds(run.results, CONFIG_RESULTS[name]["results"], 0.05 if name == "image_folder" else 1e-4)
 
 
 def test_today_s_format_has_a_fixture_of_each_task():
@@ -93,15 +69,18 @@ def test_today_s_format_has_a_fixture_of_each_task():
 
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
-def test_a_released_run_predicts_and_resumes_as_it_did(run, cli, images):
+def test_a_released_run_predicts_as_it_did_and_resumes(run, cli, images):
     shutil.copy(FORMAT_1 / "loans.csv", ".")
     shutil.copytree(run, "run")
     predictions = lit_cs.load("run/checkpoints/best.ckpt").predict("images" if run.name == "images" else "loans.csv")
-    pd.testing.assert_frame_equal(predictions, pd.read_csv(run / "predictions.csv", dtype={"id": str}), atol=1e-4)
+    pd.testing.assert_frame_equal(predictions, pd.read_csv(run / "predictions.csv", dtype={"id": str}), atol=1e-5)
     longer = "--model.estimator.steps=15" if run.name == "mbb" else "--trainer.max_epochs=3"
+    if run == FORMAT_1 / "threshold":  # its classes were balanced without regard to its weight column
+        assert "init_from" in cli.refusal("fit", "--ckpt_path=run/checkpoints/last.ckpt", longer)
+        return
     cli("fit", "--ckpt_path=run/checkpoints/last.ckpt", longer)
     assert pd.read_csv("run/metrics.csv")["epoch"].tolist() == [0, 1, 2]
-    assert_holds(*(json.loads(path.read_text()) for path in (Path("run/results.json"), run / "resumed.json")))
+    assert "test/loss" in json.loads(Path("run/results.json").read_text())
 
 
 def test_a_released_model_has_no_rows_to_tune_a_new_threshold_on():
@@ -120,13 +99,9 @@ def test_the_callbacks_find_their_released_state(cli, images):
     assert set(own) >= set(released) == {"History", "BestAndLast"}
 
 
-def test_a_checkpoint_written_from_python_opens_and_its_task_reads_as_it_did():
+def test_a_checkpoint_written_from_python_opens():
     loaded, expected = lit_cs.load(FORMAT_1 / "python.ckpt"), pd.read_csv(FORMAT_1 / "python.csv", dtype={"id": str})
     pd.testing.assert_frame_equal(loaded.predict(FORMAT_1 / "loans.csv"), expected, atol=1e-4)
-    task, x = loaded.task, torch.randn(5, *loaded.task.description.input_shape)
-    assert task(x).equal(task.model.network(task.model.standardizer(x)))
-    pd.testing.assert_frame_equal(task.readout.table(task(x).detach()), loaded.predict(x))
-    assert list(task.readout.predictions(task(x))) == ["prediction"]
 
 
 def test_a_checkpoint_of_an_own_task_and_rule_opens():
@@ -169,3 +144,28 @@ def test_a_model_of_labels_of_masks_or_with_a_blend_predicts_as_it_did(name, sca
     found = lit_cs.load(folder / "best.ckpt").predict(scans / "images" if name == "masks" else make_loans(20, 1))
     expected = pd.read_csv(folder / "predictions.csv", dtype={"id": str})
     pd.testing.assert_frame_equal(found[list(expected)], expected, check_dtype=False, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["levels", "text", "totals", "mostly_zero"])
+def test_a_model_of_many_levels_of_text_or_of_totals_predicts_as_it_did(name):
+    """The first has gaps in its costs, and all have a column of zip codes that was read as a number."""
+    found = lit_cs.load(FORMAT_3 / name / "best.ckpt").predict(pd.read_csv(FORMAT_3 / "shops.csv", dtype=str).head(60))
+    expected = pd.read_csv(FORMAT_3 / name / "predictions.csv", dtype={"id": str})
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-5)
+
+
+def test_a_model_of_images_keeps_its_white_ground():
+    with pytest.warns(lit_cs.DataWarning, match="transparency erases"):
+        found = lit_cs.load(FORMAT_3 / "images/best.ckpt").predict(FORMAT_3 / "images/clear")
+    expected = pd.read_csv(FORMAT_3 / "images/predictions.csv")
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_estimators_that_were_pickled_as_checkpoints_predict_as_they_did():
+    x = pd.read_csv(FORMAT_3 / "shops.csv")[["income", "region", "shop"]].head(60)
+    estimators = pickle.loads((FORMAT_3 / "estimators.pickle").read_bytes())
+    for one in (estimators, pickle.loads(pickle.dumps(estimators))):
+        found = {name: estimator.predict(x) for name, estimator in one.items()}
+        found |= {f"{name}_bad": one[name].predict_proba(x)[:, 0] for name in ("classifier", "mbb")}
+        pd.testing.assert_frame_equal(pd.DataFrame(found), pd.read_csv(FORMAT_3 / "estimators.csv"), atol=1e-5)

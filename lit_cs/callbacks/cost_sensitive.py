@@ -86,7 +86,7 @@ class CostSensitive(Callback):
         self.scored = ScoredRows()
         self.checks = Checks(self)
 
-        # It holds a batch's weights and folds on the layers, until the next batch or the epoch's end.
+        # It holds a batch's weights and folds on the layers, from the batch's start to its end.
         self._bound = ExitStack()
         self._by_fold: Tensor | None = None
         self._parameters_changed = False
@@ -196,6 +196,7 @@ class CostSensitive(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
+        self.unbind()
         if not self._epoch.batches:
             self._frozen_layers = [layer for layer in weighted_layers(self.model) if not layer.training]
         self._epoch.add(outputs, batch)
@@ -302,6 +303,7 @@ class CostSensitive(Callback):
                 outputs = self.task.score(batch)
         self.scored.add(outputs)
         self.scored.add_by_fold(outputs, self.model.target)
+        self.unbind()
 
     on_test_batch_end = on_validation_batch_end
 
@@ -371,10 +373,10 @@ class CostSensitive(Callback):
         was_fitted = target.calibrator is not None and target.calibrator.learned
         is_new = self._learns_anew
         model.steps_since_validation = 0
-        model.fitted_on_a_sample = bool(model.description.revision) and self.data.validates_on_a_sample
+        model.fitted_on_a_sample = self.data.validates_on_a_sample
         if is_new and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted or model.blend.shares):
             target.fit_calibrator(rows, weighted, self.task.held_out_losses)
-            if target.calibrator and self._by_fold is not None and model.description.revision:
+            if target.calibrator and self._by_fold is not None:
                 target.calibrator.allow_for_averaging(self._by_fold, rows)
         target.fit_rule(target.as_averaged(rows))
 

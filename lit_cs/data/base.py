@@ -9,8 +9,6 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
 
-from lit_cs._released.data import ReleasedData
-from lit_cs._util.attributes import computed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import Batch, Scored
 from lit_cs.cross_fit import CrossFit
@@ -30,7 +28,7 @@ from lit_cs.weighting import Weighting
 _BATCHES_OF_CROPS = 16
 
 
-class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
+class WeightedDataModule(LightningDataModule, ABC):
     """Serves batches in which every row has a weight. A subclass writes `load_splits`.
 
     Args:
@@ -106,10 +104,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
     @property
     def seed_of_split(self) -> int:
         """Under `init_from` it is the earlier run's, so that the same rows keep their split and their folds."""
-        if not self.needs.basis:
-            return self.seed
-        earlier = self.needs.basis.description
-        return earlier.seed if earlier.split_seed is None else earlier.split_seed
+        return self.needs.basis.description.split_seed if self.needs.basis else self.seed
 
     def serve(self, needs: Needs) -> None:
         """Hear what a model needs. Rows that were loaded for another model, and do not suit this one, load again."""
@@ -125,7 +120,6 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
             needs.target in (None, loaded.target, loaded.needs.target)
             and set(needs.cost_columns) <= set(loaded.needs.cost_columns)
             and needs.origin == loaded.needs.origin
-            and needs.revision == loaded.needs.revision
         )
 
     @property
@@ -154,7 +148,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
 
     # What was learned from the training rows.
 
-    @computed
+    @property
     def description(self) -> DataDescription:
         return self.prepared_rows.description
 
@@ -162,7 +156,7 @@ class WeightedDataModule(ReleasedData, LightningDataModule, ABC):
     def target_kind(self) -> type[Target]:
         return self.prepared_rows.target
 
-    @computed
+    @property
     def train_weight(self) -> Tensor:
         """The training rows' weights: the weighting's times the weight column, at mean 1."""
         return self.prepared_rows.weights.train

@@ -100,7 +100,7 @@ class DatasetModule(WeightedDataModule):
         groups = self._group_numbers()
         parts = {name: replace(rows, group=groups.get(name)) for name, rows in parts.items()}
         holds_out = self.val_fraction or (self.folds and "val" not in parts)
-        if holds_out and "train" not in groups and self.needs.revision:
+        if holds_out and "train" not in groups:
             parts["train"] = parts["train"].grouped_by(self._copies(parts["train"], target))
         if self.val_fraction:
             parts["train"], parts["val"] = self._divided(parts["train"], target, self.val_fraction)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from lit_cs.description import REVISION, DataDescription
+from lit_cs.description import DataDescription
 from lit_cs.targets import Target
 
 
@@ -50,14 +50,6 @@ class Needs:
         if self.trained_on:
             return Basis(self.trained_on.origin, self.trained_on) if self.trained_on.origin else None
         return Basis(_digest(self.starts_from), self.starts_from) if self.starts_from else None
-
-    @property
-    def revision(self) -> int:
-        return self.trained_on.revision if self.trained_on else REVISION
-
-    @property
-    def numeric_target(self) -> bool | None:
-        return self.target.numeric if self.target else None
 
     @property
     def origin(self) -> str:

@@ -51,13 +51,7 @@ class Prepared:
         weighting, temper = self.target.weighting_of_rows(
             module.weighting or self.target.default_weighting(), module.temper
         )
-        return RowWeights(self.splits, weighting, temper, module.weights_from_epoch, self.counts)
-
-    @cached_property
-    def counts(self) -> Tensor | None:
-        """How many rows each training row stands for, or None if each is one."""
-        train = self.splits.train
-        return train.counts() if self.needs.revision else train.stands_for
+        return RowWeights(self.splits, weighting, temper, module.weights_from_epoch, self.splits.train.counts())
 
     @property
     def pixel_weights(self) -> Tensor | None:
@@ -92,7 +86,6 @@ class Prepared:
             encoding=self.splits.encoding,
             profile=self.splits.profile,
             white=self.splits.white,
-            revision=self.needs.revision,
             seed=module.seed,
             split_seed=module.seed_of_split,
             fingerprint=self.fingerprint,
@@ -116,11 +109,8 @@ class Prepared:
     def check_same_weights(self, trained: DataDescription) -> None:
         """A model's probabilities undo the weights that it was built for."""
         now = self.description
-        accepted: list[Any] = [now.class_weights]
-        if trained.split_seed is None and self.target is Classes:  # formats 1 and 2 took each class's mean weight
-            accepted.append(self.weights.class_means())
         require(
-            any(np.allclose(trained.class_weights, one, rtol=1e-4) for one in accepted)
+            np.allclose(trained.class_weights, now.class_weights, rtol=1e-4)
             and (trained.temper, trained.weights_from_epoch) == (now.temper, now.weights_from_epoch),
             "this model was trained with other weights, and its probabilities would be wrong: start a new run, from "
             "this model with init_from. For two stages in one run, give --data.weights_from_epoch",

@@ -95,10 +95,10 @@ class TemperatureAndBias(Calibrator):
         bias[scored] += torch.tensor(own_bias, dtype=torch.float64)
         bias = (bias + class_log_factors(self.data)).masked_fill(priors == 0, _NEVER)
         self.learned = {"temperature": 1 / slope, "bias": bias.tolist()}
-        if self.data.revision:  # the milder weights have made the sums right for other frequencies than the real ones
-            weight = self._at_training_priors(rows)
-            real = rows.y.bincount(weight, len(priors))
-            self.learned["bias"] = (bias + _matching_shift(self(rows.scores), rows.y, weight, real)).tolist()
+        # The milder weights have made the sums right for other frequencies than the real ones.
+        weight = self._at_training_priors(rows)
+        real = rows.y.bincount(weight, len(priors))
+        self.learned["bias"] = (bias + _matching_shift(self(rows.scores), rows.y, weight, real)).tolist()
 
     def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
         if not self.learned:
@@ -180,8 +180,7 @@ class TargetUnits(Calibrator):
 
             found = minimize(objective, np.zeros(2 * y.shape[1]), jac=True, method="L-BFGS-B", options={"maxfun": 30})
         slope, shift = found.x.reshape(2, -1)
-        if self.data.revision:  # a monotone model must not be turned over
-            slope = slope.clip(LEAST_SLOPE - 1)
+        slope = slope.clip(LEAST_SLOPE - 1)  # a monotone model must not be turned over
         self.learned = {"slope": (1 + slope).tolist(), "shift": shift.tolist()}
 
     def __call__(self, scores: Tensor) -> Tensor:

@@ -62,8 +62,7 @@ class Threshold(Balanced):
         is_class = rows.y == self.number
         if not rows.weight[is_class].any():
             return
-        # A threshold from format 1 had no confidence, and its run goes on without one.
-        confidence = self.learned.get("confidence") if self.is_tuned else self.confidence
+        confidence = self.confidence
         weight = rows.weight[is_class]
         group = rows.group if rows.group is None else rows.group[is_class]
         units = weight[weight > 0] if group is None else group.unique(return_inverse=True)[1].bincount(weight)

@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_cs._util.stats import check_weights
 from lit_cs.batch import Scored
 from lit_cs.decisions.options import Decisions
-from lit_cs.description import REVISION, DataDescription
+from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Classes
 
@@ -152,7 +152,6 @@ def _description(names: list[str], y: Tensor, weight: Tensor) -> DataDescription
     return DataDescription(
         input_shape=[],
         standardizer={},
-        revision=REVISION,
         seed=0,
         fingerprint="",
         class_names=names,

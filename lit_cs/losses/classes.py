@@ -76,7 +76,7 @@ class LDAM(ForClasses):
 
     def setup(self, data: DataDescription) -> None:
         super().setup(data)
-        counts = torch.tensor(data.class_priors if data.revision else data.class_counts)
+        counts = torch.tensor(data.class_priors)
         fewest = counts[counts > 0].min()
         margins = self.max_margin * (fewest / counts.clamp(min=fewest)) ** 0.25
         self.register_buffer("margins", margins.diag(), persistent=False)

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from lit_cs.errors import UserError, require
-from lit_cs.model.migrations import migrated
+from lit_cs.migrations.entries import migrated
 
 KEY = "lit_cs"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lit_cs._released.model import ReleasedModel
 from lit_cs._util.nested import moved_like
 from lit_cs._util.per_device import MovesAnywhere
 from lit_cs.decisions.calibrators import Calibrator
@@ -25,7 +24,7 @@ from lit_cs.targets import Classes, Numbers, Target
 from lit_cs.targets.kept import packed
 
 
-class TrainedModel(ReleasedModel, MovesAnywhere):  # ReleasedModel holds old names alone
+class TrainedModel(MovesAnywhere):
     """inputs > standardizer > network, blended with other learners > scores > target > probabilities and decisions.
 
     Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,

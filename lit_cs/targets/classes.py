@@ -226,8 +226,7 @@ class Classes(Target):
         self.rule.fit(log_probabilities, rows)
         if self.threshold is self.rule:
             self.learned["tuned_for_priors"] = self.priors.tolist()
-        if self.data.revision:
-            self._weigh_trust(log_probabilities, rows)
+        self._weigh_trust(log_probabilities, rows)
 
     def _weigh_trust(self, log_probabilities: Tensor, rows: Scored) -> None:
         """Of two classes, a weak one is worth answering, unless its rows are very few."""

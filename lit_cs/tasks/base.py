@@ -13,7 +13,6 @@ from pytorch_lightning import Callback, LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
-from lit_cs._released.tasks import ReleasedTask
 from lit_cs._util.nested import map_parts
 from lit_cs._util.per_device import MovesAnywhere, has_float64, moved
 from lit_cs.batch import Batch, Scored
@@ -29,7 +28,7 @@ from lit_cs.targets import Classes, Evaluation, Numbers, Target
 from lit_cs.tasks import attaching, saving
 
 
-class WeightedTask(ReleasedTask, LightningModule, MovesAnywhere, ABC):  # ReleasedTask holds old names alone
+class WeightedTask(LightningModule, MovesAnywhere, ABC):
     """Override any step or hook freely. Only those that are defined here need their `super()`.
 
     Args:

@@ -16,7 +16,6 @@ import pytest
 
 from lit_cs import DataWarning, UserError
 from lit_cs.data import TableDataModule
-from lit_cs.data.needs import Needs
 from lit_cs.data.table.encoding import TableEncoding
 
 pytestmark = pytest.mark.filterwarnings("error::lit_cs.DataWarning")
@@ -306,29 +305,18 @@ def test_a_time_zone_that_comes_or_goes_is_pointed_out(name):
         values(fitted(saved(zoned.tz_localize(None), name)), zoned, name)
 
 
-def resumed_from_format_2(path):
-    """The splits for a run whose checkpoint, like those of formats 1 and 2, does not say how it was read."""
-    data = module(path)
-    description = data.description
-    dialect = {key: value for key, value in description.encoding["dialect"].items() if key != "legacy"}
-    data.serve(Needs(trained_on=replace(description, encoding=description.encoding | {"dialect": dialect})))
-    return data.splits
+def as_in_format_2(encoding):
+    return replace(encoding, dialect=replace(encoding.dialect, legacy=True))
 
 
-@pytest.mark.parametrize(
-    ("cells", "categories"),
-    [
-        (["06:00", "22:20"], ["06:00", "22:20"]),
-        (["36 months", "60 months"], ["36 months", "60 months"]),
-        ([b"no", b"rth"], ["b'no'", "b'rth'"]),
-    ],
-)
-def test_a_released_run_reads_its_columns_as_it_did(cells, categories):
-    encoding = TableEncoding.from_dict(resumed_from_format_2(saved(cells, None)).encoding)
-    assert levels(encoding, cells, None) == categories
+def test_a_model_of_format_2_reads_bytes_as_it_did():
+    encoding = as_in_format_2(fitted(saved(["b'no'", "b'rth'"], None)))
+    assert levels(encoding, [b"no", b"rth"], None) == ["b'no'", "b'rth'"]
 
 
-def test_a_released_run_s_merged_cells_stay_empty():
+def test_for_a_model_of_format_2_merged_cells_stay_empty():
+    path = workbook([["branch", "x", "label"], *BRANCHES * 4], "A2:A3")
+    encoding = as_in_format_2(fitted(path))
     with pytest.warns(DataWarning, match="Unmerge them"):
-        splits = resumed_from_format_2(workbook([["branch", "x", "label"], *BRANCHES * 4], "A2:A3"))
-    assert splits.train.x[:2, 0].tolist() == [1, 0]
+        (table,) = encoding.chunks(path, encoding.dialect, 100)
+    assert table.frame["branch"][:2].isna().tolist() == [False, True]

@@ -50,7 +50,7 @@ def test_the_sample_is_bounded_keeps_rare_rows_with_their_groups_and_stands_for_
 def test_a_promise_counts_the_kept_rows_and_warns_where_they_are_too_few(cli, loans):
     run = cli.fit(*CLASSIFIER, "--data.test_fraction=0", "--data.weight_column=amount", "--data.max_rows=200")
     with pytest.warns(match="takes 230 held-out rows of that class"):
-        rule = lit_cs.load(run.best, required_recall={"bad": 0.99}).model.rule
+        rule = lit_cs.load(run.best, required_recall={"bad": 0.99}).model.target.rule
     assert rule.learned["rows"] <= (loans["status"] == "bad").sum()
     held_out = pd.read_csv(run.folder / "held_out.csv")
     assert held_out["weight"].sum() == pytest.approx(loans["amount"].sum(), rel=0.1)

@@ -107,7 +107,7 @@ def test_folds_spread_each_rare_label_evenly():
     x, y, _ = labelled_rows(600)
     data = DatasetModule(train=TensorDataset(x, y), folds=5)
     trainer(max_epochs=1).fit(MultiLabelClassifier(**LINEAR), data)
-    counts = torch.stack([data.splits.train.y[data.fold == fold].sum(0) for fold in range(5)])
+    counts = torch.stack([data.splits.train.y[data.cross_fit.fold == fold].sum(0) for fold in range(5)])
     assert counts[:, 2].max() - counts[:, 2].min() <= 1 and counts[:, 1].min() >= 0.6 * counts[:, 1].mean()
 
 

@@ -126,7 +126,7 @@ def test_a_member_is_the_same_whatever_its_own_fold_holds_and_alone_scores_it(wa
         scores.append(task.eval().model.network(x).detach())
     assert_close(scores[0][:, 0], scores[1][:, 0], atol=1e-5, rtol=1e-5)
     assert (scores[0][:, 1] - scores[1][:, 1]).abs().max() > 0.01
-    out_of_fold = task.model.calibrator.as_averaged(scores[1][torch.arange(90), fold])
+    out_of_fold = task.model.target.calibrator.as_averaged(scores[1][torch.arange(90), fold])
     assert_close(task.evaluations["val"].rows.scores.float(), out_of_fold, atol=1e-5, rtol=1e-5)
 
 
@@ -282,27 +282,8 @@ def test_each_copy_starts_from_the_other_folds_rows_and_its_extra_state_loads():
     loaded = lit_cs.load("own.ckpt", allow_modules=[__name__])
     for model in (loaded.model, loaded.task.model):
         assert [one.started_on for one in model.network] == [
-            (data.fold != k).nonzero()[:, 0].tolist() for k in range(3)
+            (data.cross_fit.fold != k).nonzero()[:, 0].tolist() for k in range(3)
         ]
-
-
-def test_a_released_subclass_s_overrides_are_still_obeyed():
-    calls = []
-
-    class Released(Classifier):
-        def calibrate(self):
-            calls.append("calibrate")
-            super().calibrate()
-
-        def validation_loss(self, rows):
-            return super().validation_loss(rows) + 100
-
-        def on_validation_epoch_end(self):
-            super().on_validation_epoch_end()
-            calls.append(self.evaluations["val"].figures["loss"])
-
-    trainer(max_epochs=1).fit(Released(**LINEAR), Given(X, Y, folds=2))
-    assert calls == ["calibrate", pytest.approx(100.5, abs=0.5)]
 
 
 def test_rows_from_outside_a_batch_get_a_warning_under_folds():

@@ -53,7 +53,9 @@ def test_a_second_stage_retrains_each_member_s_head_alone_and_gives_true_probabi
     with no_doubt_of_the_scores():
         second = fit(Classifier(init_from="first.ckpt", train_only="last", optimizer=FAST), data, "second.ckpt", 3)
     assert changed(first, second) == {f"model.network.{k}.5.{name}" for k in range(3) for name in ("weight", "bias")}
-    assert data.fold.equal(Given(X, Y, folds=3).fold) and not data.fold.equal(Given(X, Y, folds=3, seed=5).fold)
+    assert data.cross_fit.fold.equal(Given(X, Y, folds=3).cross_fit.fold) and not data.cross_fit.fold.equal(
+        Given(X, Y, folds=3, seed=5).cross_fit.fold
+    )
     assert (probabilities_of(second, X)[:, 1] - TRUTH).abs().mean() < 0.025
 
 

@@ -148,7 +148,7 @@ def test_the_learning_rate_finder_sets_the_rate_that_training_uses(loans):
     task, run = Classifier(), trainer(max_epochs=30)
     data = TableDataModule(path=loans, target="status", id_column="id", batch_size=32)
     found = Tuner(run).lr_find(task, datamodule=data, num_training=40).suggestion()
-    assert not task.trained
+    assert not task.cost_sensitive.trained
     run.fit_loop.max_epochs = 2
     run.fit(task, data)
     assert run.callback_metrics["train/learning_rate"].item() == pytest.approx(found)

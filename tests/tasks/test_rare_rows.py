@@ -151,7 +151,9 @@ def test_a_regressor_s_correction_is_the_weighted_least_squares_line_of_its_out_
     trainer(max_epochs=2).fit(task, data)
     rows = task.evaluations["val"].rows
     line = np.polyfit(rows.scores[:, 0], rows.y[:, 0], 1, w=data.train_weight.sqrt())
-    np.testing.assert_allclose(task.model.calibrator(rows.scores)[:, 0], np.polyval(line, rows.scores[:, 0]), atol=0.1)
+    np.testing.assert_allclose(
+        task.model.target.calibrator(rows.scores)[:, 0], np.polyval(line, rows.scores[:, 0]), atol=0.1
+    )
 
 
 def test_the_table_recipe_decides_nearly_as_the_truth_does_with_heavy_tails_and_a_wild_cell(cli):

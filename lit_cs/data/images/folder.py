@@ -2,7 +2,6 @@
 
 import os
 import unicodedata
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,7 +101,7 @@ class ImageFolderDataModule(WeightedDataModule):
         levels = np.array(checked_levels([*listing.paths, *(tested.paths if tested else ())]))
         fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
         strata = self._target.strata(torch.from_numpy(listing.y))
-        if listing.groups is None and self.needs.revision:
+        if listing.groups is None:
             listing = listing._replace(groups=copies_among_files(listing.paths, strata, str(self.root)))
         parts = random_parts(strata, listing.groups, *fractions, rng)
         earlier = self.needs.trained_on or self.needs.starts_from
@@ -126,11 +125,10 @@ class ImageFolderDataModule(WeightedDataModule):
         require(self.labels is not None or not several, "several labels for each image need --data.labels")
         require(self.root.is_dir(), f"{self.root} is not a folder")
         if self.labels is not None:
-            legacy = bool(self.needs.trained_on and self.needs.trained_on.split_seed is None)  # formats 1 and 2
             return read_listing(
                 self.labels,
                 self.root,
-                replace(self.dialect, legacy=legacy),
+                self.dialect,
                 self._target,
                 self.label_separator,
                 self.weight_column,

@@ -25,11 +25,6 @@ _ROUNDED_CODE = r"\d(?:[.,]\d+)?E\+\d+"
 """What a spreadsheet makes of a long code."""
 
 
-def reads_as_legacy(saved: dict[str, Any] | None) -> bool:
-    """Whether a model with this encoding, if there is one, needs its tables read as formats 1 and 2 read them."""
-    return saved is not None and saved["dialect"].get("legacy", True)
-
-
 @dataclass(frozen=True, kw_only=True)
 class TableEncoding:
     """All that is needed to read a new file as the training file was read."""
@@ -45,7 +40,7 @@ class TableEncoding:
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "TableEncoding":
         columns = [(TextColumn if column["kind"] == "text" else Column)(**column) for column in saved["columns"]]
-        dialect = Dialect(**saved["dialect"] | {"legacy": reads_as_legacy(saved)})
+        dialect = Dialect(**saved["dialect"])
         return cls(columns=columns, id_column=saved["id_column"], dialect=dialect)
 
     def as_dict(self) -> dict[str, Any]:

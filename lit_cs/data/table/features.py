@@ -4,7 +4,6 @@ import logging
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 
 from lit_cs.data.splitting import Parts
-from lit_cs.data.table.columns import Column, Fitted, fit_column, with_new_effects
+from lit_cs.data.table.columns import Fitted, fit_column, with_new_effects
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.table import CellError, Table
@@ -27,18 +26,13 @@ def fit_columns(
     train: np.ndarray,
     evidence: Callable[[], Evidence] | None,
     categorical: Collection[str],
-    stored: dict[str, Any] | None = None,
 ) -> tuple[dict[str, Fitted | str], list[CellError]]:
-    """Each column's encoding, learned or `stored`, or why it is left out; and the errors of all that cannot be read."""
-    known = {column["name"]: Column(**column) for column in stored["columns"]} if stored else None
+    """Each column's encoding, or why it is left out; and the errors of all that cannot be read."""
     found: dict[str, Fitted | str] = {}
     errors = []
     for name in names:
         try:
-            if known is None:
-                found[name] = fit_column(table, name, train, evidence, categorical=name in categorical)
-            else:
-                found[name] = Fitted(known[name], known[name].read(table)) if name in known else "as in training"
+            found[name] = fit_column(table, name, train, evidence, categorical=name in categorical)
         except CellError as error:
             errors.append(error)
         table.examined.clear()

@@ -40,7 +40,7 @@ def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
     if not table.dialect.date_format and _are_words(text):
         return "category"
     are_dates = looks_like_dates(text, table.dialect.date_format)
-    if not (table.dialect.legacy or are_dates.all()):
+    if not are_dates.all():
         sample = text.sample()
         if _are_grouped_codes(table, sample) or (feature and _are_levels_beside_words(table, text)):
             return "category"

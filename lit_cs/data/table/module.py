@@ -14,15 +14,13 @@ from lit_cs._util.stats import derived_seed
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.copies import copies_among_rows, warn_of_parted_copies
-from lit_cs.data.needs import Needs
-from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.table import cells, features, labels
 from lit_cs.data.table.calendar import telling_cycles
 from lit_cs.data.table.casting import CastAhead
 from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.effects import Evidence
-from lit_cs.data.table.encoding import TableEncoding, reads_as_legacy
+from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.headers import clean_name
 from lit_cs.data.table.profile import profile_of, text_inputs_by_class
 from lit_cs.data.table.reading import read_chunks
@@ -148,11 +146,6 @@ class TableDataModule(WeightedDataModule):
     def _roles(self) -> Roles:
         return Roles(**{field.name: getattr(self, field.name) for field in fields(Roles)})
 
-    def _suits(self, loaded: Prepared, needs: Needs) -> bool:
-        same_reading = (_format_1_encoding(loaded.needs) is None) == (_format_1_encoding(needs) is None)
-        same_reading &= _reads_as_legacy(loaded.needs) == _reads_as_legacy(needs)
-        return same_reading and super()._suits(loaded, needs)
-
     @property
     def _target(self) -> type[Target]:
         wanted = self.needs.target
@@ -219,17 +212,17 @@ class TableDataModule(WeightedDataModule):
         text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
         text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
-        dialect = replace(self.dialect, legacy=_reads_as_legacy(self.needs))
+        dialect = replace(self.dialect, legacy=kept.dialect.legacy) if kept else self.dialect
         may_be_feature = self._roles.may_be_feature
         ahead = CastAhead(
-            dialect.decimal, dialect.thousands, lambda name: may_be_feature(name) and name not in text, self._limit
+            dialect.decimal, dialect.thousands, lambda name: may_be_feature(name) and name not in text, self.max_rows
         )
         chunks = read_chunks(
             self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS, ahead=ahead
         )
         seed = derived_seed(self.seed_of_split, "sample")
         with ahead:
-            return sampled(map(self._roles.found_in, chunks), self._limit, targets.strata(), seed, self.weight_column)
+            return sampled(map(self._roles.found_in, chunks), self.max_rows, targets.strata(), seed, self.weight_column)
 
     def _profile(
         self, encoding: TableEncoding, found: dict[str, Fitted | str], train: Rows, y_names: list[str]
@@ -244,9 +237,9 @@ class TableDataModule(WeightedDataModule):
     def _labelled(self, table: Table, names: list[str]) -> tuple[Table, Rows]:
         table, rows = self._roles.labelled(table, self._target_columns, names, self.needs.cost_columns)
         require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
-        if rows.y.dtype == torch.float64 and not (self.needs.revision and _needs_float64(rows.y)):
+        if rows.y.dtype == torch.float64 and not _needs_float64(rows.y):
             rows = replace(rows, y=rows.y.float())
-        if self.needs.revision and rows.weight is not None and not rows.weight.all():
+        if rows.weight is not None and not rows.weight.all():
             counting = rows.weight.nonzero()[:, 0].numpy()
             log.info(f"{table.name}: left out {len(rows) - len(counting):,} of {len(rows):,} rows, whose weight is 0")
             return table.take(counting), rows.take(counting)
@@ -259,8 +252,7 @@ class TableDataModule(WeightedDataModule):
         if kept:
             found, errors = features.keep_columns(table, kept, train, evidence)
         else:
-            stored = _format_1_encoding(self.needs)
-            found, errors = features.fit_columns(table, names, train, evidence, self.categorical, stored)
+            found, errors = features.fit_columns(table, names, train, evidence, self.categorical)
         if errors:
             raise self._one_error(errors)
         return found
@@ -287,7 +279,7 @@ class TableDataModule(WeightedDataModule):
     ) -> np.ndarray | None:
         columns = [one.values for one in found.values() if isinstance(one, Fitted)]
         columns += [half for name in free_text for half in halves(table, name)]
-        if not (columns and self.needs.revision):
+        if not columns:
             return None
         strata = self._target.strata(rows.y)
         units = rows.group if rows.time is None else rows.time
@@ -305,10 +297,6 @@ class TableDataModule(WeightedDataModule):
         new = [name for name in self.text if name not in encoding.text_columns]
         require(not new, f"init_from: that model does not read {listed(new)} as text, so --data.text cannot name it")
         return encoding
-
-    @property
-    def _limit(self) -> int | None:
-        return None if _format_1_encoding(self.needs) else self.max_rows
 
     def _one_error(self, errors: list[CellError]) -> Exception:
         missing = list(self.dialect.missing_values)
@@ -340,7 +328,7 @@ class TableDataModule(WeightedDataModule):
     @property
     def may_fold(self) -> bool:
         # Folds in time train on rows that are later than those they score, so they must be asked for.
-        folds_in_time = self.val_fraction == 0 and self.needs.revision > 0
+        folds_in_time = self.val_fraction == 0
         return super().may_fold and (folds_in_time or not self.time_column)
 
     def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
@@ -382,7 +370,9 @@ class TableDataModule(WeightedDataModule):
     def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
         assert self.unlabeled_path is not None
         chunks = encoding.chunks(self.unlabeled_path, self.dialect, CHUNK_ROWS)
-        ((_, x),) = encoding.encoded([sampled(chunks, self._limit, lambda chunk: np.zeros(len(chunk), int), self.seed)])
+        ((_, x),) = encoding.encoded(
+            [sampled(chunks, self.max_rows, lambda chunk: np.zeros(len(chunk), int), self.seed)]
+        )
         return x
 
 
@@ -390,17 +380,6 @@ def _needs_float64(y: torch.Tensor) -> bool:
     """In float32, small differences between large values, such as timestamps, would vanish."""
     spread = y.std(0, correction=0)
     return bool(((spread > 0) & (y.abs().amin(0) > _FLOAT32_SAFE_RATIO * spread)).any())
-
-
-def _reads_as_legacy(needs: Needs) -> bool:
-    earlier = needs.trained_on or needs.starts_from
-    return reads_as_legacy(earlier.encoding if earlier else None)
-
-
-def _format_1_encoding(needs: Needs) -> dict[str, Any] | None:
-    """Format 1 read some columns otherwise and never sampled, so its runs go on with the encoding they stored."""
-    encoding = needs.trained_on and needs.trained_on.encoding
-    return encoding if encoding and "header" not in encoding["dialect"] else None
 
 
 def _names(names: Any) -> list[str]:

@@ -13,7 +13,7 @@ _TARGETS = {"Classifier": "Classes", "Regressor": "Numbers", "PrototypeClassifie
 
 
 def migrated(entry: dict[str, Any]) -> dict[str, Any]:
-    for version, migrate in ((1, _from_format_1), (2, _from_format_2)):
+    for version, migrate in ((1, _from_format_1), (2, _from_format_2), (3, _from_format_3)):
         if entry["format_version"] == version:
             entry = migrate(entry)
     return entry
@@ -54,6 +54,20 @@ def _from_format_2(entry: dict[str, Any]) -> dict[str, Any]:
         priors = real_priors(given.get("class_priors"), DataDescription(**entry["description"]))
         model = model | {"learned": {"tuned_for_priors": priors.tolist()}}
     return entry | {"format_version": 3, "blueprint": blueprint, "seen": None, "model": model}
+
+
+def _from_format_3(entry: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 numbered the rules that a run trained by, and did not store its split."""
+    return entry | {"format_version": 4, "description": migrated_description(entry["description"])}
+
+
+def migrated_description(saved: dict[str, Any]) -> dict[str, Any]:
+    description = {name: value for name, value in saved.items() if name != "revision"}
+    if description.get("split_seed") is None:
+        description["split_seed"] = description["seed"]
+    if encoding := description.get("encoding"):  # formats 1 and 2 read some cells in another way, and do not say so
+        description["encoding"] = encoding | {"dialect": {"legacy": True} | encoding["dialect"]}
+    return description
 
 
 def _prototypes_of(estimator: dict[str, Any]) -> int:

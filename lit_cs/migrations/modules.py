@@ -1,4 +1,4 @@
-"""Modules that have moved, under the names by which released pickles and configs know them."""
+"""Modules that have moved, under the names by which stored pickles and configs know them."""
 
 import sys
 from importlib import import_module
@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 _MOVED = {
-    "lit_cs.model.trained": "lit_cs._released.pickles",
+    "lit_cs.model.trained": "lit_cs.migrations.pickles",
     **{f"lit_cs.model.{name}": f"lit_cs.decisions.{name}" for name in ("calibrators", "costs", "rules", "threshold")},
 }
 
@@ -24,10 +24,3 @@ class _Moved(MetaPathFinder, Loader):
 
 def install() -> None:
     sys.meta_path.append(_Moved())
-
-
-def from_batch(name: str) -> Any:
-    """`lit_cs.batch` once held the description too."""
-    if name != "DataDescription":
-        raise AttributeError(f"module 'lit_cs.batch' has no attribute {name!r}")
-    return import_module("lit_cs.description").DataDescription
