@@ -32,7 +32,9 @@ def main() -> None:
     options = parser.parse_args()
     rng = np.random.default_rng(0)
     population = scored(1_000_000, rng)
-    target = lit_cs.from_scores(population.scores[:20_000], population.y[:20_000], costs={1: {0: "amount"}}).target
+    target = lit_cs.from_scores(
+        population.scores[:20_000], population.y[:20_000], costs={1: {0: "amount"}, 0: {1: 1}}
+    ).target
     truth = target.figures(population)
     held = []
     named = 0

@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 
 import lit_cs
 from lit_cs.cli import main as command
-from lit_cs.data.images.files import read_whole_image
+from lit_cs.data.images.files import Tones, read_whole_image
 from lit_cs.data.masks.format import MaskFormat, read_mask
 
 PLAIN_BATCH_NORM = {"model": {"init_args": {"weighted_batch_norm": False}}}
@@ -35,7 +35,7 @@ def dice_at_one_half(run: Path, root: Path) -> float:
         image = root / "images" / name
         (mask,) = (root / "masks").glob(f"{image.stem}.*")
         true.append(mask_format.classes(read_mask(mask, image), mask).flatten())
-        predicted.append(model(read_whole_image(image, model.description.white)[None]).argmax(1).flatten())
+        predicted.append(model(read_whole_image(image, Tones.of(model.description))[None]).argmax(1).flatten())
     return f1_score(torch.cat(true), torch.cat(predicted))
 
 

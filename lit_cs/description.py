@@ -28,11 +28,17 @@ class DataDescription:
     """How their values are spread."""
     white: int = 65535
     """The level that a 16-bit image's white has."""
+    ground: int = 255
+    """The grey that shows through an image's transparent parts."""
+    scaling: dict[str, Any] | None = None
+    """The options that the standardizer was fitted by."""
 
     # The split and the weights.
     seed: int
     split_seed: int = 0
     """What drew the split and the folds: `seed`, or an earlier run's."""
+    split: dict[str, Any] | None = None
+    """Each part's row numbers and each training row's fold, so that resuming does not draw them again."""
     fingerprint: str
     """A digest of the rows that training sees."""
     origin: str = ""
@@ -56,7 +62,12 @@ class DataDescription:
     class_weights: list[float] = field(default_factory=list)
     """The factor that the weighting gave each class."""
 
+    cost_of_gaps: float | None = None
+    """Of an earlier format's task of the user's, whose code may hold costs with gaps: what those were taken for."""
+
     target_names: list[str] = field(default_factory=list)
+    target_signs: list[int] | None = None
+    """For each target: 1 if it was never negative, -1 if never positive, and else 0."""
     target_mean: list[float] = field(default_factory=list)
     target_std: list[float] = field(default_factory=list)
     target_median: list[float] = field(default_factory=list)
@@ -82,4 +93,4 @@ class DataDescription:
     def training_key(self) -> tuple[Any, ...]:
         """Equal for two descriptions if a model that was built for one has the other's rows and weights."""
         weights = (self.class_weights, self.target_mean, self.temper, self.weights_from_epoch)
-        return (self.fingerprint, self.origin, *weights)
+        return (self.fingerprint, self.origin, self.scaling, *weights)

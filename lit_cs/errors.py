@@ -1,5 +1,6 @@
-"""The error and the warning that tell users about their own input."""
+"""The error, the warning and the note that tell users about their own input."""
 
+import logging
 import warnings
 from collections.abc import Iterable
 
@@ -16,6 +17,11 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def note(message: str) -> None:
+    """Say what a default has made of the data. At this level, Python shows it with no logging set up."""
+    logging.getLogger("lit_cs").warning("%s", message)
 
 
 def listed(names: Iterable[object]) -> str:

@@ -16,7 +16,7 @@ from lit_cs.learners import Boosting
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier
 
-COSTS = {"lost": {"kept": "order value", "late": "fee"}, "late": {"kept": 4}}
+COSTS = {"lost": {"kept": "order value", "late": "fee"}, "late": {"kept": 4, "lost": 1}, "kept": {"late": 1, "lost": 1}}
 MISSING = ["-999", "?", "1900-01-01"]
 DAY = pd.Timedelta(days=1)
 

@@ -38,13 +38,13 @@ TABLE = [*SHORT, "--data.batch_size=100", "--model.network.members=5"]  # severa
 IMAGES = ["--trainer.max_epochs=1", "--data.num_workers=0", "--data.batch_size=8"]
 
 RECIPES = {
-    "blend": [*CLASSIFIER, *TABLE, BLEND, "--model.costs={bad: {good: amount}}", "--model.loss=LDAM"],
+    "blend": [*CLASSIFIER, *TABLE, BLEND, "--model.costs={bad: {good: amount}, good: {bad: 1}}", "--model.loss=LDAM"],
     "regressor": [*REGRESSOR, *TABLE, "--data.val_fraction=0.15"],
     "far from 0": [*REGRESSOR, *TABLE, *NO_ANALYSIS, "--data.path=timed.csv", "--data.target=second"],
     "totals": [*TOTALS, *TABLE, BLEND],
     "monotone": [*CLASSIFIER, *TABLE, *NO_ANALYSIS, BLEND, "--model.monotone={income: -1}"],
     "text": [*CLASSIFIER, *TABLE, *NO_ANALYSIS, BLEND, "--data.path=remarks.csv", "--data.text=[remark]"],
-    "labels": [*LABELS, *TABLE, "--model.costs={late: {miss: amount}}", "--model.network.dropout=0"],
+    "labels": [*LABELS, *TABLE, "--model.costs={late: {miss: amount, false_alarm: 1}}", "--model.network.dropout=0"],
     "prototypes": [
         *PROTOTYPES,
         *["--model.loss=weighted", "--model.estimator.prototypes=1", "--model.estimator.steps=4"],

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import multiprocessing.connection
 import os
 import re
@@ -398,6 +399,19 @@ def doubts():
         warnings.simplefilter("always")
         yield found
     found += [str(one.message) for one in caught if one.category is DataWarning]
+
+
+@contextmanager
+def notes():
+    """A list that gets what the defaults say they have made of the data."""
+    found = []
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: found.append(record.getMessage())
+    logging.getLogger("lit_cs").addHandler(handler)
+    try:
+        yield found
+    finally:
+        logging.getLogger("lit_cs").removeHandler(handler)
 
 
 def probabilities_of(task, x):

@@ -45,7 +45,7 @@ def test_a_fold_s_members_are_the_same_whatever_its_rows_hold(make):
     x, scores = torch.randn(120, 1, 4, 4), []
     y = torch.randn(120, 1) if make.func is Regressor else Y
     options = {"folds": 3, "standardize": False, "sampler": Proportional(min_steps=3), "batch_size": 32}
-    fold = Given(x, y, **options).fold
+    fold = Given(x, y, **options).cross_fit.fold
     for change in (0, 9):
         torch.manual_seed(0)
         data = Given(x + change * (fold == 0)[:, None, None, None], y, **options)

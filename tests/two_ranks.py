@@ -123,7 +123,7 @@ def script_case(script):
 def own_step_case():
     """Folds of 11 rows in steps of at most 2, so that the second process is sometimes left without a row."""
     x, y = torch.randn(33, 3), torch.arange(33) % 2
-    fold = Given(x, y, folds=3).fold
+    fold = Given(x, y, folds=3).cross_fit.fold
 
     def check():
         members = []

@@ -4,3 +4,4 @@ trainer:
     class_path: WandbLogger
     init_args:
       project: lit-cs
+      log_model: false  # true uploads best.ckpt at the end, and all each new best

@@ -14,6 +14,8 @@ _CHUNK_ELEMENTS = 2**17
 
 Scalar = TypeVar("Scalar", float, Tensor)
 
+_FLOAT32_SAFE_RATIO = 10_000
+
 
 def check_weights(weight: Tensor, rows: int) -> None:
     require(weight.shape == (rows,), f"expected one weight per row, shape ({rows},), got {tuple(weight.shape)}")
@@ -91,3 +93,10 @@ def heavy_row_sample(weight: Tensor, size: int, seed: int = 0) -> tuple[Tensor, 
 def derived_seed(*parts: object) -> int:
     """An independent 32-bit seed for each distinct tuple, such as (seed, "epoch", 3)."""
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+def in_enough_digits(y: Tensor) -> Tensor:
+    """float64 targets as float32, unless small differences between large values, such as timestamps, would vanish."""
+    spread = y.std(0, correction=0)
+    needs_float64 = ((spread > 0) & (y.abs().amin(0) > _FLOAT32_SAFE_RATIO * spread)).any()
+    return y if needs_float64 else y.float()

@@ -1,11 +1,12 @@
 """What the tools make of a finished run, for the report, the terminal and W&B."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from lit_cs._util.privacy import CROWD
 from lit_cs.analysis.luck import Interval
 from lit_cs.model import TrainedModel
 from lit_cs.targets import Classes
@@ -13,6 +14,9 @@ from lit_cs.targets import Classes
 if TYPE_CHECKING:
     from lit_cs.data import WeightedDataModule
     from lit_cs.tasks import WeightedTask
+
+_MOST_SEGMENTS = 25
+"""Of a column. More may be people."""
 
 
 @dataclass
@@ -40,11 +44,34 @@ class Findings:
     """What results.json gets beside the model's own."""
     mistakes: list[int] = field(default_factory=list)
     """The positions in the split of the rows in the table of that name."""
+    shows_rows: bool = True
+    """Whether plots may show single rows."""
+
+    def aggregates(self) -> "Findings":
+        """All that names or shows no single row, and no small set of them: what may go to a tracker."""
+        tables = {name: table for name, table in self.tables.items() if name != "mistakes"}
+        weak_segments = self.weak_segments
+        if (prototypes := tables.get("prototypes")) is not None:
+            columns = [name for name in prototypes if not name.startswith("nearest_")]
+            tables["prototypes"] = prototypes.loc[prototypes["rows"] >= CROWD, columns]
+        if (segments := tables.pop("segments", None)) is not None:
+            levels = segments.groupby("column")["value"].transform("size")
+            is_shown = (segments["rows"] >= CROWD) & (levels <= _MOST_SEGMENTS)
+            hidden = tuple(segment_name(*one) for one in segments.loc[~is_shown, ["column", "value"]].to_numpy())
+            weak_segments = [sentence for sentence in weak_segments if not sentence.startswith(hidden)]
+            if is_shown.any():
+                tables["segments"] = segments[is_shown]
+        return replace(self, tables=tables, weak_segments=weak_segments, mistakes=[], shows_rows=False)
 
     @property
     def split(self) -> str | None:
         """The test rows are reported, or else the validation rows."""
         return next((name for name in ("test", "val") if name in self.task.evaluations), None)
+
+
+def segment_name(column: str, value: str) -> str:
+    """What a sentence on a segment starts with."""
+    return f"Where {column!r} is {value!r}"
 
 
 def classes_of(model: TrainedModel) -> Classes:

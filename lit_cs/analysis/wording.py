@@ -4,6 +4,7 @@ import math
 
 from lit_cs.analysis.luck import Interval
 from lit_cs.decisions.threshold import Threshold
+from lit_cs.metrics.directions import better_direction
 from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target, Totals
 
 _NAMES = {
@@ -14,7 +15,6 @@ _NAMES = {
     "tweedie_deviance": "Tweedie deviance",
     "dice": "Dice score",
 }
-_HIGHER_IS_BETTER = ("savings", "balanced_accuracy", "average_precision", "dice")
 
 
 def main_figures(target: Target) -> list[str]:
@@ -35,7 +35,7 @@ def main_figures(target: Target) -> list[str]:
 
 def gain(figure: str, difference: float) -> float:
     """A difference in a main figure, turned so that more is better."""
-    return difference if figure in _HIGHER_IS_BETTER else -difference
+    return difference if better_direction(figure) == "max" else -difference
 
 
 def name_of(figure: str) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
@@ -13,6 +14,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 from lit_cs._util import distributed
 from lit_cs._util.files import write_whole
 from lit_cs.errors import listed, require, warn
+from lit_cs.metrics.directions import better_direction
 from lit_cs.model.checkpoints import KEY, own_entry, read_checkpoint
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ class BestAndLast(Checkpoint):
 
     Args:
         monitor: The validation figure that says which checkpoint is best.
-        mode: Whether lower (min) or higher (max) is better.
+        mode: Whether lower (min) or higher (max) is better. It is needed only for a figure of your own.
         patience: Stop after this many validations without a new best. By default, never.
         min_gain: A new best that gains no more than this is kept, but counts towards `patience`.
         every_n_epochs: How often last.ckpt is written. It is also written at the end.
@@ -48,7 +50,7 @@ class BestAndLast(Checkpoint):
         self,
         *,
         monitor: str = "val/loss",
-        mode: Literal["min", "max"] = "min",
+        mode: Literal["min", "max"] | None = None,
         patience: int | None = None,
         min_gain: float = 0.0,
         every_n_epochs: int = 1,
@@ -57,6 +59,8 @@ class BestAndLast(Checkpoint):
             every_n_epochs > 0 and (patience is None or patience > 0),
             "checkpoints.every_n_epochs and .patience must be positive",
         )
+        mode = mode or better_direction(monitor)
+        require(mode, f"is a higher {monitor!r} better, or a lower one? Give --checkpoints.mode max or min")
         self.monitor = monitor
         self.sign = 1 if mode == "min" else -1
         self.patience = patience
@@ -64,6 +68,7 @@ class BestAndLast(Checkpoint):
         self.min_gain = min_gain
         self.best_score = math.inf
         self.misses = 0
+        self.when_best_is_saved: list[Callable[[Path], None]] = []
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         folder = Path(trainer.default_root_dir, "checkpoints")
@@ -71,11 +76,12 @@ class BestAndLast(Checkpoint):
         self.last_path = folder / "last.ckpt"
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_score": self.best_score, "misses": self.misses, "monitor": self.monitor}
+        return {"best_score": self.best_score, "misses": self.misses, "monitor": self.monitor, "sign": self.sign}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         # In a new folder, or by another figure, there is no best yet. Only the first process has the folder.
-        if distributed.of_first(self.best_path.exists()) and state_dict["monitor"] == self.monitor:
+        is_same_figure = (state_dict["monitor"], state_dict.get("sign", self.sign)) == (self.monitor, self.sign)
+        if distributed.of_first(self.best_path.exists()) and is_same_figure:
             self.best_score = state_dict["best_score"]
             self.misses = state_dict["misses"]
 
@@ -102,7 +108,7 @@ class BestAndLast(Checkpoint):
         if score < self.best_score:
             self.misses = 0 if score < self.best_score - self.min_gain else self.misses
             self.best_score = score
-            trainer.save_checkpoint(self.best_path, weights_only=False)
+            self._save_best(trainer)
         self._stop_if_out_of_patience(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -115,9 +121,14 @@ class BestAndLast(Checkpoint):
         if self.best_score < math.inf:
             trainer.save_checkpoint(self.last_path, weights_only=False)
             return
-        trainer.save_checkpoint(self.best_path, weights_only=False)
+        self._save_best(trainer)
         if trainer.is_global_zero:
             write_whole(self.last_path, self.best_path.read_bytes())
+
+    def _save_best(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(self.best_path, weights_only=False)
+        for listener in self.when_best_is_saved:
+            listener(self.best_path)
 
     def restore_best(self, trainer: Trainer, pl_module: LightningModule) -> int | None:
         """Load best.ckpt into the task in every process, though only the first may see the file. Return its epoch."""

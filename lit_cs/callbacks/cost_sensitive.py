@@ -23,7 +23,7 @@ from lit_cs.callbacks.own_module import OwnModule
 from lit_cs.callbacks.scoring import ScoredRows, require_one_loader
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
-from lit_cs.data.seen import Seen, joined, seen_in
+from lit_cs.data.seen import Seen, joined
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.errors import listed, require, warn
@@ -52,8 +52,8 @@ class CostSensitive(Callback):
         averaging: Score and save a moving average of the parameters, which keeps this share at each step.
         metrics: More torchmetrics metrics, by name. They get the decisions, or the predicted numbers.
         probability_metrics: The same, for metrics that get the probabilities.
-        decisions: The Classifier's `costs`, `class_priors`, `required_recall`, `required_precision`, `confidence`,
-            `logit_adjustment`, `calibrator` and `rule`.
+        decisions: The Classifier's `costs`, `other_costs`, `class_priors`, `required_recall`, `required_precision`,
+            `confidence`, `logit_adjustment`, `calibrator` and `rule`.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ class CostSensitive(Callback):
         self.evaluations: dict[str, Evaluation] = {}
         """The latest of "val" and of "test"."""
         self.seen: Seen | None = None
-        """A sample of the rows that the model has learned from."""
+        """The rows that the model has learned from."""
         self.scored = ScoredRows()
         self.checks = Checks(self)
 
@@ -158,7 +158,7 @@ class CostSensitive(Callback):
             convert_batchnorm(self.model)
         starting.check_integer_inputs(self.task, self.data)
         starting.check_averaging(trainer, self.model)
-        self.seen = joined(seen_in(self.data), self.seen)
+        self.seen = joined(self.data.prepared_rows.seen, self.seen)
         self.blending.start(self.model, self.data, self.task.obstacle_to_blend)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

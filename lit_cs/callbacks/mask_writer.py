@@ -9,12 +9,13 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from lit_cs._util import distributed
 from lit_cs._util.files import write_whole
+from lit_cs._util.outputs import require_replaceable
 from lit_cs.batch import Batch
-from lit_cs.data.images.files import checked_levels, read_whole_image
+from lit_cs.data.images.files import Tones, checked, read_whole_image
 from lit_cs.data.masks.folder import by_stem
 from lit_cs.data.masks.format import MaskFormat, is_predicted
 from lit_cs.description import DataDescription
-from lit_cs.errors import listed, require
+from lit_cs.errors import require
 
 
 class MaskWriter(Callback):
@@ -22,16 +23,13 @@ class MaskWriter(Callback):
 
     def __init__(self, source: Path, output: Path, trained: DataDescription) -> None:
         images = {source.stem: source} if source.is_file() else by_stem(source)
-        folder = source.parent if source.is_file() else source
         require(
-            output.resolve() != folder.resolve()
-            and not (source.is_dir() and output.resolve().is_relative_to(folder.resolve())),
-            f"--output would put masks among the images in {folder}: name another folder",
+            output.resolve() != source.resolve().parent or source.is_dir(),
+            f"--output would put masks among the images in {source.parent}: name another folder",
         )
-        there = [path for stem in images if (path := output / f"{stem}.png").exists()]
-        others = [path.name for path in there if not is_predicted(path)]
-        require(not others, f"--output would overwrite {listed(others)} in {output}, which `predict` did not write")
-        checked_levels(list(images.values()))
+        require_replaceable({output / f"{stem}.png": is_predicted for stem in images}, "predict")
+        self.tones = Tones.of(trained)
+        self.tones.warn_of_hidden(checked(list(images.values())))
         self.images = list(images.items())
         self.output = output
         self.trained = trained
@@ -39,7 +37,7 @@ class MaskWriter(Callback):
 
     def __iter__(self) -> Iterator[Batch]:
         for number in range(distributed.rank(), len(self.images), distributed.world_size()):
-            x = read_whole_image(self.images[number][1], self.trained.white, self.trained.input_shape[0])
+            x = read_whole_image(self.images[number][1], self.tones, self.trained.input_shape[0])
             yield Batch(x[None], torch.zeros(1), torch.ones(1), torch.tensor([number]))
 
     def on_predict_batch_end(

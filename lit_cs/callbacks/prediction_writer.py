@@ -1,5 +1,6 @@
 """Streaming predictions into a file."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -13,14 +14,27 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from lit_cs._util.files import replacing
+from lit_cs._util.outputs import header_of
 from lit_cs._util.spreadsheet import write_csv
 from lit_cs.batch import Batch, Scored
 from lit_cs.data.inputs import Chunk
 from lit_cs.data.loader import own_share
 from lit_cs.errors import require, warn
 from lit_cs.inference.predictor import Output
+from lit_cs.model import TrainedModel
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_WRITTEN = re.compile(r"(prediction|probability|contribution|reason)(_.*)?|expected_saving|prototype", re.DOTALL)
+
+
+def holds_predictions(path: Path, model: TrainedModel) -> bool:
+    """Whether the file has no column but an id and those that `predict` writes, for this model or a stock one."""
+    suffix = path.suffix.lower()
+    header = pq.read_schema(path).names if suffix == ".parquet" else header_of(path, _SEPARATORS[suffix])
+    scores = torch.zeros(1, model.target.num_outputs(model.description))
+    own = model.table(scores, torch.zeros(1, len(model.target.costs.columns))).columns
+    has_answers = any(name in own or name.startswith("prediction") for name in header)
+    return has_answers and all(name in own or _WRITTEN.fullmatch(name) for name in header[1:])
 
 
 class PredictionWriter(Callback):

@@ -13,6 +13,7 @@ from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
 from sklearn.metrics import confusion_matrix
 
+from lit_cs.analysis import tool
 from lit_cs.analysis.findings import Findings
 from lit_cs.batch import Scored
 from lit_cs.errors import warn
@@ -44,10 +45,14 @@ def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
 
 
 class WandbTracking(Callback):
-    """Logs the whole config, and keeps the run's id in checkpoints so that a resumed run goes on in it."""
+    """Logs the whole config, and keeps the run's id in checkpoints so that a resumed run goes on in it.
 
-    def __init__(self, logger: WandbLogger) -> None:
+    Unless it `uploads_rows`, W&B gets no single row, and not the terminal's output, whose messages quote cells.
+    """
+
+    def __init__(self, logger: WandbLogger, *, uploads_rows: bool) -> None:
         self.logger = logger
+        self.uploads_rows = uploads_rows
         self.run_id: str | None = None
         self._usual_data_folder = os.environ.get(_DATA_FOLDER)
 
@@ -86,7 +91,10 @@ class WandbTracking(Callback):
         return self._started("offline")
 
     def _started(self, mode: str) -> Any:
-        self.logger._wandb_init["mode"] = mode
+        options = self.logger._wandb_init
+        options["mode"] = mode
+        if not self.uploads_rows:
+            options["settings"] = {"console": "off"} | dict(options.get("settings") or {})
         return self.logger.experiment
 
     @rank_zero_only
@@ -97,6 +105,7 @@ class WandbTracking(Callback):
         if self.run_id is None:
             return
         run = self.logger.experiment
+        findings = findings if self.uploads_rows else findings.aggregates()
         task = findings.task
         data = findings.data.description
         run.summary.update(results)
@@ -116,12 +125,18 @@ class WandbTracking(Callback):
             shown["importance_bars"] = wandb.plot.bar(table("importance"), "column", "importance", "Importance")
         for name in findings.tables["review"].columns[1:] if "review" in findings.tables else ():
             shown[name.replace(" ", "_")] = wandb.plot.line(table("review"), "rows reviewed", name, title=name)
-        if (report := findings.folder / "report.html").exists():
-            shown["report"] = wandb.Html(report.read_text(encoding="utf-8"), inject=False)
+        if (findings.folder / "report.html").exists() and (report := tool("report")):
+            shown["report"] = wandb.Html(report.page_of(findings), inject=False)
         run.log({f"analysis/{name}": value for name, value in shown.items()})
-        best_checkpoint = findings.folder / "checkpoints" / "best.ckpt"
-        if not run.offline and best_checkpoint.exists():
-            run.log_artifact(str(best_checkpoint), name=f"model-{run.id}", type="model", aliases=["best"])
+
+    @rank_zero_only
+    @errors_as_warnings()
+    def log_checkpoint(self, path: Path, *, is_final: bool) -> None:
+        """As the logger's `log_model` says: true is for the final best.ckpt, and all for each new one too."""
+        wanted = self.logger._log_model
+        if self.run_id and path.exists() and (wanted == "all" or (wanted and is_final)):
+            name = self.logger._checkpoint_name or f"model-{self.run_id}"
+            self.logger.experiment.log_artifact(str(path), name=name, type="model", aliases=["best"])
 
     @rank_zero_only
     def finish(self, *, succeeded: bool) -> None:

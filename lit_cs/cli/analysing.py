@@ -6,6 +6,7 @@ from typing import Any
 from jsonargparse import ArgumentParser, Namespace
 
 from lit_cs._util.files import write_table
+from lit_cs._util.outputs import contains, has_header, has_key, remove_own, require_outside, require_replaceable
 from lit_cs.analysis import tool
 from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.held_out import source_rows, write_held_out
@@ -16,6 +17,18 @@ from lit_cs.running.run import as_list
 from lit_cs.tasks import WeightedTask
 
 _OPTIONAL_FILES = ("report.html", "segments.csv", "thresholds.csv")
+_OUTPUTS = {
+    "results.json": has_key("data/training_rows"),
+    "held_out.csv": has_header("split", "row"),
+    "report.html": contains(b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""),
+    "segments.csv": has_header("column", "value", "rows"),
+    "thresholds.csv": has_header("threshold", "flagged", "precision", "recall", "expected_cost"),
+}
+
+
+def tables_of(data: object) -> list[object]:
+    """The files and folders of rows that a DataModule's options name."""
+    return [getattr(data, name, None) for name in ("path", "test_path", "unlabeled_path", "labels")]
 
 
 class _Analysis:
@@ -44,9 +57,8 @@ class _Analysis:
         return findings
 
     def _write(self, findings: Findings, *tools: str) -> None:
-        if all((findings.folder / name).exists() for name in ("held_out.csv", "results.json")):
-            for name in _OPTIONAL_FILES:  # those of an earlier analysis, in case they are now skipped
-                (findings.folder / name).unlink(missing_ok=True)
+        # Those of an earlier analysis, in case they are now skipped.
+        remove_own({findings.folder / name: _OUTPUTS[name] for name in _OPTIONAL_FILES})
         write_held_out(findings.task, findings.data, findings.folder)
         if self.segments:
             write_table(findings.tables["segments"], findings.folder / "segments.csv")
@@ -103,12 +115,10 @@ class AnalysisOfTest(_Analysis):
         require(folder.is_dir() or not folder.exists(), f"--output takes a folder, and {folder} is a file")
         is_of_a_run = (folder / "devices.json").exists() or (folder / "checkpoints").exists()
         require(not is_of_a_run, f"{folder} is a run's folder, whose results would be lost: give another --output")
-        written = [folder / name for name in (*_OPTIONAL_FILES, "held_out.csv")]
-        for source in (getattr(self.run.data, name, None) for name in ("path", "test_path")):
-            if isinstance(source, str | Path):
-                path = Path(source).expanduser().resolve()
-                is_written = any(file.resolve().is_relative_to(path) for file in written)
-                require(not is_written, f"--output would write into the input {source}: give another folder")
+        is_wanted = {"report.html": self.config.report, "segments.csv": self.config.by}
+        outputs = {folder / name: is_own for name, is_own in _OUTPUTS.items() if is_wanted.get(name, True)}
+        require_outside(outputs, tables_of(self.run.data))
+        require_replaceable(outputs, "test")
 
     def _load_other(self, **options: Any) -> WeightedTask:
         try:

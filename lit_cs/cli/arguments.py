@@ -16,6 +16,7 @@ from jsonargparse import Namespace
 
 from lit_cs._util.files import RECIPES
 from lit_cs.cli.recipes import find_configs
+from lit_cs.cli.repeated import joined_flags
 from lit_cs.errors import UserError, require
 from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
 from lit_cs.model.imports import importing_only_allowed
@@ -23,6 +24,7 @@ from lit_cs.model.options import still_in_force
 from lit_cs.nn import Backbone, FrozenBackbone
 from lit_cs.nn.backbone import config_of
 
+_DECISION_FLAG = re.compile(r"--model\.(?:init_args\.)?(required_\w+|costs(?==))")
 _CONFIG_FLAGS = ("--config", "-c")
 _COLUMN_FLAGS = [f"--data.{role}" for role in ("target", "id_column", "weight_column", "group_column", "time_column")]
 
@@ -31,6 +33,7 @@ def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow_modules",
         nargs="+",
+        action="extend",
         default=[],
         metavar="MODULE",
         help="Modules of your own that the checkpoint may import.",
@@ -44,7 +47,7 @@ def completed(command: str, args: list[str]) -> Iterator[list[str]]:
     peek.add_argument("--ckpt_path")
     add_checkpoint_options(peek)
     given, _ = peek.parse_known_args(args)
-    flags = _rewritten(args)
+    flags = joined_flags(_rewritten(args))
     asks_help = any(flag in ("-h", "--help") or flag.partition("=")[0].endswith(".help") for flag in flags)
     if given.ckpt_path in (None, "null"):
         require(
@@ -56,8 +59,8 @@ def completed(command: str, args: list[str]) -> Iterator[list[str]]:
         return
     entry = own_entry(read_checkpoint(given.ckpt_path))
     config = task_config(entry)
-    requirements = [found[1] for flag in flags if (found := re.match(r"--model\.(?:init_args\.)?(required_\w+)", flag))]
-    config["model"]["init_args"] = still_in_force(config["model"]["init_args"], requirements, entry)
+    decisions = [found[1] for flag in flags if (found := _DECISION_FLAG.match(flag))]
+    config["model"]["init_args"] = still_in_force(config["model"]["init_args"], decisions, entry)
     config = config if command == "fit" else _for_scoring(config)
     with TemporaryDirectory() as folder, importing_only_allowed(config, given.allow_modules):
         saved = Path(folder, "checkpoint.yaml")

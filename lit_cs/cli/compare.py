@@ -18,7 +18,7 @@ import yaml
 
 from lit_cs._util.files import RECIPES, require_local
 from lit_cs.cli import main
-from lit_cs.cli.comparison import write_comparison
+from lit_cs.cli.comparison import check_folder, write_comparison
 from lit_cs.cli.recipes import find_configs
 from lit_cs.errors import UserError, listed, require
 
@@ -41,7 +41,9 @@ def _parser() -> argparse.ArgumentParser:
         prog="lit-cs compare", description=__doc__, epilog="Other flags go to every `fit`.", allow_abbrev=False
     )
     parser.add_argument("-c", "--config", action="append", default=[], help="the recipe; may be given several times")
-    parser.add_argument("--variants", nargs="+", required=True, help="configs that each stack on the recipe")
+    parser.add_argument(
+        "--variants", nargs="+", action="extend", required=True, help="configs that each stack on the recipe"
+    )
     parser.add_argument("--seeds", type=int, default=5, help="how many seeds (default: 5)")
     parser.add_argument("--seed_everything", type=int, default=0, help="the first seed (default: 0)")
     parser.add_argument(
@@ -75,6 +77,7 @@ def run(args: list[str]) -> None:
 
     folder = options.output or (options.root or Path("runs")) / f"compare-{_digest(configs, flags)}"
     require_local(folder)
+    check_folder(folder)
     trials = [
         Trial(
             name,

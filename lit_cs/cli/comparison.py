@@ -8,11 +8,23 @@ import pandas as pd
 from scipy import stats
 
 from lit_cs._util.files import write_table, write_whole
+from lit_cs._util.outputs import contains, has_header, require_replaceable
 from lit_cs._util.plotting import drawing, rendered
 from lit_cs.errors import listed, require
 
 _DEFAULT_METRICS = ("test/dice", "test/balanced_accuracy", "test/balanced_mae")
 _SHOWN_BESIDE = ("test/recall/", "test/mae")
+
+
+def check_folder(folder: Path) -> None:
+    require(folder.is_dir() or not folder.exists(), f"--output takes a folder, and {folder} is a file")
+    outputs = {
+        "runs.csv": has_header("variant", "seed"),
+        "summary.csv": has_header("variant", "seeds", "mean", "std", "difference"),
+        "summary.txt": contains(b"and its paired difference from"),
+        "comparison.png": lambda _: (folder / "summary.csv").exists(),
+    }
+    require_replaceable({folder / name: is_own for name, is_own in outputs.items()}, "compare")
 
 
 def summarise(runs: pd.DataFrame, metric: str, baseline: str) -> pd.DataFrame:

@@ -3,23 +3,25 @@
 import argparse
 import importlib.util
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import ArgumentParser
 
 from lit_cs._util.files import replacing, write_whole
+from lit_cs._util.outputs import contains, has_key, require_replaceable
 from lit_cs.cli.arguments import add_checkpoint_options
+from lit_cs.cli.repeated import joined_flags
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.exporting.program import Program
-from lit_cs.exporting.tracing import as_onnx, as_pt2
+from lit_cs.exporting.tracing import PRODUCER, as_onnx, as_pt2
 from lit_cs.model import TrainedModel
 from lit_cs.tasks import WeightedTask
 
 _DECISIONS: dict[str, tuple[Any, str]] = {
     "costs": (dict[Any, dict[Any, float | str]] | None, "Costs to decide by, in place of the saved ones."),
+    "other_costs": (float | None, "The cost of every mistake that --model.costs leaves out."),
     "class_priors": (dict[Any, float] | None, "The classes' real shares."),
     "required_recall": (dict[Any, float] | None, "A class and the recall that it must reach."),
     "required_precision": (dict[Any, float] | None, "The same, for precision."),
@@ -35,7 +37,7 @@ def run(args: list[str]) -> None:
     for name, (kind, summary) in _DECISIONS.items():
         parser.add_argument(f"--model.{name}", type=kind, default=argparse.SUPPRESS, help=summary)
     add_checkpoint_options(parser)
-    options = parser.parse_args(args[1:])
+    options = parser.parse_args(joined_flags(args[1:]))
     output = Path(options.output).expanduser()
     require(output.suffix in (".onnx", ".pt2"), f"--output must end in .onnx or .pt2: {output}")
     require(output.suffix == ".onnx" or not options.columns, "--columns needs an --output that ends in .onnx")
@@ -48,10 +50,8 @@ def run(args: list[str]) -> None:
         options.ckpt_path, allow_modules=options.allow_modules, **overrides
     ).float()
     manual = output.with_suffix(".json")
-    require(
-        not manual.exists() or re.search(b'"input_(shape|columns)"', manual.read_bytes()),
-        f"{manual} would be overwritten: choose another --output",
-    )
+    is_own = {output: contains(PRODUCER.encode()), manual: has_key("input_shape", "input_columns")}
+    require_replaceable(is_own, "export")
     export(task, output, manual, by_columns=options.columns)
     print(f"Wrote {output} and {manual}")
 
@@ -101,4 +101,6 @@ def _about_x(model: TrainedModel) -> dict[str, Any]:
         about["cost_columns"] = list(model.target.costs.columns)
     if data.white != DataDescription.white:
         about["white"] = data.white
+    if data.ground != DataDescription.ground:
+        about["ground"] = data.ground
     return about

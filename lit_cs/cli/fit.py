@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from lit_cs.cli.analysing import AnalysisOfFit
 from lit_cs.cli.lightning import Command, devices_of, quiet_and_fast
 from lit_cs.cli.results import print_figures, results_of, write_results
 from lit_cs.errors import warn
-from lit_cs.model.checkpoints import own_entry, read_checkpoint
+from lit_cs.model.checkpoints import read_checkpoint
 from lit_cs.running.run import as_list
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,9 @@ class Fit(Command):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
         AnalysisOfFit.add_options(parser)
+        parser.add_argument(
+            "--upload_rows", type=bool, default=False, help="Trackers may get single rows: ids, mistakes, thumbnails."
+        )
 
     def execute(self) -> None:
         arguments.pin_backbone(self.config)
@@ -88,27 +92,24 @@ class Fit(Command):
         for logger in as_list(self.config.trainer.logger):
             if isinstance(logger, Namespace) and logger.class_path.endswith("WandbLogger"):
                 logger.init_args.save_dir = str(self.folder)
-                logger.init_args.log_model = False
                 if resumed:
                     logger.init_args.id = WandbTracking.saved_run_id(read_checkpoint(self.config.ckpt_path))
 
     def _callbacks(self, settings: Namespace) -> list[Callback]:
-        self.trackers = [WandbTracking(one) for one in as_list(settings.logger) if isinstance(one, WandbLogger)]
+        loggers = [one for one in as_list(settings.logger) if isinstance(one, WandbLogger)]
+        self.trackers = [WandbTracking(one, uploads_rows=self.config.upload_rows) for one in loggers]
         return [*self.trackers, self.history, _DataFigures()]
 
     def _open(self) -> None:
         self.analysis = AnalysisOfFit(self.config, self.run)
-        if self.config.ckpt_path:
-            saved = own_entry(read_checkpoint(self.config.ckpt_path))["config"]
-            before, now = (str(config["model"]["init_args"].get("scheduler")) for config in (saved, self.run_config))
-            if "trainer" in saved and before != now:
-                warn("a resumed run keeps its scheduler's saved settings. To change them, start a new run")
         write_whole(self.folder / "config.yaml", yaml.safe_dump(self.run_config, sort_keys=False, allow_unicode=True))
         write_whole(self.folder / "devices.json", json.dumps(devices_of(self.run.trainer)) + "\n")
         run_folder.put_away_hpc_checkpoints(self.folder)
         log.info("Run folder: %s", self.folder)
         for tracker in self.trackers:
             tracker.start(self.folder, self.run_config)
+            if self.run.keeper:
+                self.run.keeper.when_best_is_saved.append(partial(tracker.log_checkpoint, is_final=False))
 
     def _close(self) -> None:
         run = self.run
@@ -125,6 +126,7 @@ class Fit(Command):
         # After the run's other files, as `compare` takes it for the sign of a finished run; before any upload.
         write_results(results, self.folder)
         for tracker in self.trackers:
+            tracker.log_checkpoint(self.folder / "checkpoints" / "best.ckpt", is_final=True)
             tracker.log_outcome(findings, results)
         if findings.split:
             print_figures(findings, last)

@@ -2,15 +2,17 @@
 
 import logging
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from pytorch_lightning.cli import LightningArgumentParser
 
 from lit_cs._util.formatting import printable
+from lit_cs._util.outputs import require_outside, require_replaceable
 from lit_cs.analysis.findings import Findings
 from lit_cs.callbacks.mask_writer import MaskWriter
-from lit_cs.callbacks.prediction_writer import PredictionWriter
-from lit_cs.cli.analysing import AnalysisOfTest
+from lit_cs.callbacks.prediction_writer import PredictionWriter, holds_predictions
+from lit_cs.cli.analysing import AnalysisOfTest, tables_of
 from lit_cs.cli.lightning import Command, quiet_and_fast
 from lit_cs.cli.results import print_figures, results_of, write_results
 from lit_cs.data import TableDataModule
@@ -79,12 +81,13 @@ class Predict(Command):
         run = self.make_run()
         source = self.config.input
         target = Path(self.config.output).expanduser()
-        require(target.resolve() != Path(source).expanduser().resolve(), f"--output would overwrite the input {source}")
+        require_outside([target], [source])
         run.task.on_load_checkpoint(read_checkpoint(self.config.ckpt_path))
         run.task.model.warn_if_stale()
         if isinstance(run.task.model.target, Pixels):
             self._write_masks(run, Path(source).expanduser(), target)
             return
+        require_outside([target], tables_of(run.data))
         reading = {}
         if isinstance(run.data, TableDataModule):
             reading = asdict(run.data.dialect) | {"id_column": run.data.id_column}
@@ -92,6 +95,7 @@ class Predict(Command):
         tables = Output(run.task.model, run.task, **options)
         chunks = Predictor(run.task.model).chunks(source, cells=bool(self.config.reasons), **reading)
         with PredictionWriter(chunks, tables, target) as writer:
+            require_replaceable({target: partial(holds_predictions, model=run.task.model)}, "predict")
             run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
             run.trainer.predict(run.task, writer, return_predictions=False)
         log.info("Wrote %s predictions to %s", f"{writer.rows:,}", target)

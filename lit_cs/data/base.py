@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import Batch, Scored
 from lit_cs.cross_fit import CrossFit
+from lit_cs.data.division import Division
 from lit_cs.data.feed import Feed
 from lit_cs.data.loader import BatchLoader, WholeSet, scoring_loader
 from lit_cs.data.masks.rows import MaskedImages, MaskReader
@@ -91,6 +92,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.needs = Needs()
         self._prepared: Prepared | None = None
         self._feed = Feed()
+        self.division = Division(self.needs, self.seed)
 
     # Loading.
 
@@ -99,7 +101,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         """Read the data and split it. Draw anything random from `self.rng()`."""
 
     def rng(self) -> np.random.Generator:
-        return np.random.default_rng(derived_seed(self.seed_of_split, "split"))
+        return Division(self.needs, self.seed_of_split).rng()
 
     @property
     def seed_of_split(self) -> int:
@@ -116,16 +118,26 @@ class WeightedDataModule(LightningDataModule, ABC):
             self._prepared = Prepared(self, self.splits)
 
     def _suits(self, loaded: Prepared, needs: Needs) -> bool:
+        trained = needs.trained_on
+        if (
+            trained
+            and trained.split
+            and trained is not loaded.needs.trained_on
+            and trained.fingerprint != loaded.fingerprint
+        ):
+            return False  # its stored split may give its rows
         return (
             needs.target in (None, loaded.target, loaded.needs.target)
             and set(needs.cost_columns) <= set(loaded.needs.cost_columns)
             and needs.origin == loaded.needs.origin
+            and (needs.starts_from is None or (needs.seen_before is None) == (loaded.needs.seen_before is None))
         )
 
     @property
     def prepared_rows(self) -> Prepared:
         """The splits, and the weights, folds and standardizer that were fitted on their training rows."""
         if self._prepared is None:
+            self.division = Division(self.needs, self.seed_of_split)
             self.splits = self.load_splits()
         assert self._prepared is not None
         return self._prepared
@@ -222,6 +234,7 @@ class WeightedDataModule(LightningDataModule, ABC):
     def train_dataloader(self) -> Iterable[Batch]:
         self.prepared_rows.check_same_rows(self._trained_on())
         self.prepared_rows.check_same_weights(self._trained_on())
+        self.prepared_rows.check_same_scaling(self._trained_on())
         if self.needs.whole_set:
             require(
                 not (self.augmentation or self.weights_from_epoch),

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from lit_cs._util.files import file_digest
-from lit_cs.errors import warn
+from lit_cs.data.grouping import linked
+from lit_cs.errors import note, require, warn
 
 log = logging.getLogger(__name__)
 
 _MATTERS = 0.05
-"""The share of a class's rows from which copies get a warning, and not just a note."""
+"""The share of a class's rows from which copies may sway the scores."""
 _SOME_BY_CHANCE = 0.02
 _CROWD_SHARE = 0.05
 _CROWD_ROWS = 20
@@ -33,16 +34,27 @@ def copies_among_rows(columns: Sequence[np.ndarray], strata: np.ndarray, name: s
     return None if groups is None else _told(groups, strata, f"rows of {name} have the same features as an earlier row")
 
 
-def warn_of_parted_copies(columns: Sequence[np.ndarray], strata: np.ndarray, units: np.ndarray, option: str) -> None:
-    """Where each row's group or time, its unit, decides the split."""
+def with_copies(groups: np.ndarray | None, copies: np.ndarray | None, strata: np.ndarray) -> np.ndarray | None:
+    """The groups, joined where they share copies. A stray one is not worth joining two hospitals for."""
+    if groups is None or copies is None:
+        return copies if groups is None else groups
+    return linked(groups, copies, "copies") if _matter(_are_parted(copies, groups), strata) else groups
+
+
+def _are_parted(copies: np.ndarray, units: np.ndarray) -> np.ndarray:
+    return units != pd.Series(units).groupby(copies).transform("first").to_numpy()
+
+
+def warn_of_parted_copies(columns: Sequence[np.ndarray], strata: np.ndarray, times: np.ndarray) -> None:
+    """Where each row's time decides the split."""
     groups = _beyond_chance(columns, strata)
     if groups is None:
         return
-    is_parted = units != pd.Series(units).groupby(groups).transform("first").to_numpy()
+    is_parted = _are_parted(groups, times)
     if _matter(is_parted, strata):
         warn(
-            f"{is_parted.sum():,} of the {len(groups):,} rows have the same features as a row of another {option}, "
-            "which decides the split. If they are copies, remove them, or the scores and any promise are too good"
+            f"{is_parted.sum():,} of the {len(groups):,} rows have the same features as a row of another time, which "
+            "decides the split. If they are copies, remove them, or the scores and any promise are too good"
         )
 
 
@@ -65,20 +77,38 @@ def _beyond_chance(columns: Sequence[np.ndarray], strata: np.ndarray) -> np.ndar
 
 
 def copies_among_files(paths: Sequence[Path], strata: np.ndarray, name: str) -> np.ndarray | None:
-    """The same for files. Only those whose size recurs are read."""
-    sizes = pd.Series([path.stat().st_size for path in paths])
-    contents = [
-        file_digest(path) if recurs else number
-        for number, (path, recurs) in enumerate(zip(paths, sizes.duplicated(keep=False), strict=True))
-    ]
-    groups = _groups(np.array(contents, object))
+    """The same for files."""
+    groups = _groups(_contents(paths))
     return _told(groups, strata, f"images of {name} are copies of an earlier file") if _count(groups) else None
+
+
+def apart_from_test(paths: Sequence[Path], tested: Sequence[Path]) -> np.ndarray:
+    """The numbers of the `paths` that are neither one of the `tested` files nor a copy of one."""
+    contents = pd.Series(_contents([*paths, *tested]))
+    is_tested = contents[: len(paths)].isin(contents[len(paths) :]).to_numpy()
+    require(
+        is_tested.mean() <= 0.5,
+        f"{is_tested.sum():,} of the {len(paths):,} images under --data.root are under --data.test_path too. Give "
+        "other images to test on, or no --data.test_path, and a share of them is held out",
+    )
+    if is_tested.any():
+        note(f"Training leaves out {is_tested.sum():,} images under --data.root that are under --data.test_path too")
+    return np.flatnonzero(~is_tested)
+
+
+def _contents(paths: Sequence[Path]) -> np.ndarray:
+    """Equal for equal files. Only those whose size recurs are read."""
+    sizes = pd.Series([path.stat().st_size for path in paths])
+    recurring = zip(paths, sizes.duplicated(keep=False), strict=True)
+    return np.array(
+        [file_digest(path) if recurs else number for number, (path, recurs) in enumerate(recurring)], object
+    )
 
 
 def _told(groups: np.ndarray, strata: np.ndarray, what: str) -> np.ndarray:
     message = f"{_count(groups):,} of the {len(groups):,} {what}. Copies stay together, in one split and one fold"
     if _matter(pd.Series(groups).duplicated().to_numpy(), strata):
-        warn(f"{message}. Each still counts in training and in the scores: if they are there by mistake, remove them")
+        note(f"{message}. Each still counts in training and in the scores: if they are there by mistake, remove them")
     else:
         log.info(message)
     return groups

@@ -12,12 +12,12 @@ from torch.utils.data import Dataset, IterableDataset
 
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.copies import copies_among_rows
+from lit_cs.data.copies import copies_among_rows, with_copies
 from lit_cs.data.dataset_rows import DatasetInputs, class_names_of
 from lit_cs.data.masks.dataset import looks_like_a_mask, masked_rows
 from lit_cs.data.reading import read_rows
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.errors import listed, require, warn
+from lit_cs.errors import UserError, listed, require
 from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
 
 _VALUES_TO_COMPARE = 2**26
@@ -100,10 +100,14 @@ class DatasetModule(WeightedDataModule):
         groups = self._group_numbers()
         parts = {name: replace(rows, group=groups.get(name)) for name, rows in parts.items()}
         holds_out = self.val_fraction or (self.folds and "val" not in parts)
-        if holds_out and "train" not in groups:
-            parts["train"] = parts["train"].grouped_by(self._copies(parts["train"], target))
+        if holds_out:
+            train = parts["train"]
+            given = None if train.group is None else train.group.numpy()
+            parts["train"] = train.grouped_by(with_copies(given, self._copies(train, target), target.strata(train.y)))
         if self.val_fraction:
-            parts["train"], parts["val"] = self._divided(parts["train"], target, self.val_fraction)
+            train = parts["train"]
+            divided = self.division.split(train, target, self.val_fraction, 0.0)
+            parts |= {"train": train.take(divided.train), "val": train.take(divided.val)}
         return Splits(
             train=parts["train"],
             val=parts.get("val"),
@@ -148,7 +152,10 @@ class DatasetModule(WeightedDataModule):
             require(len(values) == rows, f"{name} has {rows:,} rows but {len(values):,} groups")
             require(values.notna().all(), f"{name}[{values.isna().argmax()}] has no group")
             if name != "train" and "train" in ids and (shared := values[values.isin(ids["train"])].unique()).size:
-                warn(f"the group {listed(shared)} is in both train and {name}, so the {name} scores are too good")
+                raise UserError(
+                    f"the group {listed(shared)} is in both train and {name}, whose scores would be too good. Put each "
+                    "group's rows into one of them. If each numbers its groups on its own, give them ids that differ"
+                )
         return {name: torch.from_numpy(pd.factorize(values)[0]) for name, values in ids.items()}
 
     def _copies(self, rows: Rows, target: type[Target]) -> np.ndarray | None:
@@ -161,7 +168,3 @@ class DatasetModule(WeightedDataModule):
             torch.default_generator.manual_seed(0)
             x = torch.cat(list(read_rows(rows.x, torch.arange(len(rows)), 0))).reshape(len(rows), -1)
         return copies_among_rows(list(x.T.numpy()), target.strata(rows.y), "train")
-
-    def _divided(self, rows: Rows, target: type[Target], val_fraction: float) -> tuple[Rows, Rows]:
-        parts = splitting.random_parts(target.strata(rows.y), rows.group, val_fraction, 0.0, self.rng())
-        return rows.take(parts.train), rows.take(parts.val)

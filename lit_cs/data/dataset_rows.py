@@ -32,6 +32,7 @@ class DatasetInputs(LazyInputs):
         if labels is None and not (weighted or self.collated):
             labels = _stored_targets(dataset)
         self._checks_labels = labels is not None or self.collated
+        self.is_fixed = self._is_plain_tensors and not self.collated
         self.weight: Tensor | None = None
         if labels is None or weighted:
             found = [[np.asarray(part) for part in self._labels_of(row)] for row in range(len(self))]

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lit_cs._util.nested import map_parts, parts_of, row_count
-from lit_cs.data.images.files import ImageFiles, checked_levels, find_images, read_whole_image
+from lit_cs.data.images.files import ImageFiles, Tones, checked, find_images, read_whole_image
 from lit_cs.data.items import Collate, as_input, collated, stacked
 from lit_cs.data.table import labels
 from lit_cs.data.table.encoding import TableEncoding
@@ -176,13 +176,14 @@ class _Images(Inputs):
         source = self.source
         paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
         require(paths, f"there are no images in {source}")
-        checked_levels(paths)
+        tones = Tones.of(model.description)
+        tones.warn_of_hidden(checked(paths))
         if model.description.any_size:
             for path in paths:
-                x = read_whole_image(path, model.description.white, model.description.input_shape[0])
+                x = read_whole_image(path, tones, model.description.input_shape[0])
                 yield Chunk(x[None], pd.Series([path.relative_to(base).as_posix()], name="path"))
             return
-        files = ImageFiles(paths, model.description.input_shape, model.description.white)
+        files = ImageFiles(paths, model.description.input_shape, tones)
         for rows in torch.arange(len(paths)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
             names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]
             yield Chunk(files[rows], pd.Series(names, name="path"))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from lit_cs.data.seen import Seen
 from lit_cs.description import DataDescription
 from lit_cs.targets import Target
 
@@ -32,6 +33,8 @@ class Needs:
     """What the model was built for, which may come from a checkpoint."""
     starts_from: DataDescription | None = None
     """What the checkpoint of `init_from` was trained on."""
+    seen_before: Seen | None = None
+    """The rows that it knows, which keep their places."""
 
     # How they are served.
     whole_set: bool = False

@@ -8,20 +8,31 @@ import torch
 from torch import Tensor
 
 from lit_cs.cross_fit import CrossFit
+from lit_cs.data.division import ROWS_ARE_NEW
 from lit_cs.data.held_out import HeldOut
 from lit_cs.data.masks.rows import MaskedImages, fit_standardizer_on_pixels
 from lit_cs.data.mixing import mixes_rows
 from lit_cs.data.rows import LazyInputs, Splits
+from lit_cs.data.seen import Seen, seen_in
 from lit_cs.data.standardizing import fit_standardizer
 from lit_cs.data.weights import RowWeights
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, require, warn
+from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY
 from lit_cs.targets import Classes, Numbers, Target
 
 if TYPE_CHECKING:
     from lit_cs.data.base import WeightedDataModule
+
+_SCALING_OPTIONS = (
+    "standardize",
+    "weighted_standardization",
+    "min_std",
+    "standardize_per_channel",
+    "channel_axis",
+    "ranks",
+)
 
 
 class Prepared:
@@ -31,6 +42,7 @@ class Prepared:
         self.module = module
         self.needs = module.needs
         self.splits = splits
+        self.division = module.division
         self.target = _target_of(splits, self.needs.target)
         for rows in filter(None, (splits.train, splits.val, splits.test)):
             self.target.check(rows.y, splits.names)
@@ -39,7 +51,12 @@ class Prepared:
     def cross_fit(self) -> CrossFit | None:
         if not self.module.may_fold or self.splits.val:
             return None
-        fold = self.module.folded(self.module.folds)
+        fold = self.division.folds(self.splits.train, self.target, self.module.folds)
+        require(
+            fold.max() >= 0 or not self.needs.seen_before,
+            "init_from: that model has learned from all these rows, and had other folds or none, so no row can be "
+            f"scored out of fold. Give its --data.folds, or add rows that it has never seen. {ROWS_ARE_NEW}",
+        )
         if fold.max() < 0:
             warn("the training rows are too few, or of too few groups or times, to form folds, so none are held out")
             return None
@@ -51,6 +68,8 @@ class Prepared:
         weighting, temper = self.target.weighting_of_rows(
             module.weighting or self.target.default_weighting(), module.temper
         )
+        if not self.needs.trained_on:
+            weighting.check_suits(self.splits.train.y, self.splits.names)
         return RowWeights(self.splits, weighting, temper, module.weights_from_epoch, self.splits.train.counts())
 
     @property
@@ -64,7 +83,19 @@ class Prepared:
 
     @cached_property
     def fingerprint(self) -> str:
-        return self.splits.fingerprint(self.cross_fit.fold if self.cross_fit else None)
+        return self.splits.fingerprint(self._fold)
+
+    @cached_property
+    def seen(self) -> Seen:
+        return seen_in(self.splits, self._fold, self.description)
+
+    @property
+    def _fold(self) -> Tensor | None:
+        return self.cross_fit.fold if self.cross_fit else None
+
+    @property
+    def _scaling(self) -> dict[str, Any]:
+        return {name: getattr(self.module, name) for name in _SCALING_OPTIONS}
 
     @cached_property
     def description(self) -> DataDescription:
@@ -86,8 +117,11 @@ class Prepared:
             encoding=self.splits.encoding,
             profile=self.splits.profile,
             white=self.splits.white,
+            ground=self.splits.ground,
+            scaling=self._scaling,
             seed=module.seed,
             split_seed=module.seed_of_split,
+            split=self.division.record(self._fold, module.folds),
             fingerprint=self.fingerprint,
             origin=self.needs.origin,
             figures=self.weights.figures(),
@@ -114,6 +148,12 @@ class Prepared:
             and (trained.temper, trained.weights_from_epoch) == (now.temper, now.weights_from_epoch),
             "this model was trained with other weights, and its probabilities would be wrong: start a new run, from "
             "this model with init_from. For two stages in one run, give --data.weights_from_epoch",
+        )
+
+    def check_same_scaling(self, trained: DataDescription) -> None:
+        changed = [f"data.{name}" for name, value in (trained.scaling or {}).items() if value != self._scaling[name]]
+        require(
+            not changed, f"this model keeps the scaling of its inputs, so another {listed(changed)} takes a new run"
         )
 
     def _about_inputs(self) -> dict[str, Any]:

@@ -28,6 +28,8 @@ class LazyInputs(ABC):
     stacks = True
     """Whether any rows form one tensor, so that they can be read in parts and joined."""
     collated = False
+    is_fixed = False
+    """Whether a row is one tensor that is the same each time, whatever is read beside it."""
     given_dtype: torch.dtype | None = None
     """Of one tensor, before it became float32."""
 
@@ -58,6 +60,7 @@ class _SomeOf(LazyInputs):
         self.rows = rows
         self.stacks = inputs.stacks
         self.collated = inputs.collated
+        self.is_fixed = inputs.is_fixed
         self.given_dtype = inputs.given_dtype
 
     def __len__(self) -> int:
@@ -182,6 +185,7 @@ class Splits:
     text_inputs: Sequence[int] = ()
     """The scores of free text. Their last digits depend on the machine, so no fingerprint holds them."""
     white: int = DataDescription.white
+    ground: int = DataDescription.ground
 
     def __post_init__(self) -> None:
         require(len(self.train), "no training rows are left: lower the validation and test fractions")

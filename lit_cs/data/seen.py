@@ -1,145 +1,172 @@
-"""Whether a model has already learned from the rows that a test, or a later run, holds out.
+"""Which rows a model has learned from, so that neither a test nor a later run scores it on them.
 
-A checkpoint keeps digests of a sample of its training rows' inputs, with their folds. A test, or a run that starts from
-it, looks for those among its own held-out rows.
+A checkpoint keeps a digest of each row's inputs, never of its target, and where that row lay. They are sorted, so that
+nothing links a digest to anything else in the checkpoint.
 """
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypedDict
 
+import pandas as pd
 import torch
 from torch import Tensor
 
 from lit_cs._util.nested import parts_of, row_count
 from lit_cs.cross_fit import NO_FOLD
-from lit_cs.data.rows import LazyInputs, Rows
+from lit_cs.data.rows import LazyInputs, Rows, Splits
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.description import DataDescription
-from lit_cs.errors import warn
 
-if TYPE_CHECKING:
-    from lit_cs.data.base import WeightedDataModule
+# A row's place is its fold, NO_FOLD if every member learned from it, or one of these.
+VAL = -2
+TEST = -3
+UNKNOWN = -4
 
-Seen = dict[str, Tensor]
-"""For each sampled row: its `digest`, the `fold` whose member never saw it, and how many `rows` it stands for; and
-how many `equals` it has in the sample, itself included and its copies apart."""
-
-_SAMPLE_IN_MEMORY = 16_384
 _SAMPLE_TO_READ = 512
+_MOST_ROWS_TO_READ = 2**16
+_MOST_VALUES_TO_READ = 2**26
 _TESTED_TO_READ = 1024
 _OVERLAP_MATTERS = 0.025
 _VALUES_AT_ONCE = 2**22
-# In place of the fold whose member scores a row.
-_NOT_SCORED = NO_FOLD
-_SCORED_BY_ALL = -2
 
 
-def seen_in(data: "WeightedDataModule") -> Seen:
-    rows = data.splits.train
-    size = _SAMPLE_IN_MEMORY if isinstance(rows.x, Tensor) else _SAMPLE_TO_READ
-    counting = (data.train_weight > 0).nonzero()[:, 0]
-    index = counting[torch.randperm(len(counting), generator=torch.Generator().manual_seed(0))[:size]]
-    fold = data.cross_fit.fold[index] if data.cross_fit else torch.full_like(index, NO_FOLD)
-    stands_for = torch.full((len(index),), len(counting) / len(index))
-    digests = _digests(rows, index, data.description)
-    units = index if rows.group is None else rows.group[index].long()
-    distinct, counts = torch.stack([digests, units], 1).unique(dim=0)[:, 0].unique(return_counts=True)
-    equals = counts[torch.searchsorted(distinct, digests)].clamp(max=3)
-    return {"digest": digests, "fold": fold.to(torch.int8), "rows": stands_for, "equals": equals.to(torch.int8)}
+class Seen(TypedDict):
+    digest: Tensor
+    place: Tensor
+    equals: Tensor
+    """How many training rows have this digest, up to 3. Copies count once."""
+    share: float
+    """Of the training rows that are listed. It is under 1 where they were too many to read again."""
+
+
+def seen_in(splits: Splits, fold: Tensor | None, data: DataDescription) -> Seen:
+    train = splits.train
+    is_whole = _can_read_again(train)
+    index = torch.arange(len(train)) if is_whole else _sample(len(train), _SAMPLE_TO_READ)
+    digest = digests_of(train, data, index)
+    place = torch.full_like(index, NO_FOLD) if fold is None else fold[index]
+    equals = _equals(digest, None if train.group is None else train.group[index])
+    parts = [(digest, place, equals)]
+    numbers = [index]
+    for name, rows, held_out in (("val", splits.val, VAL), ("test", splits.test, TEST)):
+        if is_whole and rows and data.split and len(data.split.get(name, ())) == len(rows):
+            parts.append((digests_of(rows, data), torch.full((len(rows),), held_out), torch.zeros(len(rows))))
+            numbers.append(data.split[name])
+    digest, place, equals = map(torch.cat, zip(*parts, strict=True))
+    # Equal rows stay in the order of their source, by which a later run tells them apart.
+    if data.split and len(numbers) > 1:
+        order = torch.cat([data.split["train"], *numbers[1:]]).argsort(stable=True)
+        digest, place, equals = digest[order], place[order], equals[order]
+    return _sorted(digest, place, equals, len(index) / len(train))
+
+
+def _can_read_again(rows: Rows) -> bool:
+    if isinstance(rows.x, Tensor) or len(rows) <= _SAMPLE_TO_READ:
+        return True
+    if len(rows) > _MOST_ROWS_TO_READ:
+        return False
+    return bool(rows.x.digest(0)) or len(rows) * rows.x.values_per_row() <= _MOST_VALUES_TO_READ
+
+
+def _sample(rows: int, size: int) -> Tensor:
+    return torch.randperm(rows, generator=torch.Generator().manual_seed(0))[:size]
+
+
+def _equals(digest: Tensor, group: Tensor | None) -> Tensor:
+    table = pd.DataFrame({"digest": digest.numpy(), "group": range(len(digest)) if group is None else group.numpy()})
+    counts = table.groupby("digest", sort=False)["group"].transform("size" if group is None else "nunique")
+    return torch.tensor(counts.to_numpy()).clamp(max=3)
+
+
+def _sorted(digest: Tensor, place: Tensor, equals: Tensor, share: float) -> Seen:
+    order = digest.argsort(stable=True)
+    return Seen(digest=digest[order], place=place[order].char(), equals=equals[order].char(), share=share)
+
+
+def joined(own: Seen, earlier: Seen | None) -> Seen:
+    """With the rows that only an earlier run, or an earlier part of this one, has learned from."""
+    if earlier is None:
+        return own
+    earlier = on_cpu(earlier)
+    gone = (earlier["place"] >= NO_FOLD) & ~torch.isin(earlier["digest"], own["digest"])
+    return _sorted(
+        torch.cat([own["digest"], earlier["digest"][gone]]),
+        torch.cat([own["place"], earlier["place"][gone]]),
+        torch.cat([own["equals"], earlier["equals"][gone]]),
+        min(own["share"], earlier["share"]),
+    )
+
+
+def by_every_member(seen: Seen) -> Seen:
+    """For a model with other folds, any of whose members may start from one that has learned a row."""
+    return Seen(
+        digest=seen["digest"], place=seen["place"].clamp(max=NO_FOLD), equals=seen["equals"], share=seen["share"]
+    )
+
+
+def on_cpu(seen: Seen) -> Seen:
+    return Seen(
+        digest=seen["digest"].cpu(), place=seen["place"].cpu(), equals=seen["equals"].cpu(), share=seen["share"]
+    )
+
+
+def places_of(seen: Seen, digests: Tensor, *, learned_only: bool = False) -> Tensor:
+    """Where each of these rows lay. Of equal rows, the first is taken for the earlier first, and so on."""
+    listed = seen["place"] >= (NO_FOLD if learned_only else TEST)
+    known = seen["digest"][listed]
+    turn = torch.tensor(pd.Series(digests.numpy()).groupby(digests.numpy()).cumcount().to_numpy())
+    found = torch.searchsorted(known, digests) + turn
+    is_known = found < torch.searchsorted(known, digests, right=True)
+    return seen["place"][listed].long()[found.clamp(max=len(known) - 1)].where(is_known, UNKNOWN)
 
 
 def sampled_digests(rows: Rows, data: DataDescription) -> Tensor:
-    index = torch.arange(len(rows))
-    if isinstance(rows.x, LazyInputs):
-        index = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_TESTED_TO_READ]
-    return _digests(rows, index, data)
+    return digests_of(rows, data, _sample(len(rows), _TESTED_TO_READ) if isinstance(rows.x, LazyInputs) else None)
 
 
 def trained_on(seen: Seen | None, digests: Tensor, rows: int) -> str | None:
     """A warning, if more of these test rows equal a training row than chance explains. They stand for `rows`."""
-    if seen is None or "equals" not in seen:
+    count = overlap(seen, digests, rows)
+    if not (seen and count):
         return None
-    seen = {name: values.cpu() for name, values in seen.items()}
-    lone_matches = int(torch.isin(digests, seen["digest"][seen["equals"] == 1]).sum())
-    # Good and Turing: a new row equals one that occurred once about as often as a row has exactly one equal.
-    by_chance = len(digests) * (int((seen["equals"] == 2).sum()) + 1) / len(seen["equals"])
-    stands_for = float(seen["rows"].mean())
-    excess = (lone_matches - by_chance) * stands_for / len(digests)
-    if lone_matches <= 1.5 * by_chance + 4 * math.sqrt(by_chance) or excess < _OVERLAP_MATTERS:
-        return None
-    factor = stands_for * rows / len(digests)
-    count = min(rows, round(int(torch.isin(digests, seen["digest"]).sum()) * factor))
+    about = "" if seen["share"] == 1 and rows == len(digests) else "about "
     return (
-        f"{'' if factor == 1 else 'about '}{count:,} of the {rows:,} test rows are rows that the model trained on, or "
-        "copies of them, so the scores are too good. Test on rows that it has never seen"
+        f"{about}{count:,} of the {rows:,} test rows are rows that the model trained on, or copies of them, so the "
+        "scores are too good. Test on rows that it has never seen"
     )
 
 
-def inherited(seen: Seen | None, earlier: DataDescription, data: "WeightedDataModule") -> Seen | None:
-    """What this run's members have seen before they start, with a warning if they are to score any of it."""
+def overlap(seen: Seen | None, digests: Tensor, rows: int) -> int:
+    """How many of `rows` the model has learned from, by a sample's digests; or 0, if chance explains the matches."""
     if seen is None:
-        if earlier.fingerprint != data.description.fingerprint:
-            warn(
-                "init_from: that checkpoint is too old to say which rows it learned from, and this run's rows or "
-                "split are not the same. If it learned from rows that are now held out, their scores are too good"
-            )
-        return None
-    if earlier.folds != data.description.folds:
-        seen = seen | {"fold": torch.full_like(seen["fold"], NO_FOLD)}
-    if count := _scored_again(seen, data):
-        warn(
-            f"init_from: that model learned from about {count:,} of the rows that this run holds out, so the held-out "
-            "scores, and the calibration that rests on them, are too good. Keep its rows, classes, folds and "
-            "fractions, or hold out rows that it never saw"
-        )
-    return seen
+        return 0
+    seen = on_cpu(seen)
+    learned = seen["place"] >= NO_FOLD
+    lone_matches = int(torch.isin(digests, seen["digest"][seen["equals"] == 1]).sum())
+    # Good and Turing: a new row equals one that occurred once about as often as a row has exactly one equal.
+    by_chance = len(digests) * (int((seen["equals"] == 2).sum()) + 1) / int(learned.sum())
+    excess = (lone_matches - by_chance) / seen["share"] / len(digests)
+    if lone_matches <= 1.5 * by_chance + 4 * math.sqrt(by_chance) or excess < _OVERLAP_MATTERS:
+        return 0
+    matches = int(torch.isin(digests, seen["digest"][learned]).sum())
+    return min(rows, round(matches / seen["share"] * rows / len(digests)))
 
 
-def joined(own: Seen, earlier: Seen | None) -> Seen:
-    if earlier is None:
-        return own
-    earlier = {"equals": torch.ones_like(earlier["fold"])} | earlier
-    new = ~torch.isin(own["digest"], earlier["digest"])
-    return {name: torch.cat([earlier[name], values[new]]) for name, values in own.items()}
-
-
-def _scored_again(seen: Seen, data: "WeightedDataModule") -> int:
-    splits = data.splits
-    digests = []
-    scorers = []
-    for rows in filter(None, (splits.train, splits.val, splits.test)):
-        digests.append(_digests(rows, torch.arange(len(rows)), data.description))
-        if rows is not splits.train:
-            scorers.append(torch.full((len(rows),), _SCORED_BY_ALL))
-        else:
-            scorers.append(data.cross_fit.fold if data.cross_fit else torch.full((len(rows),), _NOT_SCORED))
-    distinct, place, copies = torch.cat(digests).unique(return_inverse=True, return_counts=True)
-    scorer = torch.empty_like(distinct).scatter_(0, place, torch.cat(scorers))
-    # Where inputs are few and discrete, equal ones prove nothing, and other rows match about as often by chance.
-    scorer[copies > 1] = _NOT_SCORED
-    by_chance = float((copies[place] > 1).double().mean()) * int((scorer != _NOT_SCORED).sum())
-
-    found = torch.searchsorted(distinct, seen["digest"]).clamp(max=len(distinct) - 1)
-    again = (distinct[found] == seen["digest"]) & (scorer[found] != _NOT_SCORED) & (scorer[found] != seen["fold"])
-    count = float(seen["rows"][again].sum())
-    return round(count) if count > by_chance else 0
-
-
-def _digests(rows: Rows, index: Tensor, data: DataDescription) -> Tensor:
+def digests_of(rows: Rows, data: DataDescription, index: Tensor | None = None) -> Tensor:
+    """One number for each of the rows, or of those that `index` numbers. Their inputs are as `data` describes."""
+    index = torch.arange(len(rows)) if index is None else index
     x: Any = rows.x
-    if isinstance(x, Tensor):
-        parts = index.split(max(1, _VALUES_AT_ONCE // x[0].numel()))
-        digests = torch.cat([digests_of_values(x[part], data) for part in parts])
-        return digests if rows.text_digest is None else digests + rows.text_digest[index]
-    return torch.tensor([_digest(x, row, data) for row in index.tolist()])
-
-
-def _digest(x: LazyInputs, row: int, data: DataDescription) -> int:
-    if digest := x.digest(row):
-        return int.from_bytes(digest[:8], signed=True)
-    with torch.random.fork_rng(devices=[]):  # random transforms then do the same to every row
-        torch.default_generator.manual_seed(0)
-        return int(digests_of_values(x[torch.tensor([row])], data))
+    if isinstance(x, LazyInputs) and x.digest(0):
+        return torch.tensor([int.from_bytes((x.digest(row) or b"")[:8], signed=True) for row in index.tolist()])
+    is_plain = isinstance(x, Tensor) or x.is_fixed
+    size = max(1, _VALUES_AT_ONCE // x[index[:1]].numel()) if is_plain else 1
+    parts = []
+    with torch.random.fork_rng(devices=[]):
+        for part in index.split(size):
+            torch.default_generator.manual_seed(0)  # random transforms then do the same to every row
+            parts.append(digests_of_values(x[part], data))
+    digests = torch.cat(parts)
+    return digests if rows.text_digest is None else digests + rows.text_digest[index]
 
 
 def digests_of_values(x: Any, data: DataDescription) -> Tensor:

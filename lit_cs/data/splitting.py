@@ -30,7 +30,7 @@ def random_parts(
     """Stratified, and of whole groups if there are any."""
     if groups is None:
         return stratified(strata, val_fraction, test_fraction, rng)
-    return grouped(strata, np.asarray(groups), val_fraction, test_fraction, rng)
+    return grouped(strata, np.unique(groups, return_inverse=True)[1], val_fraction, test_fraction, rng)
 
 
 def stratified(strata: np.ndarray, val_fraction: float, test_fraction: float, rng: np.random.Generator) -> Parts:
@@ -44,7 +44,7 @@ def stratified(strata: np.ndarray, val_fraction: float, test_fraction: float, rn
     order = shuffled[np.argsort(narrow[shuffled], kind="stable")]
     part = np.empty(len(strata), dtype=np.int8)
     part[order] = np.repeat(np.tile([0, 1, 2], len(sizes)), np.stack([sizes - val - test, val, test], 1).ravel())
-    return _parts(part)
+    return parts_from(part)
 
 
 def _allotted(sizes: np.ndarray, fraction: float, room: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ def grouped(
     part[test] = 2
     for stratum in np.setdiff1d(strata, strata[part[groups] == 0]):
         part[groups[np.argmax(strata == stratum)]] = 0
-    return _parts(part[groups])
+    return parts_from(part[groups])
 
 
 def time_ordered(
@@ -77,8 +77,16 @@ def time_ordered(
     rows = np.bincount(moment, stands_for)
     earlier = (rows.cumsum() - rows)[moment]
     ends = np.round(rows.sum() * np.array([1 - val_fraction - test_fraction, 1 - test_fraction]))
-    return _parts(np.searchsorted(ends, earlier, side="right"))
+    return parts_from(np.searchsorted(ends, earlier, side="right"))
 
 
-def _parts(part: np.ndarray) -> Parts:
+def parts_from(part: np.ndarray) -> Parts:
+    """From each row's 0 for training, 1 for validation or 2 for the test."""
     return Parts(*(np.flatnonzero(part == number) for number in range(3)))
+
+
+def part_of_each_row(parts: Parts) -> np.ndarray:
+    part = np.empty(sum(map(len, parts)), np.int8)
+    for number, rows in enumerate(parts):
+        part[rows] = number
+    return part

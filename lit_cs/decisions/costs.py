@@ -1,34 +1,48 @@
 """What each answer costs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice, permutations
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_cs._util.class_names import by_class_number
-from lit_cs.errors import listed, require
+from lit_cs.errors import UserError, listed, require
+
+OTHER_COSTS_ALONE = "--model.other_costs prices the mistakes that --model.costs leaves out: give that too"
 
 
 class Costs:
     """By true class and then predicted class: a number, or the name of a column that holds each row's own.
 
-    One that is left out is 1, or 0 on the diagonal.
+    A right answer that is left out costs 0, and a mistake `other_costs`.
     """
 
-    def __init__(self, costs: dict[Any, dict[Any, float | str]] | None, class_names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        costs: dict[Any, dict[Any, float | str]] | None,
+        class_names: Sequence[str],
+        other_costs: float | None = None,
+    ) -> None:
         self.given = bool(costs)
         self.columns = cost_columns(costs)
+        cells = {
+            (true, predicted): cost
+            for true, row in by_class_number(costs or {}, class_names, "model.costs").items()
+            for predicted, cost in by_class_number(row, class_names, "model.costs").items()
+        }
         self.fixed = 1 - torch.eye(len(class_names), dtype=torch.float64)
+        if costs:
+            self.fixed *= _cost_of_gaps(cells, class_names, other_costs)
         self._cells = []
-        for true, row in by_class_number(costs or {}, class_names, "model.costs").items():
-            for predicted, cost in by_class_number(row, class_names, "model.costs").items():
-                if isinstance(cost, str):
-                    self._cells.append((true, predicted, self.columns.index(cost.strip())))
-                    cost = 0.0
-                require(math.isfinite(cost), f"model.costs must be finite, got {cost}")
-                self.fixed[true, predicted] = cost
+        for (true, predicted), cost in cells.items():
+            if isinstance(cost, str):
+                self._cells.append((true, predicted, self.columns.index(cost.strip())))
+                cost = 0.0
+            require(math.isfinite(cost), f"model.costs must be finite, got {cost}")
+            self.fixed[true, predicted] = cost
 
     def expected(self, probabilities: Tensor, amounts: Tensor | None) -> Tensor:
         """Each answer's expected cost, as (rows, classes). `amounts` holds the rows' values of `columns`."""
@@ -43,6 +57,26 @@ class Costs:
     def incurred(self, y: Tensor, amounts: Tensor | None) -> Tensor:
         """What each answer costs, as (rows, classes), where the true classes are known."""
         return self.expected(torch.eye(len(self.fixed), dtype=torch.float64)[y], amounts)
+
+
+def _cost_of_gaps(cells: Mapping[tuple[int, int], float | str], names: Sequence[str], other: float | None) -> float:
+    if other is not None:
+        return other
+    mistakes = [cost for (true, predicted), cost in cells.items() if true != predicted]
+    is_a_ratio = len(names) == 2 and len(cells) == len(mistakes) == 1 and not isinstance(mistakes[0], str)
+    count = len(names) * (len(names) - 1) - len(mistakes)
+    if count and not is_a_ratio:
+        gaps = (pair for pair in permutations(range(len(names)), 2) if pair not in cells)
+        raise missing_costs([f"{{{names[true]}: {{{names[answer]}: ?}}}}" for true, answer in islice(gaps, 12)], count)
+    return 1.0
+
+
+def missing_costs(shown: Sequence[str], count: int) -> UserError:
+    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
+    return UserError(
+        f"model.costs leaves out {', '.join(shown)}{more}. Add {'them' if count > 1 else 'it'}, or price every "
+        "mistake that is left out with --model.other_costs (in Python, other_costs=)"
+    )
 
 
 def cost_columns(costs: dict[Any, dict[Any, float | str]] | None) -> tuple[str, ...]:

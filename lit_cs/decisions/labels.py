@@ -13,7 +13,7 @@ from lit_cs._util.class_names import by_class_number, class_number
 from lit_cs._util.stats import effective_sample_size
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import LEAST_SLOPE, MATCHING_STD, Calibrator
-from lit_cs.decisions.costs import cost_columns
+from lit_cs.decisions.costs import cost_columns, missing_costs
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.description import DataDescription
@@ -84,9 +84,14 @@ class LabelCalibrator(Calibrator):
 
 
 class LabelCosts:
-    """By label: what a `miss` and a `false_alarm` cost, as a number or a column's name. One that is left out is 1."""
+    """By label: what a `miss` and a `false_alarm` cost, as a number or a column's name.
 
-    def __init__(self, costs: dict[Any, dict[Any, float | str]] | None, names: Sequence[str]) -> None:
+    One that is left out is `other_costs`. Without that, a lone number is a ratio to the other mistake.
+    """
+
+    def __init__(
+        self, costs: dict[Any, dict[Any, float | str]] | None, names: Sequence[str], other_costs: float | None = None
+    ) -> None:
         self.given = bool(costs)
         self.columns = cost_columns(costs)
         self.priced = torch.zeros(len(names), dtype=torch.bool)
@@ -99,7 +104,12 @@ class LabelCosts:
                 f"false_alarm: 1}}}}, not {listed(set(row) - set(_MISTAKES))}",
             )
             self.priced[label] = True
-            for mistake, cost in enumerate(row.get(name, 1.0) for name in _MISTAKES):
+            gaps = [f"{{{names[label]}: {{{name}: ?}}}}" for name in _MISTAKES if name not in row]
+            is_a_ratio = len(row) == 1 and not any(isinstance(cost, str) for cost in row.values())
+            if gaps and other_costs is None and not is_a_ratio:
+                raise missing_costs(gaps, len(gaps))
+            unlisted = 1.0 if other_costs is None else other_costs
+            for mistake, cost in enumerate(row.get(name, unlisted) for name in _MISTAKES):
                 if isinstance(cost, str):
                     self._of_column[mistake, self.columns.index(cost.strip()), label] = 1
                 else:

@@ -1,5 +1,6 @@
 """The user's options for turning scores into decisions."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ class Decisions:
     """None of these changes a training step. `Classifier` says what each means, and a `Target` acts on them."""
 
     costs: dict[Any, dict[Any, float | str]] | None = None
+    other_costs: float | None = None
     class_priors: dict[Any, float] | None = None
     required_recall: dict[Any, float] | None = None
     required_precision: dict[Any, float] | None = None
@@ -24,6 +26,10 @@ class Decisions:
 
     def __post_init__(self) -> None:
         require(0 <= self.confidence < 1, f"confidence must be at least 0 and under 1, got {self.confidence}")
+        require(
+            self.other_costs is None or math.isfinite(self.other_costs),
+            f"other_costs must be finite, got {self.other_costs}",
+        )
         require(
             all(hasattr(row, "items") for row in (self.costs or {}).values()),
             "costs go by true class and then by predicted class, such as {bad: {good: 5}}",

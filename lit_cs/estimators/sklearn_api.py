@@ -58,8 +58,10 @@ class _FromRecipe(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(self.n_features_in_)])
         return x.set_axis(names, axis=1).reset_index(drop=True)
 
-    def _fit(self, x: pd.DataFrame, y: np.ndarray, weight: Any, class_names: list[str], costs: Any = None) -> None:
-        check_consistent_length(x, y, weight)
+    def _fit(
+        self, x: pd.DataFrame, y: np.ndarray, weight: Any, groups: Any, class_names: list[str], costs: Any = None
+    ) -> None:
+        check_consistent_length(x, y, weight, groups)
         require(len(x) > 1, f"{type(self).__name__} cannot learn from {len(x)} sample")
         added = {f"(target {number})": column for number, column in enumerate(y.reshape(len(y), -1).T, 1)}
         table: dict[str, Any] = {"target": list(added)}
@@ -69,6 +71,10 @@ class _FromRecipe(BaseEstimator):
                 weight.ndim == 1 and weight.any(), "sample_weight needs one number for each row, not all of them zero"
             )
             table["weight_column"] = "(sample_weight)"
+        if groups is not None:
+            added["(groups)"] = numbers = pd.factorize(column_or_1d(np.asarray(groups, dtype=object)))[0]
+            require((numbers >= 0).all(), f"groups[{numbers.argmin()}] is empty, and every row needs a group")
+            table["group_column"] = "(groups)"
         state = self.random_state
         seed = int(state if isinstance(state, Integral) else check_random_state(state).randint(2**31))
         table["path"] = x.assign(**added)
@@ -86,7 +92,8 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
     `predict_proba`, whose probabilities are for the real class frequencies.
 
     Args:
-        costs: By true label and then predicted label: a number, or the name of a column of X.
+        costs: By true label and then predicted label: a number, or the name of a column of X. Gaps need
+            `options={"model.other_costs": ...}`, unless one plain number prices one of two classes.
         options: Other flags of `fit`, such as `{"model.optimizer.lr": 0.01}`.
         random_state: Draws the folds and the start.
     """
@@ -104,7 +111,8 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
         self.options = options
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows with the same value in `groups`, such as one patient's, stay in one fold."""
         x = self._frame(X, reset=True)
         require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
@@ -116,7 +124,7 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
             names.get(true, str(true)): {names.get(answer, str(answer)): cost for answer, cost in row.items()}
             for true, row in (self.costs or {}).items()
         }
-        self._fit(x, numbers, sample_weight, list(names.values()), costs)
+        self._fit(x, numbers, sample_weight, groups, list(names.values()), costs)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -152,12 +160,13 @@ class NetRegressor(RegressorMixin, _FromRecipe):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows with the same value in `groups`, such as one patient's, stay in one fold."""
         x = self._frame(X, reset=True)
         require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
         y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
         self._target_shape = y.shape[1:]
-        self._fit(x, y, sample_weight, [])
+        self._fit(x, y, sample_weight, groups, [])
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -58,6 +58,7 @@ def trained(
         checkpoint: dict[str, Any] = {}
         run.task.on_save_checkpoint(checkpoint)
     entry = {key: checkpoint[KEY][key] for key in ("format_version", "blueprint", "description", "model")}
+    entry["description"] = entry["description"] | {"split": None}  # an estimator never resumes
     # In float64, a row's prediction does not depend on the rows beside it.
     return run.task.model.cpu().double().eval(), entry
 
@@ -91,9 +92,9 @@ def own_torch_state() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Only doubts about the data get through, as warnings."""
+    """Only warnings about the data get through, and notes on what a default has made of it."""
     disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    logging.disable(logging.INFO)
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("ignore")

@@ -15,18 +15,24 @@ from lit_cs.model.blend import Blend
 if TYPE_CHECKING:
     import onnx
 
+PRODUCER = __package__
+"""Every export holds this name, by which `export` knows a file that it may replace."""
+
 
 def as_pt2(module: nn.Module, inputs: Mapping[str, Tensor], *, any_size: bool) -> bytes:
     with _quiet():
         program = torch.export.export(module, tuple(inputs.values()), dynamic_shapes=_shapes(inputs, any_size))
-        torch.export.save(program, file := io.BytesIO())
+        _forget_source(program)
+        torch.export.save(program, file := io.BytesIO(), extra_files={"producer": PRODUCER})
     return file.getvalue()
 
 
 def as_onnx(
     module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], blend: Blend, *, any_size: bool = False
 ) -> "onnx.ModelProto":
-    from lit_cs.exporting import trees  # here, since ONNX is an extra
+    from onnxscript import ir  # here, since ONNX is an extra
+
+    from lit_cs.exporting import trees
 
     with _quiet(), trees.as_single_nodes(blend):
         program = torch.onnx.export(
@@ -39,7 +45,18 @@ def as_onnx(
         )
     assert program is not None
     trees.fill_in(program.model)
+    program.model.producer_name = PRODUCER
+    program.model.producer_version = None
+    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
     return program.model_proto
+
+
+def _forget_source(program: torch.export.ExportedProgram) -> None:
+    """Stack traces hold this machine's paths."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+            node.meta.pop("from_node", None)
 
 
 def _shapes(inputs: Mapping[str, Tensor], any_size: bool) -> tuple[dict[int, Any], ...]:

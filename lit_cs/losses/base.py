@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_cs.description import DataDescription
-from lit_cs.errors import require, warn
+from lit_cs.errors import require
 
 
 class Loss(nn.Module, ABC):
@@ -24,6 +24,9 @@ class Loss(nn.Module, ABC):
 
     def setup(self, data: DataDescription) -> None:
         """Take what is needed from the training rows' description, such as `class_counts`."""
+
+    def check_weights(self, data: DataDescription) -> None:
+        """Before a new run, refuse row weights that do not go with this loss."""
 
     def as_trained(self, data: DataDescription) -> DataDescription:
         """The description, with the class weights that training under this loss really has."""
@@ -49,12 +52,33 @@ class _Given(Loss):
             function = partial(function, reduction="none") if takes_reduction else function
         self.function = function
 
-    def setup(self, data: DataDescription) -> None:
-        if getattr(self.function, "weight", None) is not None and len(set(data.class_weights)) > 1:
-            warn(
-                "the loss has class weights of its own, on top of the weighting's. To balance the classes once, "
-                "drop them, or give --data.weighting Uniform"
-            )
+    def check_weights(self, data: DataDescription) -> None:
+        require(
+            self._class_weights(data) is None or len(set(data.class_weights)) <= 1,
+            "the loss has class weights of its own, and the weighting would weight the classes once more. Drop the "
+            "loss's, or give --data.weighting Uniform",
+        )
+
+    def as_trained(self, data: DataDescription) -> DataDescription:
+        """Decisions then follow the loss's class weights, as they do a weighting's."""
+        own = self._class_weights(data)
+        if own is None or len(own) != len(data.class_weights) or len(set(data.class_weights)) > 1:
+            return data
+        return replace(data, class_weights=own, temper=1.0)
+
+    def _class_weights(self, data: DataDescription) -> list[float] | None:
+        """As torch's losses have them, unless they favour no class."""
+        given = (
+            dict(self.function.named_buffers())
+            if isinstance(self.function, nn.Module)
+            else getattr(self.function, "keywords", {})
+        )
+        if (of_positives := given.get("pos_weight")) is not None:
+            factors = of_positives.flatten().tolist()
+            factors = [1.0, *factors] if len(factors) == 1 and len(data.class_names) == 2 else factors
+            return factors if set(factors) != {1.0} else None
+        factors = [] if given.get("weight") is None else given["weight"].flatten().tolist()
+        return factors if len(set(factors)) > 1 else None
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.function(scores, y)

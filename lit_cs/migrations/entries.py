@@ -57,8 +57,35 @@ def _from_format_2(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_3(entry: dict[str, Any]) -> dict[str, Any]:
-    """Format 3 numbered the rules that a run trained by, and did not store its split."""
-    return entry | {"format_version": 4, "description": migrated_description(entry["description"])}
+    """Format 3 did not store its split, took 1 for a cost that was left out, and kept a sample of its rows' digests."""
+    blueprint = entry["blueprint"]
+    changes: dict[str, Any] = {
+        "format_version": 4,
+        "description": migrated_description(entry["description"]),
+        "blueprint": blueprint | {"options": _with_other_costs(blueprint["options"])},
+        "seen": _as_seen(entry["seen"]) if entry.get("seen") else None,
+    }
+    if config := entry.get("config"):
+        task = config["model"]
+        if task["class_path"].startswith("lit_cs."):
+            config = config | {"model": task | {"init_args": _with_other_costs(task["init_args"])}}
+        else:  # it may take no such option
+            changes["description"]["cost_of_gaps"] = 1.0
+        if config.get("checkpoints", {}).get("monitor") == "val/loss" and config["checkpoints"]["mode"] == "min":
+            config = config | {"checkpoints": config["checkpoints"] | {"mode": None}}  # it was the default
+        changes["config"] = config
+    return entry | changes
+
+
+def _with_other_costs(options: dict[str, Any]) -> dict[str, Any]:
+    return options | {"other_costs": 1.0} if options.get("costs") else options
+
+
+def _as_seen(sample: dict[str, Any]) -> dict[str, Any]:
+    order = sample["digest"].argsort(stable=True)
+    equals = sample.get("equals", sample["fold"].new_ones(len(order)))
+    share = 1 / float(sample["rows"].mean())
+    return {"digest": sample["digest"][order], "place": sample["fold"][order], "equals": equals[order], "share": share}
 
 
 def migrated_description(saved: dict[str, Any]) -> dict[str, Any]:

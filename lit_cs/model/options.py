@@ -30,9 +30,14 @@ def config_of(options: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
 
 def still_in_force(saved: Mapping[str, Any], new: Collection[str], entry: Mapping[str, Any]) -> dict[str, Any]:
-    """A checkpoint's options that no new one replaces. Any requirement replaces the classes' one threshold."""
+    """A checkpoint's options that no new one replaces. Any requirement replaces the classes' one threshold.
+
+    New costs stand alone: a default that was given for the gaps of the saved ones may be in other units.
+    """
     labels = "thresholds" in entry["model"]
     replaced = {*new, *(_REQUIREMENTS if not labels and _REQUIREMENTS & set(new) else ())}
+    if "costs" in new:
+        replaced.add("other_costs")
     return {name: value for name, value in saved.items() if name not in replaced}
 
 

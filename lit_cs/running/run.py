@@ -82,7 +82,9 @@ class Run:
         require(isinstance(self.data, WeightedDataModule), "--data must extend lit_cs.data.WeightedDataModule")
         trainer = self.trainer
         if self.ckpt_path:
-            self.task.on_load_checkpoint(read_checkpoint(self.ckpt_path))
+            checkpoint = read_checkpoint(self.ckpt_path)
+            self.task.check_can_resume(checkpoint)
+            self.task.on_load_checkpoint(checkpoint)
         if trainer.is_global_zero and not hardware.is_started_together(trainer):
             self.data.prepare_data()
             self.task.prepare_for(self.data)

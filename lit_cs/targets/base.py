@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lit_cs._util.estimates import Estimate
 from lit_cs._util.nested import plain, row_count
-from lit_cs._util.stats import weighted_mean
+from lit_cs._util.stats import in_enough_digits, weighted_mean
 from lit_cs._util.strata import quantile_strata
 from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.calibrators import Calibrator
@@ -87,6 +87,7 @@ class Target(ABC):
         self.data = data
         self.names = data.names
         self.decisions = decisions
+        self.other_costs = data.cost_of_gaps if decisions.other_costs is None else decisions.other_costs
         self.costs = Costs(None, [])
         self.calibrator: Calibrator | None = None
         self.rule: DecisionRule | None = None
@@ -106,7 +107,7 @@ class Target(ABC):
     def read(cls, labels: np.ndarray, names: Sequence[str], split: str) -> Tensor:
         """The y of a Dataset's rows. A message calls the rows `split`."""
         require(labels.dtype.kind in "fiub", f"the {split} labels are not numbers: use the Classifier")
-        y = torch.tensor(labels.reshape(len(labels), -1), dtype=torch.float32)
+        y = in_enough_digits(torch.tensor(labels.reshape(len(labels), -1), dtype=torch.float64))
         require(y.shape[1] == len(names), f"expected {len(names)} target for each {split} row, got {y.shape[1]}")
         if (wrong := (~y.isfinite().all(1)).nonzero()).numel():
             raise UserError(f"{split}[{int(wrong[0])}] has a target that is not finite")

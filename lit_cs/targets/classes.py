@@ -16,7 +16,7 @@ from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TemperatureAndBias, class_log_factors, milder_weights
-from lit_cs.decisions.costs import Costs
+from lit_cs.decisions.costs import OTHER_COSTS_ALONE, Costs
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.priors import real_priors
 from lit_cs.decisions.rules import Balanced, DecisionRule
@@ -49,7 +49,7 @@ class Classes(Target):
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         super().__init__(data, decisions)
-        self.costs = Costs(decisions.costs, self.names)
+        self.costs = Costs(decisions.costs, self.names, self.other_costs)
         self.priors = real_priors(decisions.class_priors, data)
         self._prior_shift = (self.priors / real_priors(None, data)).nan_to_num(1.0).log()
         self.calibrator = decisions.calibrator or TemperatureAndBias()
@@ -288,6 +288,7 @@ class Classes(Target):
         require(
             not (self.costs.given and self.threshold), "give --model.costs or a required recall or precision, not both"
         )
+        require(self.costs.given or self.decisions.other_costs is None, OTHER_COSTS_ALONE)
         require(
             validates or not self.rule.learns,
             "a threshold is tuned on held-out rows: give --data.folds 5, or raise --data.val_fraction",

@@ -28,7 +28,8 @@ def rare_rows_first(rows: Scored, strata: Tensor, boost: Tensor | None = None) -
 
 
 def packed(rows: Scored) -> dict[str, Tensor]:
-    """Scores, targets, weights and group numbers alone: nothing by which to know a row."""
+    """Scores, targets, weights and group numbers alone, and not in the file's order: nothing by which to know a row."""
+    rows = rows.take(rows.scores[:, -1].argsort(stable=True))
     found = {"scores": rows.scores.float(), "y": rows.y, "weight": rows.weight.float()}
     if rows.group is not None:
         found["group"] = rows.group.unique(return_inverse=True)[1].int()

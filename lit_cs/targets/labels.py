@@ -15,6 +15,7 @@ from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
 from lit_cs._util.labels import FEW_ROWS, cell_weights
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Scored
+from lit_cs.decisions.costs import OTHER_COSTS_ALONE
 from lit_cs.decisions.labels import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.trust import trust_in
@@ -42,7 +43,7 @@ class Labels(Target):
         super().__init__(data, decisions)
         self.calibrator = LabelCalibrator()
         self.calibrator.setup(data)
-        self.costs: Any = LabelCosts(decisions.costs, self.names)
+        self.costs: Any = LabelCosts(decisions.costs, self.names, self.other_costs)
         self.thresholds = LabelThresholds(decisions, data)
         self.trained_priors = torch.tensor(data.class_priors, dtype=torch.float64)
         self.priors = self.trained_priors.clone()
@@ -247,6 +248,7 @@ class Labels(Target):
 
     def check_fit(self, *, validates: bool) -> None:
         both = [self.names[number] for number in self.thresholds.of_label if self.costs.priced[number]]
+        require(self.costs.given or self.decisions.other_costs is None, OTHER_COSTS_ALONE)
         require(not both, f"give label {listed(both)} costs or a required recall or precision, not both")
         absent = [self.names[number] for number in self.thresholds.of_label if not self.data.class_counts[number]]
         require(not absent, f"no training row has the label {listed(absent)}, so no threshold can be tuned for it")

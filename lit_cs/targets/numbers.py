@@ -60,6 +60,7 @@ class Numbers(Target):
         medians = np.quantile(y, 0.5, axis=0, weights=rows.column_weight().numpy(), method="inverted_cdf")
         return {
             "target_names": names,
+            "target_signs": [int(column.min() >= 0) - int(column.max() <= 0) for column in y.T],
             "target_mean": (origin + standardizer.mean).tolist(),
             "target_std": standardizer.scale.tolist(),
             "target_median": medians.tolist(),
@@ -106,10 +107,10 @@ class Numbers(Target):
         return self._loss_of(weighted, self.calibrator(weighted.scores), losses)
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        return self._figures_of(rows, self.calibrator(rows.scores))
+        return self._figures_of(rows, self._predicted(rows.scores))
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
-        predicted = self.calibrator(rows.scores)
+        predicted = self._predicted(rows.scores)
         figures = {"loss": self._loss_of(rows, predicted, losses)} | self.figures(rows)
         baseline = {}
         if with_baseline:
@@ -134,7 +135,7 @@ class Numbers(Target):
 
     def outcomes(self, rows: Scored) -> Outcomes:
         weight = rows.weight[:, None].expand_as(rows.y)
-        return Outcomes(self.calibrator(rows.scores), rows.y.double(), weight, rows.units(), main=0)
+        return Outcomes(self._predicted(rows.scores), rows.y.double(), weight, rows.units(), main=0)
 
     def cause_of_bias(self) -> str:
         return (
@@ -147,7 +148,7 @@ class Numbers(Target):
         telling = len(rows.y) - int(rows.y[:, 0].unique(return_counts=True)[1].max())
         if not single or telling < _ROWS_FOR_A_STANDARD_ERROR:
             return None
-        errors = self.errors(rows, self.calibrator(rows.scores))
+        errors = self.errors(rows, self._predicted(rows.scores))
         ratio = weighted_mean(errors, rows.weight) / single
         # The divisor has its luck too, and this is the ratio's to first order.
         deviations = (errors - ratio * self.errors(rows, self._single_answer(rows))) / single
@@ -156,7 +157,7 @@ class Numbers(Target):
 
     def regret(self, rows: Scored) -> tuple[str, Estimate]:
         single = self.errors(rows, self._single_answer(rows))
-        excess = self.errors(rows, self.calibrator(rows.scores)) - single
+        excess = self.errors(rows, self._predicted(rows.scores)) - single
         strata = self.rarity_strata(rows.y)
         unit = stratified_mean(single, rows.weight, strata, rows.units()).value
         return "balanced MAE", stratified_mean(excess / (unit or 1), rows.weight, strata, rows.units())
@@ -165,7 +166,14 @@ class Numbers(Target):
         return ((predicted - rows.y).abs() / predicted.new_tensor(self.data.target_std)).mean(1)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        return {"prediction": self.calibrator(scores)}
+        return {"prediction": self._predicted(scores)}
+
+    def _predicted(self, scores: Tensor) -> Tensor:
+        """In the targets' units, and never of a sign that a target did not have in training."""
+        predicted = self.calibrator(scores)
+        if not any(self.data.target_signs or ()):
+            return predicted
+        return predicted.masked_fill(predicted * predicted.new_tensor(self.data.target_signs) < 0, 0.0)
 
 
 def _histogram(y: np.ndarray, weight: np.ndarray) -> list[list[float]]:

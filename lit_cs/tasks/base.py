@@ -21,11 +21,11 @@ from lit_cs.callbacks.scoring import collected
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.needs import Needs
 from lit_cs.description import DataDescription
-from lit_cs.errors import listed, require, warn
+from lit_cs.errors import listed, require
 from lit_cs.model import TrainedModel
-from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
 from lit_cs.targets import Classes, Evaluation, Numbers, Target
-from lit_cs.tasks import attaching, saving
+from lit_cs.tasks import attaching, resuming, saving
 
 
 class WeightedTask(LightningModule, MovesAnywhere, ABC):
@@ -171,11 +171,10 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         return None
 
     def check_fit(self) -> None:
-        if self.construction.lost:
-            warn(
-                f"the checkpoint could not hold {listed(self.construction.lost)}: to train with them, pass "
-                "them on loading"
-            )
+        require(
+            not self.construction.lost,
+            f"the checkpoint could not hold {listed(self.construction.lost)}: to go on training, pass it on loading",
+        )
 
     def check_restored(self) -> None:
         """A task restores its callback itself."""
@@ -202,8 +201,18 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         saving.save(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._trainer and self.trainer.state.fn == "fit":
+            self.check_can_resume(checkpoint)
         saving.restore(self, checkpoint)
         self._tell_needs()
+
+    def check_can_resume(self, checkpoint: dict[str, Any]) -> None:
+        entry = own_entry(checkpoint)
+        saved = task_config(entry)["model"]["init_args"]
+        now, unsaved = saving.options_of(self)
+        # What no config can hold cannot be compared.
+        unknown = dict.fromkeys((*unsaved, *entry["unsaved_options"]))
+        resuming.refuse_changes(saved | unknown, now | unknown)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

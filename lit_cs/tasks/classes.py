@@ -14,8 +14,10 @@ class ClassTask(WeightedTask):
     """The options that turn class scores into decisions. None of them changes a training step.
 
     Args:
-        costs: Costs by true class, then predicted class, such as `{bad: {good: 5}}`; a name means that column. One
-            that is left out is 1, or 0 on the diagonal. Predictions then minimise the expected cost.
+        costs: Costs by true class, then predicted class, such as `{bad: {good: 5}}`; a name means that column.
+            Predictions then minimise the expected cost. Every mistake needs one; but of two classes, one plain number
+            is a ratio to the other mistake.
+        other_costs: The cost of every mistake that `costs` leaves out.
         class_priors: The classes' real shares, such as `{bad: 0.01}`, if they are not the training rows'.
         required_recall: One class and the recall it must reach, such as `{bad: 0.9}`. Its threshold is tuned on
             the validation rows.
@@ -32,6 +34,7 @@ class ClassTask(WeightedTask):
         self,
         *,
         costs: dict[Any, dict[Any, float | str]] | None = None,
+        other_costs: float | None = None,
         class_priors: dict[Any, float] | None = None,
         required_recall: dict[Any, float] | None = None,
         required_precision: dict[Any, float] | None = None,
@@ -45,6 +48,7 @@ class ClassTask(WeightedTask):
         super().__init__(**kwargs)
         decisions = Decisions(
             costs=costs,
+            other_costs=other_costs,
             class_priors=class_priors,
             required_recall=required_recall,
             required_precision=required_precision,

@@ -9,9 +9,11 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.seen import inherited
+from lit_cs.data.division import ROWS_ARE_NEW
+from lit_cs.data.seen import Seen, by_every_member, overlap, sampled_digests
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require, warn
+from lit_cs.errors import UserError, listed, note, require
+from lit_cs.model.blend import STOCK
 from lit_cs.model.blueprint import instantiated, state_under, unfitting_keys
 from lit_cs.model.checkpoints import own_entry, read_checkpoint
 from lit_cs.nn.copies import copies_of
@@ -25,9 +27,10 @@ LAST = "last"
 class EarlierRun:
     """The checkpoint of `init_from`. It `gives_network` if the task names none of its own."""
 
-    def __init__(self, path: str | Path, *, gives_network: bool) -> None:
+    def __init__(self, path: str | Path, *, gives_network: bool, rows_are_new: bool) -> None:
         self.path = Path(path).expanduser()
         self.gives_network = gives_network
+        self.rows_are_new = rows_are_new
 
     def exists(self) -> bool:
         return self.path.is_file()
@@ -42,14 +45,24 @@ class EarlierRun:
             f"init_from: {self.path} holds no network of a lit_cs task",
         )
         require(entry["trained"], f"init_from: {self.path} was saved before any training")
-        if (monotone := entry["model"].get("blend", {}).get("monotone")) and not task.monotone:
-            warn(
-                f"init_from: that model kept model.monotone {monotone}, and this one will not unless you give it again"
-            )
         earlier = DataDescription(**entry["description"])
-        if self.gives_network:
-            take_network(task, entry)
-        data.serve(replace(task.needs, starts_from=earlier))
+        is_free = task.monotone is None
+        self.inherit(task, entry)
+        if is_free and task.monotone:
+            note(
+                f"This model keeps the earlier model.monotone {task.monotone}. To drop it, give --model.monotone '{{}}'"
+            )
+        seen = None if self.rows_are_new else entry["seen"]
+        knows_its_rows = seen is not None and seen["share"] == 1
+        data.serve(replace(task.needs, starts_from=earlier, seen_before=seen if knows_its_rows else None))
+        if seen and knows_its_rows:
+            _refuse_learned_rows(seen, data)
+        elif not self.rows_are_new:
+            require(
+                earlier.fingerprint == data.description.fingerprint,
+                f"init_from: {self.path} does not list all the rows that it learned from, being too old or too large, "
+                f"and this run's rows or split are not the same, so it may know held-out rows. {ROWS_ARE_NEW}",
+            )
         task.build(data.description)
 
         new_head = earlier.names != data.description.names or earlier.class_names != data.description.class_names
@@ -61,10 +74,36 @@ class EarlierRun:
             _load_member(network, members[number % len(members)], outputs=outputs if new_head else None)
         of_task = {key: value for key, value in task.state_dict().items() if not key.startswith(("model.", "loss."))}
         task.load_state_dict({key: state[key] for key in of_task.keys() - unfitting_keys(of_task, state)}, strict=False)
-        task.cost_sensitive.seen = inherited(entry["seen"], earlier, data)
+        task.cost_sensitive.seen = entry["seen"]
+        if entry["seen"] and earlier.folds != data.description.folds:
+            task.cost_sensitive.seen = by_every_member(entry["seen"])
+
+    def inherit(self, task: "NetworkTask", entry: dict[str, Any]) -> None:
+        """The checkpoint's kind of network and its directions, unless the task has its own."""
+        if self.gives_network:
+            _take_network(task, entry)
+        monotone = entry["model"].get("blend", {}).get("monotone")
+        if monotone and task.monotone is None:
+            task.monotone = monotone
+            task.learners = task.learners or list(STOCK)
 
 
-def take_network(task: "NetworkTask", entry: dict[str, Any]) -> None:
+def _refuse_learned_rows(seen: Seen, data: WeightedDataModule) -> None:
+    """Those that the split could not keep in training, as where the held-out rows are given."""
+    for name, rows in (("validation", data.splits.val), ("test", data.splits.test)):
+        if not rows:
+            continue
+        digests = sampled_digests(rows, data.description)
+        count = overlap(seen, digests, len(rows))
+        # Test rows that this run trains on too are no matter of init_from, and the test itself warns of them.
+        if count and not (name == "test" and overlap(data.prepared_rows.seen, digests, len(rows))):
+            raise UserError(
+                f"init_from: that model learned from about {count:,} of this run's {len(rows):,} {name} rows, whose "
+                f"scores would be too good. Hold out rows that it has never seen. {ROWS_ARE_NEW}"
+            )
+
+
+def _take_network(task: "NetworkTask", entry: dict[str, Any]) -> None:
     """Make the task's network as the checkpoint's was made."""
     advice = "init_from: that model's network is one of your own: give it again, as network= or --model.network"
     config = entry["blueprint"]["options"].get("network")

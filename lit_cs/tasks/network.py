@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from pytorch_lightning import Callback
 from torch import Tensor, nn
@@ -53,6 +54,7 @@ class NetworkTask(WeightedTask):
         monotone: Columns with which the prediction must always rise (1) or fall (-1), such as `{debt: 1}`. It is the
             rarer of two classes' probability, or the target. Only the learners that can keep that are blended.
         init_from: Start a new run from this checkpoint's network, with its encoding and scaling of the inputs.
+        rows_are_new: Declares that the model of `init_from` has seen none of the rows, where it cannot tell.
         train_only: Train only these of the network's modules, by name; or `last`, the output layer.
     """
 
@@ -73,6 +75,7 @@ class NetworkTask(WeightedTask):
         blend: list[Literal["boosting", "linear"] | Learner] | None = None,
         monotone: dict[Any, int] | None = None,
         init_from: str | Path | None = None,
+        rows_are_new: bool = False,
         train_only: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
@@ -92,7 +95,11 @@ class NetworkTask(WeightedTask):
         self.monotone = monotone
         self.learning_rate: float | None = None
         """Takes the place of the optimizer's own. `Tuner.lr_find` sets it."""
-        self.earlier_run = fine_tuning.EarlierRun(init_from, gives_network=network is None) if init_from else None
+        self.earlier_run = None
+        if init_from:
+            self.earlier_run = fine_tuning.EarlierRun(
+                init_from, gives_network=network is None, rows_are_new=rows_are_new
+            )
         self.train_only = [train_only] if isinstance(train_only, str) else train_only
         self.optimizer_upkeep = optimization.OptimizerUpkeep()
         self.cost_sensitive.weighted_batch_norm = weighted_batch_norm
@@ -212,6 +219,17 @@ class NetworkTask(WeightedTask):
 
     def check_fit(self) -> None:
         super().check_fit()
+        if not self.cost_sensitive.trained:
+            self.loss.check_weights(self.data.description)
+        require(
+            np.allclose(
+                self.loss.as_trained(self.data.description).class_weights,
+                self.model.description.class_weights,
+                rtol=1e-4,
+            ),
+            "this model was trained with other weights, or a loss that balances the classes otherwise, and its "
+            "probabilities would be wrong: start a new run, from this model with init_from",
+        )
         shared = [
             name for name, value in self.named_parameters() if value.requires_grad and not name.startswith("model.")
         ]
@@ -250,7 +268,7 @@ class NetworkTask(WeightedTask):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         entry = own_entry(checkpoint)
-        if self.earlier_run and self.earlier_run.gives_network and self.description is None:
-            fine_tuning.take_network(self, entry)
+        if self.earlier_run and self.description is None:
+            self.earlier_run.inherit(self, entry)
         super().on_load_checkpoint(checkpoint)
         self.optimizer_upkeep.saved = entry["optimizer"]

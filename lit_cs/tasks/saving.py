@@ -33,10 +33,16 @@ class Construction:
         """Options that training had, and that the checkpoint could not hold."""
 
 
-def save(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
+def options_of(task: "WeightedTask") -> tuple[dict[str, Any], list[str]]:
+    """The task's options as plain values, and the names of those that no config can hold."""
     made = task.construction
-    init_args, unsaved = config_of({name: value for name, value in made.given.items() if name not in made.configs})
-    config = {"model": {"class_path": import_path(type(task)), "init_args": init_args | made.configs}}
+    options, unsaved = config_of({name: value for name, value in made.given.items() if name not in made.configs})
+    return options | made.configs, unsaved
+
+
+def save(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
+    options, unsaved = options_of(task)
+    config = {"model": {"class_path": import_path(type(task)), "init_args": options}}
     checkpoint[KEY] = task.cost_sensitive.entry() | {
         "config": task.run_config or config,
         "unsaved_options": [] if task.run_config else unsaved,

@@ -39,6 +39,9 @@ class Weighting(ABC):
         """Set by a DataModule, where the training rows have weights or are a sample: how many rows each stands for."""
         self._scale: float | None = None
 
+    def check_suits(self, y: Tensor, names: Sequence[str]) -> None:  # noqa: B027
+        """Before a new run, refuse a target that these weights would mislead on."""
+
     def fit(self, x: Tensor, y: Tensor) -> None:  # noqa: B027 - not every strategy learns
         """Learn from the training rows."""
 

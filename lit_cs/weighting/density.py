@@ -1,6 +1,7 @@
 """Weights for imbalanced regression."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,7 @@ class InverseKDE(Weighting):
             The rules measure spread by the smaller of the standard deviation and IQR / 1.349.
         power: 1 is the pure inverse density. Under 1, a new target also never outweighs a lone training row.
         cap: The most that a row may weigh, the training rows' mean being 1.
+        mostly_zero: Go on with a target that is mostly 0, such as rainfall, for the sake of its peaks.
 
     >>> y = torch.tensor([0.0, 0.0, 0.0, 0.0, 100.0])
     >>> InverseKDE(bandwidth=1.0, power=1.0).fit_weights(torch.zeros(5, 1), y).tolist()
@@ -37,11 +39,26 @@ class InverseKDE(Weighting):
         bandwidth: Literal["scott", "silverman"] | float | list[float] = "scott",
         power: float = 0.75,
         cap: float | None = None,
+        mostly_zero: bool = False,
     ) -> None:
         super().__init__(power=power, cap=cap)
         valid = bandwidth in ("scott", "silverman") if isinstance(bandwidth, str) else np.all(np.array(bandwidth) > 0)
         require(valid, f"bandwidth must be 'scott', 'silverman' or positive, got {bandwidth!r}")
         self.bandwidth = bandwidth
+        self.mostly_zero = mostly_zero
+
+    def check_suits(self, y: Tensor, names: Sequence[str]) -> None:
+        if self.mostly_zero or not self.power or y.dim() != 2:
+            return
+        for name, values in zip(names, y.T, strict=True):
+            zeros = float((values == 0).double().mean())
+            require(
+                zeros <= 0.5 or values.min() < 0 or len(values.unique()) <= 2,
+                f"the target {name!r} is 0 in {zeros:.0%} of the rows and never negative. Weights for rare values "
+                "would make its predicted total many times the real one. For the mean, as of claims or sales, use "
+                "configs/table_totals.yaml (NetTotalsRegressor). If only its peaks matter, as with rainfall, give "
+                "--data.weighting.mostly_zero true",
+            )
 
     def fit(self, x: Tensor, y: Tensor) -> None:
         require(not self.class_names, "InverseKDE needs a numeric target; for classes use InverseClassFrequency")

@@ -48,7 +48,7 @@ def test_the_interval_of_a_share_is_scipy_s_exact_one(hits):
 
 
 def test_intervals_hold_the_figures_of_a_very_large_test():
-    target = target_of(costs={1: {0: "amount"}})
+    target = target_of(costs={1: {0: "amount"}, 0: {1: 1}})
     truth = target.figures(scored(100_000, 1))
     held = []
     for seed in range(2, 12):
@@ -67,7 +67,7 @@ def test_a_few_rare_rows_that_were_all_found_prove_little():
     assert figures["balanced_accuracy"] == 1 and intervals_of(target, rows, figures)["balanced_accuracy"].low < 0.85
 
 
-@pytest.mark.parametrize("options", [{}, {"costs": {1: {0: "amount"}}}], ids=["balanced", "costs"])
+@pytest.mark.parametrize("options", [{}, {"costs": {1: {0: "amount"}, 0: {1: 1}}}], ids=["balanced", "costs"])
 def test_of_many_segments_none_stands_out_by_chance_and_a_weak_one_does(options):
     target = target_of(**options)
     beyond_chance = norm.isf(0.05 / 40)

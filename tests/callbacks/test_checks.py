@@ -14,6 +14,7 @@ from lit_cs._util.estimates import mean_auroc, stratified_mean
 from lit_cs.data import TableDataModule
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier, MultiLabelClassifier, Regressor
+from lit_cs.weighting import InverseKDE
 
 TABLE = rare_table(3000)[0]
 NEW = rare_table(4000, 1)[0]
@@ -103,7 +104,7 @@ def test_labels_are_checked_too():
 def test_a_total_that_weights_have_inflated_is_named_after_the_fit():
     claims = TABLE.assign(status=(TABLE["status"] == "bad") * np.random.default_rng(0).lognormal(7, 1, 3000))
     with pytest.warns(match=r"total of 'status' is \d+(\.\d)? times the real one.*table_totals.yaml"):
-        fitted_table(claims, Regressor(**QUICK), temper=1, epochs=2)
+        fitted_table(claims, Regressor(**QUICK), temper=1, epochs=2, weighting=InverseKDE(mostly_zero=True))
 
 
 def test_the_estimates_agree_with_scikit_learn_and_with_the_spread_of_draws():

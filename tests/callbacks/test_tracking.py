@@ -44,9 +44,7 @@ def test_an_offline_run_holds_the_config_figures_and_tables_in_its_own_folder(cl
     loans.assign(w=1 + loans.index % 5).to_csv("loans.csv", index=False)
     Path("a file").touch()
     os.environ["WANDB_DATA_DIR"] = "a file/cannot hold this"
-    run = cli.fit(
-        *TRACKED, "--trainer.logger.log_model=true", "--data.weight_column=w", "--trainer.log_every_n_steps=1"
-    )
+    run = cli.fit(*TRACKED, "--data.weight_column=w", "--trainer.log_every_n_steps=1")
     assert "tracking failed" not in cli.err and os.environ["WANDB_DATA_DIR"] == "a file/cannot hold this"
     (log,) = logs(run.folder)
     assert any(change.get("update", {}).get("model") == run.config["model"] for change in of_type(log, "config"))
@@ -76,7 +74,7 @@ def test_an_offline_run_holds_the_config_figures_and_tables_in_its_own_folder(cl
 
 def test_it_gets_the_report_s_tables_and_curves(cli, loans):
     costs = "--model.costs={bad: {good: amount}, good: {bad: 100}}"
-    run = cli.fit(*TRACKED, costs, "--peers=true", "--importance=true", "--report=true")
+    run = cli.fit(*TRACKED, costs, "--peers=true", "--importance=true", "--report=true", "--upload_rows=true")
     importance = pd.read_csv(run.folder / "importance.csv")
     assert [name for name, _ in table(run, "importance_bars")] == importance["column"].tolist()
     assert table(run, "peers")[0][:2] == ["this model", pytest.approx(run.results["test/expected_cost"])]
@@ -84,11 +82,15 @@ def test_it_gets_the_report_s_tables_and_curves(cli, loans):
     assert list((run.folder / "wandb").rglob("report*.html")) and "tracking failed" not in cli.err
 
 
-def test_a_run_that_counts_as_online_logs_the_best_checkpoint(cli, loans, monkeypatch):
-    monkeypatch.setattr(wandb.Run, "offline", False)  # the client itself stays offline
-    (log,) = logs(cli.fit(*TRACKED).folder)
-    (model,) = (artifact for artifact in of_type(log, "artifact") if artifact["type"] == "model")
-    assert [file["path"] for file in model["manifest"]["contents"]] == ["best.ckpt"]
+@pytest.mark.parametrize("log_model", ["true", "all"])
+def test_log_model_is_obeyed(log_model, cli, loans):
+    """Without it there is none, as the test above shows."""
+    run = cli.fit(*TRACKED, f"--trainer.logger.log_model={log_model}")
+    (log,) = logs(run.folder)
+    uploads = 1 + (log_model == "all") * run.history["val/loss"].cummin().nunique()
+    models = [artifact for artifact in of_type(log, "artifact") if artifact["type"] == "model"]
+    assert [[file["path"] for file in model["manifest"]["contents"]] for model in models] == [["best.ckpt"]] * uploads
+    assert Path(models[-1]["manifest"]["contents"][0]["local_path"]).read_bytes() == run.best.read_bytes()
 
 
 def test_a_resumed_run_keeps_its_id_and_a_new_run_gets_another(cli, loans):

@@ -173,11 +173,13 @@ def test_a_resumed_run_that_finds_no_new_best_still_saves_the_decisions_that_it_
 
 
 def test_the_monitor_chooses_the_best_checkpoint(cli, loans):
-    flags = ["--checkpoints.monitor=val/loss", "--checkpoints.mode=max", "--trainer.max_epochs=4"]
-    worst, by_auroc = (cli.fit(*CLASSIFIER, *flags, *more) for more in ([], ["--checkpoints.monitor=val/auroc"]))
+    worst = cli.fit(*CLASSIFIER, "--checkpoints.mode=max", "--trainer.max_epochs=4")
     assert worst.results["val/loss"] == pytest.approx(worst.history["val/loss"].max())
-    assert by_auroc.results["val/auroc"] == pytest.approx(by_auroc.history["val/auroc"].max())
-    assert "'val/auroc'" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope")
+    by_auroc = cli.fit(*CLASSIFIER, "--checkpoints.monitor=val/auroc", "--trainer.max_epochs=4")
+    aurocs = by_auroc.history["val/auroc"]
+    assert by_auroc.results["val/auroc"] == pytest.approx(aurocs.max()) and aurocs.max() > aurocs.min()
+    assert "--checkpoints.mode" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope")
+    assert "'val/auroc'" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope", "--checkpoints.mode=max")
 
 
 @pytest.mark.parametrize(

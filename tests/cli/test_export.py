@@ -80,14 +80,19 @@ def test_one_nan_in_a_row_s_inputs_or_costs_leaves_it_no_answer(run):
 
 def test_a_convolutional_model_exports_with_its_costs(cli):
     run, x = cli.fit("--model.network=lit_cs.nn.CNN", "--trainer.max_epochs=1"), torch.rand(50, 1, 8, 8).numpy()
-    cli("export", f"--ckpt_path={run.best}", "--model.costs={9: {0: 300, 1: 300, 2: 300, 3: 300, 4: 300}}")
-    expected = lit_cs.load(run.best, costs={9: dict.fromkeys(range(5), 300)}).predict(x)
+    cli(
+        "export",
+        f"--ckpt_path={run.best}",
+        "--model.costs={9: {0: 300, 1: 300, 2: 300, 3: 300, 4: 300}}",
+        "--model.other_costs=2",
+    )
+    expected = lit_cs.load(run.best, costs={9: dict.fromkeys(range(5), 300)}, other_costs=2).predict(x)
     probabilities, prediction = opened("model.onnx")(x)
     np.testing.assert_allclose(probabilities, expected.iloc[:, 1:], atol=1e-4)
     assert prediction.astype(str).tolist() == expected["prediction"].tolist()
 
 
-@pytest.mark.parametrize(("output", "message"), [("model.txt", ".onnx or .pt2"), ("notes.onnx", "overwritten")])
+@pytest.mark.parametrize(("output", "message"), [("model.txt", ".onnx or .pt2"), ("notes.onnx", "would overwrite")])
 def test_export_refuses_an_unknown_format_and_spares_your_json(output, message, cli):
     Path("notes.json").write_text("{}")
     assert message in cli.refusal("export", f"--ckpt_path={RELEASED / 'labels/best.ckpt'}", f"--output={output}")

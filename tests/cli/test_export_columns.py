@@ -122,7 +122,7 @@ def test_the_manual_s_service_needs_no_torch(cli):
     [
         ("images", "--output=model.onnx", "trained on a table"),
         ("classifier", "--output=model.pt2", "ends in .onnx"),
-        ("classifier", "--model.costs={bad: {good: region}}", "'region' is both a cost and a category"),
+        ("classifier", "--model.costs={bad: {good: region}, good: {bad: 1}}", "'region' is both a cost and a category"),
     ],
 )
 def test_what_has_no_such_form_is_refused(run, flag, message, cli):

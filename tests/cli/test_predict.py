@@ -120,10 +120,10 @@ def test_a_bad_row_late_in_the_file_leaves_the_old_output(cli, loans, monkeypatc
     run = cli.trained(*CLASSIFIER)
     monkeypatch.setattr(inputs, "_TABLE_ROWS_PER_CHUNK", 64)
     loans.assign(income=[*loans["income"][:-1], "high"]).to_csv("new.csv", index=False)
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text("prediction\ngood\n")
     flags = ["predict", f"--ckpt_path={run.best}", "--input=new.csv"]
     assert "row 301, column 'income'" in cli.refusal(*flags, "--output=out.csv")
-    assert Path("out.csv").read_text() == "earlier" and not list(Path().glob(".*"))
+    assert Path("out.csv").read_text() == "prediction\ngood\n" and not list(Path().glob(".*"))
     assert "overwrite the input" in cli.refusal(*flags, "--output=new.csv")
     loans.drop(columns="age").to_csv("new.csv", index=False)
     assert "no column 'age'" in cli.refusal(*flags)

@@ -138,8 +138,8 @@ def test_groups_stay_in_one_split_and_one_fold():
     splits = DatasetModule(train=rows, groups=patients, val_fraction=0.3).splits
     train, val = (set(patients[part.keys["row"]]) for part in (splits.train, splits.val))
     assert len(val) == 15 and not train & val
-    assert (DatasetModule(train=rows, groups=patients, folds=5).fold.view(50, 4).diff() == 0).all()
-    with pytest.warns(DataWarning, match="in both train and test"):
+    assert (DatasetModule(train=rows, groups=patients, folds=5).cross_fit.fold.view(50, 4).diff() == 0).all()
+    with pytest.raises(UserError, match="in both train and test"):
         DatasetModule(train=rows, test=rows, groups={"train": patients, "test": patients}).setup("fit")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import doubts, rare_rows, rare_table
+from helpers import doubts, notes, rare_rows, rare_table
 from torch.utils.data import TensorDataset
 
 from lit_cs.data import DatasetModule, ImageFolderDataModule, SegmentationDataModule, TableDataModule
@@ -14,9 +14,9 @@ from lit_cs.data import DatasetModule, ImageFolderDataModule, SegmentationDataMo
 
 def loaded(table, **options):
     data = TableDataModule(path=table, target="status", folds=5, **options)
-    with doubts() as said:
+    with doubts() as warned, notes() as said:
         data.setup()
-    return data, said
+    return data, said + warned
 
 
 def places(data, of_row):
@@ -68,12 +68,13 @@ def test_one_common_kind_of_row_reaches_every_split():
     assert places(data, np.arange(1000) < 300)[True] == 6 and not said
 
 
-def test_a_group_column_comes_first():
-    table = pd.concat([rare_table(200)[0]] * 2).assign(batch=np.arange(400) // 10)
-    data, said = loaded(table, group_column="batch")
-    assert places(data, np.arange(400) // 10).max() == 1 < places(data, np.arange(400) % 200).max()
-    assert ["200 of the 400 rows have the same features as a row of another group" in one for one in said] == [True]
-    assert not loaded(table.assign(batch=np.arange(400) % 200), group_column="batch")[1]
+def test_groups_that_share_copies_are_joined_unless_that_chains_them_all():
+    table = pd.concat([rare_table(200)[0]] * 2)
+    data, _ = loaded(table.assign(batch=np.arange(400) // 10), group_column="batch")
+    assert places(data, np.arange(400) // 10).max() == places(data, np.arange(400) % 200).max() == 1
+    chained = np.append(np.arange(200) // 10, (np.arange(200) + 5) // 10)
+    data, said = loaded(table.assign(batch=chained), group_column="batch")
+    assert places(data, chained).max() == 1 and "no split can keep them together" in said[-1]
 
 
 def test_copies_of_measurements_stay_together_though_their_targets_differ():
@@ -84,8 +85,9 @@ def test_copies_of_measurements_stay_together_though_their_targets_differ():
 def test_copies_in_a_dataset_share_a_fold():
     x, y, _ = rare_rows(200)
     data = DatasetModule(train=TensorDataset(x.repeat(3, 1), y.repeat(3)), folds=4)
-    with pytest.warns(match="400 of the 600 rows"):
+    with notes() as said:
         assert data.cross_fit.fold.view(3, 200).unique(dim=0).shape == (1, 200)
+    assert said[0].startswith("400 of the 600 rows")
 
 
 @pytest.mark.parametrize("kind", ["classes", "masks"])
@@ -94,8 +96,9 @@ def test_copies_of_an_image_file_share_a_split(kind, images, scans):
     for path in list(root.rglob("*.png")):
         shutil.copy(path, path.with_name(f"copy of {path.name}"))
     data = ImageFolderDataModule(root=root, image_size=8) if kind == "classes" else SegmentationDataModule(root=root)
-    with pytest.warns(match="26 of the 52 images|14 of the 28 images"):
+    with notes() as said:
         splits = data.splits
+    assert said[0].startswith(("26 of the 52 images", "14 of the 28 images"))
     for rows in (splits.train, splits.val, splits.test):
         assert set(rows.keys["path"].str.replace("copy of ", "").value_counts()) == {2}
 

@@ -221,7 +221,7 @@ def test_advice_on_two_columns_with_different_marks_does_not_go_back_and_forth()
 
 
 def test_advice_keeps_the_columns_that_were_already_listed():
-    path = saved([*(f"{number} kg" for number in range(39)), "3 lb"])
+    path = saved([*(f"{number % 20} kg" for number in range(39)), "3 lb"])
     assert [column.kind for column in following_advice(path, categorical="x").columns] == ["category", "category"]
 
 

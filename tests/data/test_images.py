@@ -13,7 +13,7 @@ from torchvision.models import ResNet18_Weights, resnet18
 
 import lit_cs
 from lit_cs.data import ImageFolderDataModule
-from lit_cs.data.images.files import read_image
+from lit_cs.data.images.files import Tones, read_image
 
 RECIPE = ["--config=configs/image_folder.yaml", "--data.root=images", "--data.image_size=32", "--trainer.max_epochs=1"]
 SMALL = [*RECIPE, "--model.network=lit_cs.nn.CNN"]
@@ -23,14 +23,14 @@ SMALL = [*RECIPE, "--model.network=lit_cs.nn.CNN"]
 def test_every_pixel_format_gives_the_same_grey(mode):
     grey = Image.fromarray(np.full((10, 12), 51, np.uint8))
     (Image.fromarray(np.full((10, 12), 51 * 257, np.uint16)) if mode == "I;16" else grey.convert(mode)).save("a.tif")
-    assert_close(read_image(Path("a.tif"), (3, 8, 8)), torch.full((3, 8, 8), 0.2))
+    assert_close(read_image(Path("a.tif"), (3, 8, 8), Tones()), torch.full((3, 8, 8), 0.2))
 
 
 def test_a_photo_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 3  # upside down
     Image.fromarray(np.array([[255, 0], [0, 0]], np.uint8)).save("a.png", exif=exif)
-    assert read_image(Path("a.png"), (1, 2, 2)).tolist() == [[[0, 0], [0, 1]]]
+    assert read_image(Path("a.png"), (1, 2, 2), Tones()).tolist() == [[[0, 0], [0, 1]]]
 
 
 def test_a_folder_with_stray_files_trains_and_predicts(cli, images):
@@ -69,14 +69,21 @@ def test_twelve_bit_scans_keep_their_levels_and_their_brightness(cli):
     assert '"white": 4095' in Path("model.json").read_text()
 
 
-def test_test_images_that_also_train_get_a_warning(images):
-    with pytest.warns(lit_cs.DataWarning, match="26 images under --data.test_path"):
+def test_training_leaves_out_the_test_images_and_their_copies(images):
+    Path("later/dark").mkdir(parents=True)
+    shutil.copy(images / "dark/3.png", "later/dark/copy.png")
+    Path("later/light").mkdir()
+    shutil.copy(images / "light/1.png", "later/light/1.png")
+    splits = ImageFolderDataModule(root=images, test_path="later").splits
+    used = {*splits.train.keys["path"], *splits.val.keys["path"]}
+    assert len(used) == 24 and not used & {"dark/3.png", "light/1.png"} and len(splits.test) == 2
+    with pytest.raises(lit_cs.UserError, match="26 of the 26 images"):
         ImageFolderDataModule(root=images, test_path=images).load_splits()
 
 
 def test_an_avif_image_reads():
     Image.new("RGB", (16, 16), (51, 51, 51)).save("a.avif")
-    assert_close(read_image(Path("a.avif"), (3, 8, 8)), torch.full((3, 8, 8), 0.2), atol=0.02, rtol=0)
+    assert_close(read_image(Path("a.avif"), (3, 8, 8), Tones()), torch.full((3, 8, 8), 0.2), atol=0.02, rtol=0)
 
 
 def test_workers_start_as_often_in_many_epochs_as_in_one(cli, images, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from lit_cs import DataWarning
-from lit_cs.data.images.files import checked_levels, read_whole_image
+from lit_cs.data.images.files import Tones, checked, read_whole_image
 from lit_cs.data.masks.format import read_mask
 
 pytestmark = pytest.mark.filterwarnings("error::lit_cs.DataWarning")
@@ -17,7 +17,7 @@ STROKE = 255 * np.eye(8, 12, dtype=np.uint8)
 
 
 def pixels(path):
-    return (255 * read_whole_image(Path(path), 255)).round().permute(1, 2, 0).numpy()
+    return (255 * read_whole_image(Path(path), Tones(255))).round().permute(1, 2, 0).numpy()
 
 
 def test_a_tag_of_the_wrong_type_does_not_keep_an_image_or_its_mask_from_turning():
@@ -48,8 +48,8 @@ def test_every_orientation_turns_as_pillow_turns_it(name):
 def test_images_that_transparency_hides_are_named_but_masks_are_not(bands):
     Image.fromarray(np.dstack(bands)).save("a.tif")
     with pytest.warns(DataWarning, match=r"transparency erases or veils 1 of 1 images, such as a\.tif"):
-        checked_levels([Path("a.tif")])
-    checked_levels([], masks=[Path("a.tif")])
+        Tones().warn_of_hidden(checked([Path("a.tif")]))
+    assert not checked([], masks=[Path("a.tif")])
 
 
 @pytest.mark.parametrize(
@@ -59,4 +59,15 @@ def test_images_that_transparency_hides_are_named_but_masks_are_not(bands):
 )
 def test_ordinary_transparency_gets_no_warning(bands):
     Image.fromarray(np.dstack(bands)).save("a.png")
-    assert checked_levels([Path("a.png")]) == [0]
+    (found,) = checked([Path("a.png")])
+    assert Tones.chosen_for([found]) == Tones() and Tones().ground not in found.hidden_on
+
+
+@pytest.mark.parametrize(("inks", "ground"), [([0], 255), ([255], 0), ([0, 255], 128)])
+def test_the_ground_is_one_on_which_all_strokes_show(inks, ground):
+    paths = [Path(f"{ink}.png") for ink in inks]
+    for path, ink in zip(paths, inks, strict=True):
+        Image.fromarray(np.dstack([np.full_like(STROKE, ink), STROKE])).save(path)
+    tones = Tones.chosen_for(checked(paths))
+    for path, ink in zip(paths, inks, strict=True):
+        assert (255 * read_whole_image(path, tones)[0].numpy()).round() == pytest.approx(np.where(STROKE, ink, ground))

@@ -1,14 +1,13 @@
 """Columns with many levels, and tables with more rows than are kept."""
 
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, NO_ANALYSIS, ROOT
+from helpers import NO_ANALYSIS
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -143,7 +142,8 @@ def test_a_sample_is_split_in_time_where_the_whole_table_would_be(large):
 
 def test_a_sampled_run_says_so_resumes_and_scores_a_sampled_test_file(large, cli):
     large.assign(family=large.index // 3).to_parquet("large.parquet")
-    flags = ["--data.path=large.parquet", "--data.test_path=large.parquet", "--data.group_column=family"]
+    large.assign(family=-1 - large.index // 3).to_parquet("others.parquet")
+    flags = ["--data.path=large.parquet", "--data.test_path=others.parquet", "--data.group_column=family"]
     run = cli.fit(*TABLE, *flags, "--data.max_rows=6000", "--data.features=[x]", "--report=true", "--peers=true")
     assert cli.out.count("100,000 rows, more than --data.max_rows. Kept 6,000") == 2
     answers = run.predict(large)
@@ -153,16 +153,6 @@ def test_a_sampled_run_says_so_resumes_and_scores_a_sampled_test_file(large, cli
     )
     cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=9", "--checkpoints.patience=null", *NO_ANALYSIS)
     assert run.history["epoch"].is_unique
-
-
-def test_a_format_1_run_resumes_unsampled(cli):
-    released = ROOT / "tests/released/format-1"
-    shutil.copy(released / "loans.csv", ".")
-    flags = [f"--ckpt_path={released}/classifier/checkpoints/best.ckpt", "--trainer.max_epochs=3"]
-    assert cli.fit(*flags, "--data.max_rows=50").results == cli.fit(*flags).results
-    assert "more than" not in cli.out
-    cli.fit(*CLASSIFIER, "--data.max_rows=50")
-    assert "more than" in cli.out
 
 
 def test_a_long_file_s_numbers_are_the_frame_s_and_a_late_stray_cell_is_named(large):

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import CLASSIFIER
+from helpers import CLASSIFIER, notes
 from torch.testing import assert_close
 
 import lit_cs
-from lit_cs import DataWarning, UserError
+from lit_cs import UserError
 from lit_cs.data import TableDataModule
 
 ROWS = 60
@@ -70,8 +70,9 @@ def test_numbers_beside_an_open_ended_level_are_categories(cells):
 
 
 def test_codes_that_are_mostly_digits_are_nearly_unique_text():
-    with pytest.warns(DataWarning, match="'c' is left out: its text is nearly unique"):
+    with notes() as said:
         assert column([f"{'AB ' * (number % 9 == 0)}{7000 + 13 * number}" for number in range(ROWS)])[0]["name"] == "x"
+    assert "'c' is left out: its text is nearly unique" in said[0]
 
 
 @pytest.mark.parametrize("options", [{}, {"date_format": "%d%b%y"}])
@@ -165,7 +166,8 @@ def test_another_currency_at_prediction_is_refused(cli, loans):
 
 
 def test_free_text_is_said_to_be_that(loans):
-    notes = [f"the customer called about bill {number}" for number in range(300)] * 4
-    table = pd.concat([loans] * 4).assign(note=notes)
-    with pytest.warns(DataWarning, match="'note' looks like free text"):
+    sentences = [f"the customer called about bill {number}" for number in range(300)] * 4
+    table = pd.concat([loans] * 4).assign(note=sentences)
+    with notes() as said:
         assert splits(table, target="status", id_column="id").train.x.shape[1] < 20
+    assert any("'note' looks like free text" in one for one in said)

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIER, REGRESSOR, make_loans
+from helpers import CLASSIFIER, REGRESSOR, make_loans, notes
 
-from lit_cs import DataWarning, UserError
+from lit_cs import UserError
 from lit_cs.data import TableDataModule
 
 
@@ -69,9 +69,10 @@ def test_the_target_id_or_weight_among_the_features_is_refused(loans, name):
         splits(loans, weight_column="amount", features=["income", name])
 
 
-def test_unique_text_is_left_out_with_a_warning(loans):
-    with pytest.warns(DataWarning, match="'name' is left out"):
+def test_unique_text_is_left_out_with_a_note(loans):
+    with notes() as said:
         assert "name" not in feature_names(loans.assign(name="customer " + loans["id"]))
+    assert "'name' is left out" in said[0]
 
 
 def test_numeric_codes_can_be_read_as_categories(loans):

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import blocks, run_commands
+from helpers import blocks, notes, run_commands
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.pipeline import make_union
+from sklearn.pipeline import FeatureUnion
 
 import lit_cs
 from lit_cs.data import TableDataModule
 from lit_cs.data.needs import Needs
-from lit_cs.data.seen import sampled_digests, seen_in, trained_on
+from lit_cs.data.seen import sampled_digests, trained_on
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.text import fitting, regression
 from lit_cs.data.table.text.terms import Terms, spaced
@@ -53,9 +53,11 @@ def auroc(rows, place=0):
 def test_the_vectors_and_the_out_of_fold_scores_are_scikit_learn_s(monkeypatch):
     table = make_tickets(90)
     texts, y, fold = table["remarks"].tolist(), table["target"].to_numpy(), np.arange(90) % 3
-    options = {"sublinear_tf": True, "min_df": 2}
+    options = {"sublinear_tf": True, "min_df": 5}
     words = TfidfVectorizer(ngram_range=(1, 2), **options)
-    theirs = make_union(words, TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **options)).fit_transform(texts)
+    runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **options)
+    lengths = {"words": 0.6, "runs": 1.64**0.5}
+    theirs = FeatureUnion([("words", words), ("runs", runs)], transformer_weights=lengths).fit_transform(texts)
     _, ours = Terms.learned(texts, 40_000)
     assert (ours @ ours.T).toarray() == pytest.approx((theirs @ theirs.T).toarray(), abs=0.02)  # hashes may collide
 
@@ -140,7 +142,7 @@ def test_empty_cells_have_a_flag_and_one_score_in_every_fold():
 def test_texts_and_not_their_scores_identify_rows():
     table = make_tickets()
     module = data(table, test_fraction=0, test_path=table)
-    splits, seen = module.splits, seen_in(module)
+    splits, seen = module.splits, module.prepared_rows.seen
     assert "240 of the 240" in trained_on(seen, sampled_digests(splits.test, module.description), 240)
     module.test_path = make_tickets(seed=1)
     fresh = module.test_rows(replace(module.description, encoding=dict(splits.encoding)))
@@ -194,8 +196,9 @@ def test_refusals(options, message, monkeypatch):
 
 def test_text_is_read_only_when_asked_and_only_if_it_has_words():
     table = make_tickets(60).assign(n=np.arange(60) % 7)
-    with pytest.warns(DataWarning, match="nearly unique.*name it in --data.text"):
+    with notes() as said:
         assert data(table, text=None).splits.train.x.shape[1] == 1
+    assert "nearly unique" in said[0] and "name it in --data.text" in said[0]
     with pytest.warns(DataWarning, match="'remarks' is left out: no word"):
         assert data(table.assign(remarks=None)).splits.train.x.shape[1] == 1
 

@@ -30,7 +30,9 @@ def test_weights_undo_a_sample_of_the_common_class():
 
 def test_named_classes_costs_by_column_and_a_required_recall():
     names, scores = np.array(["good", "bad"])[Y], pd.Series(SCORES, index=np.arange(len(Y)) + 5)
-    model = lit_cs.from_scores(scores, names, class_names=["good", "bad"], costs={"bad": {"good": "amount"}})
+    model = lit_cs.from_scores(
+        scores, names, class_names=["good", "bad"], costs={"bad": {"good": "amount"}}, other_costs=1
+    )
     table = model.predict(scores, amounts={"amount": (amount := np.linspace(1, 50, len(Y)))})
     assert (table["prediction"] == "bad").equals(amount * table["probability_bad"] > table["probability_good"])
     assert table.index.equals(scores.index)

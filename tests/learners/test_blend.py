@@ -16,6 +16,7 @@ from lit_cs.exporting.program import Program
 from lit_cs.learners import Boosting, Learner
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier, Regressor, TotalsRegressor
+from lit_cs.weighting import InverseKDE
 
 SMALL = [Boosting(trees=40, rate=0.2), "linear"]
 
@@ -36,8 +37,7 @@ class Remembers(Learner):
 
 def test_no_learner_scores_a_row_that_it_has_seen_nor_a_copy_of_one():
     noise = rare_table(500)[0].assign(status=np.tile(["bad", "good", "good", "good"], 125))
-    with pytest.warns(match="Copies stay together"):
-        task, _ = fitted_table(pd.concat([noise] * 2), model={"blend": [Remembers(), *SMALL]}, epochs=1)
+    task, _ = fitted_table(pd.concat([noise] * 2), model={"blend": [Remembers(), *SMALL]}, epochs=1)
     for scores in task.cost_sensitive.blending.scores.values():
         assert roc_auc_score(task.evaluations["val"].rows.y, scores.diff()) == pytest.approx(0.5, abs=0.09)
 
@@ -105,7 +105,8 @@ def test_a_monotone_model_keeps_its_directions_against_the_data(kind):
     )
     loans["status"] = np.where(risk > 1, "bad", "good") if kind is Classifier else risk.clip(0)
     task = kind(network=partial(MLP, hidden_sizes=[8]), blend=SMALL, monotone={"income": -1, "opened": 1, "amount": -1})
-    fitted_table(loans, task, epochs=1, ranks=True)
+    weighting = InverseKDE(mostly_zero=True) if kind is Regressor else None
+    fitted_table(loans, task, epochs=1, ranks=True, weighting=weighting)
     days = pd.date_range("2019-12-01", "2022-09-01", 200)
     for name, values, direction in (("income", np.linspace(-50, 150, 200), -1), ("opened", days, 1)):
         grid = loans.loc[np.arange(10).repeat(200)].assign(**{name: np.tile(values, 10)})

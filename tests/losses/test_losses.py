@@ -104,7 +104,7 @@ class Unweighted(Classifier):
         (partial(Classifier, loss=BalancedSoftmax()), {"weighting": Uniform()}),
         (partial(Classifier, loss=BalancedSoftmax()), {"weighting": InverseClassFrequency(power=0.5), "val": None}),
         (partial(Classifier, loss=lambda scores, y: (scores.softmax(1)[:, 1] - y).square()), {}),
-        (partial(Classifier, loss=nn.CrossEntropyLoss(torch.tensor([1.0, 9.0]))), {}),
+        (partial(Classifier, loss=nn.CrossEntropyLoss(torch.tensor([1.0, 9.0]))), {"weighting": Uniform()}),
         (partial(Classifier, loss=nn.functional.multi_margin_loss), {}),
         (Unweighted, {}),
         (Classifier, {"weights_from_epoch": 100}),

@@ -61,6 +61,7 @@ def test_two_devices_do_what_one_does_and_as_nccl_would_have_it(cli):
             *[
                 "--trainer.callbacks=[__main__.Disagreeing]",
                 "--checkpoints.monitor=val/own",
+                "--checkpoints.mode=min",
                 "--checkpoints.patience=1",
             ],
         ],

@@ -101,7 +101,7 @@ def test_the_masks_that_predict_writes_have_the_test_figures(cli, scans):
     assert run.results["test/iou"] == pytest.approx(jaccard_score(true, found, pos_label=255))
     worst = pd.read_csv(run.folder / "held_out.csv").query("split == 'test'").sort_values("dice")["path"].iloc[0]
     assert worst in (run.folder / "report.html").read_text(encoding="utf-8")
-    assert "among the images" in cli.refusal(
+    assert "into the input" in cli.refusal(
         "predict", f"--ckpt_path={run.best}", "--input=new/images", "--output=new/images/found"
     )
 

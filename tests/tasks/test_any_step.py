@@ -118,7 +118,7 @@ def test_a_member_is_the_same_whatever_its_own_fold_holds_and_alone_scores_it(wa
     )
     served = {"folds": 3, "standardize": False, "batch_size": 16, "augmentation": options.pop("augmentation", None)}
     x, y, scores = torch.randn(90, 4), (torch.arange(90) % 6 == 0).long(), []
-    fold = Given(x, y, **served).fold
+    fold = Given(x, y, **served).cross_fit.fold
     for change in (9, 0):
         torch.manual_seed(0)
         data = make_data(x + change * (fold == 0)[:, None], y, **served)

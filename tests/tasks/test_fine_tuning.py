@@ -15,9 +15,9 @@ from torch.utils.data import TensorDataset
 
 import lit_cs
 from lit_cs import DataWarning, UserError
-from lit_cs.data import DatasetModule, TableDataModule
+from lit_cs.data import DatasetModule, Splits, TableDataModule
 from lit_cs.nn import MLP
-from lit_cs.tasks import Classifier, Regressor
+from lit_cs.tasks import Classifier
 from lit_cs.weighting import Uniform
 
 X, Y, TRUTH = rare_rows(3000)
@@ -76,61 +76,108 @@ def test_the_new_run_loads_and_resumes_without_the_earlier_file():
         fit(make(), new_rows())
 
 
+def learned_by(data):
+    """For each row of X, by its first value: which of three members have learned from it."""
+    train = data.splits.train
+    fold = data.cross_fit.fold if data.cross_fit else torch.full((len(train),), -1)
+    values = train.x[torch.arange(len(train))][:, 0].tolist()
+    return {value: {0, 1, 2} - {own} for value, own in zip(values, fold.tolist(), strict=True)}
+
+
+def assert_none_is_scored_by_who_learned_it(later, *earlier):
+    known = [learned_by(data) for data in earlier]
+    scorers = {value: {0, 1, 2} - members for value, members in learned_by(later).items()}
+    if val := later.splits.val:
+        scorers |= {value: {0, 1, 2} for value in val.x[torch.arange(len(val))][:, 0].tolist()}
+    assert sum(map(bool, scorers.values())) >= 10
+    assert not any(members & one.get(value, set()) for value, members in scorers.items() for one in known)
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ({"folds": 3}, {"folds": 2}),
-        ({"val_fraction": 0.2}, {"folds": 3}),
-        ({"folds": 3}, {"val_fraction": 0.2}),
         ({"folds": 3}, {"folds": 3, "rows": slice(700)}),
+        ({"folds": 3}, {"folds": 3, "rows": slice(300, 900), "groups": np.arange(600) // 2}),
+        ({"folds": 2}, {"folds": 3, "rows": slice(700)}),
+        ({"val_fraction": 0.2}, {"folds": 3}),
+        ({"val_fraction": 0.2}, {"val_fraction": 0.2, "rows": slice(100, 700)}),
+        ({"folds": 3}, {"val_fraction": 0.2, "rows": slice(700)}),
     ],
-    ids=str,
+    ids=["more rows", "groups", "other folds", "folds for val", "moved rows", "val for folds"],
 )
-def test_held_out_rows_that_were_seen_before_get_a_warning(before, after):
-    fit(Classifier(network=SMALL), dataset(**before))
-    with pytest.warns(DataWarning, match=r"learned from about \d\d\d of the rows.*too good"):
+def test_no_network_scores_a_row_that_it_has_learned_from(before, after):
+    fit(Classifier(network=SMALL), first := dataset(**before))
+    with no_doubt_of_the_scores():
+        task = fit(Classifier(init_from="first.ckpt"), second := dataset(**after), "second.ckpt")
+    assert_none_is_scored_by_who_learned_it(second, first)
+    Path("first.ckpt").unlink()
+    resumed = fit(Classifier(init_from="first.ckpt"), dataset(**after), "third.ckpt", 2, resume="second.ckpt")
+    assert resumed.data.description.fingerprint == task.description.fingerprint
+
+
+@pytest.mark.parametrize(
+    "after", [{"folds": 2}, {"val_fraction": 0.2}, {"val": TensorDataset(X[:99], Y[:99])}], ids=len
+)
+def test_where_all_that_could_be_held_out_was_learned_from_it_stops(after):
+    fit(Classifier(network=SMALL), dataset(folds=3))
+    with pytest.raises(UserError, match=r"that model (has )?learned from.*rows_are_new"):
         fit(Classifier(init_from="first.ckpt"), dataset(**after), "second.ckpt")
 
 
+def test_a_model_of_too_many_rows_to_list_starts_on_the_same_rows_or_on_those_declared_new(monkeypatch):
+    monkeypatch.setattr("lit_cs.data.seen._MOST_ROWS_TO_READ", 550)
+    fit(Classifier(network=SMALL), dataset(folds=3))
+    fit(Classifier(init_from="first.ckpt"), dataset(folds=3), "second.ckpt")
+    with pytest.raises(UserError, match="does not list all the rows"):
+        fit(Classifier(init_from="first.ckpt"), dataset(slice(600, 900), folds=3), "second.ckpt")
+    fit(Classifier(init_from="first.ckpt", rows_are_new=True), dataset(slice(600, 900), folds=3), "second.ckpt")
+
+
 def test_a_third_run_knows_the_first_one_s_rows_and_equal_discrete_rows_prove_nothing():
-    fit(Classifier(network=SMALL), dataset(val_fraction=0.2))
-    fit(Classifier(init_from="first.ckpt"), dataset(slice(600, 1200), val_fraction=0.2), "second.ckpt")
-    with pytest.warns(DataWarning, match="too good"):
-        fit(Classifier(init_from="second.ckpt"), dataset(folds=2), "third.ckpt")
+    fit(Classifier(network=SMALL), first := dataset(val_fraction=0.2))
+    fit(Classifier(init_from="first.ckpt"), second := dataset(slice(600, 1200), val_fraction=0.2), "second.ckpt")
+    fit(Classifier(init_from="second.ckpt"), third := dataset(slice(1300), folds=3), "third.ckpt")
+    assert_none_is_scored_by_who_learned_it(third, first, second)
     fit(Classifier(network=SMALL), Given(X[:600].round(), Y[:600], folds=2))
-    with no_doubt_of_the_scores():
-        fit(Classifier(init_from="first.ckpt"), Given(X[600:1200].round(), Y[600:1200], folds=2), "second.ckpt")
+    later = Given(X[600:1200].round(), Y[600:1200], folds=2)
+    later.load_splits = lambda: Splits(train=later.rows, class_names=["0", "1"])
+    fit(Classifier(init_from="first.ckpt"), later, "second.ckpt")
+    assert (later.cross_fit.fold >= 0).all()
 
 
-@pytest.mark.parametrize("names", [["a", "b"], ["a", "b", "c"]])
-def test_new_classes_get_a_new_head_on_the_old_body_and_scaling(names):
-    first = fit(Classifier(network=SMALL), dataset())
-    data = partial(Given, 5 * X[1000:1300], torch.arange(300) % len(names), class_names=names, folds=2)
-    second = fit(Classifier(init_from="first.ckpt", train_only="last", optimizer=STILL), data(), "second.ckpt")
-    old = first.model.network.state_dict()
-    for member in second.model.network:
-        assert {key for key, value in member.state_dict().items() if value.equal(old[key])} == set(old) - {
-            "5.weight",
-            "5.bias",
-        }
-        assert not member[5].weight[:2].equal(first.model.network[5].weight)
-    assert_close(second.model.standardizer.state_dict(), first.model.standardizer.state_dict())
-    with pytest.raises(UserError, match=r"train_only must include '5\.bias'"):
-        fit(Classifier(init_from="first.ckpt", train_only=["1"]), data())
+def test_the_old_file_with_new_rows_keeps_each_old_row_s_part_and_fold():
+    def places(data):
+        train = pd.Series(data.cross_fit.fold.numpy(), data.splits.train.keys["id"])
+        return pd.concat([train, pd.Series(-1, data.splits.test.keys["id"])])
 
-
-def test_a_regressor_starts_with_the_predictions_that_it_had():
-    first = fit(Regressor(network=SMALL), dataset(y=X[:, 0].exp()))
-    second = fit(
-        Regressor(init_from="first.ckpt", train_only="last", optimizer=STILL), dataset(slice(600, 900), X[:, 0].exp())
+    table = make_loans(900).assign(
+        shop=lambda rows: "s" + (rows.index % 70 * 2 + (rows["status"] == "bad") * (rows.index % 2)).astype(str)
     )
-    pd.testing.assert_frame_equal(second.model.table(second(X)), first.model.table(first(X)))
+    options = {"target": "status", "id_column": "id", "folds": 3, "categorical": "shop"}
+    fit(Classifier(network=SMALL), first := TableDataModule(path=table[:700], **options))
+    second = TableDataModule(path=table.sample(frac=1, random_state=0), **options)
+    fit(Classifier(init_from="first.ckpt"), second, "second.ckpt")
+    before, after = places(first), places(second)
+    assert after[before.index].equals(before)
+    assert after.drop(before.index).value_counts()[[-1, 0, 1, 2]].tolist() == pytest.approx([40, 53, 53, 53], abs=18)
+
+
+def test_directions_are_inherited_unless_they_are_dropped():
+    def data():
+        return TableDataModule(path=make_loans(), target="status", id_column="id", folds=2)
+
+    fit(Classifier(network=SMALL, blend=["linear"], monotone={"income": -1}), data())
+    fit(Classifier(init_from="first.ckpt"), data(), "second.ckpt")
+    blend = lit_cs.load("second.ckpt").model.blend
+    assert blend.monotone == {"income": -1} and blend.shares["network"] == [0, 0]
+    assert fit(Classifier(init_from="first.ckpt"), data(), "third.ckpt", 2, "second.ckpt").model.blend.monotone
+    assert not fit(Classifier(init_from="first.ckpt", monotone={}), data(), "third.ckpt").model.blend.monotone
 
 
 def test_a_table_keeps_its_encoding_and_learns_its_level_effects_anew():
     def shops(seed, risky):
         rng = np.random.default_rng(seed)
-        shop = rng.integers(0, 120, 3000)
+        shop = rng.permutation(3000) % 120
         table = pd.DataFrame({"shop": [f"s{one}" for one in shop], "size": rng.normal(size=3000) + seed})
         return table.assign(
             y=rng.random(3000) < np.where(shop % 2 == risky, 0.6, 0.05), kind=rng.choice(["a", "b"], 3000)
@@ -172,10 +219,10 @@ def test_the_cli_starts_a_new_run_that_stands_alone(cli, loans):
 def test_a_released_checkpoint_can_be_started_from():
     released = ROOT / "tests/released"
     data = TableDataModule(path=make_loans(seed=5), target="status", id_column="id", folds=5)
-    with pytest.warns(DataWarning, match="too old to say"):
-        task = fit(
-            Classifier(init_from=released / "format-2/classifier/checkpoints/best.ckpt", train_only="last"), data
-        )
+    options = {"init_from": released / "format-2/classifier/checkpoints/best.ckpt", "train_only": "last"}
+    with pytest.raises(UserError, match="too old or too large"):
+        fit(Classifier(**options), data)
+    task = fit(Classifier(**options, rows_are_new=True), data)
     earlier = lit_cs.load(released / "format-2/classifier/checkpoints/best.ckpt").model
     assert {key for key in changed(earlier, task.model) if "num_batches" not in key} == {
         "network.weights.1",

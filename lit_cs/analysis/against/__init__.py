@@ -20,7 +20,7 @@ from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
 if TYPE_CHECKING:
     from lit_cs.tasks import WeightedTask
 
-_DECISIONS = ("costs", "class_priors", "confidence", "logit_adjustment")
+_DECISIONS = ("costs", "other_costs", "class_priors", "confidence", "logit_adjustment")
 _REQUIREMENTS = ("required_recall", "required_precision")
 _ROUNDING = 1e-6
 
@@ -39,7 +39,10 @@ def options_to_match(ours: Target, theirs: Target) -> dict[str, Any]:
     if theirs.decisions.class_priors and not ours.decisions.class_priors:  # they undo how its own rows were sampled
         require(not isinstance(ours, Labels), "--against has class_priors: give --model.class_priors for both models")
         del wanted["class_priors"]
-    return {name: value for name, value in wanted.items() if value != getattr(theirs.decisions, name)}
+    changed = {name: value for name, value in wanted.items() if value != getattr(theirs.decisions, name)}
+    if "costs" in changed and ours.decisions.other_costs is not None:  # new costs drop the saved one
+        changed["other_costs"] = ours.decisions.other_costs
+    return changed
 
 
 def analyse(findings: Findings, other: "WeightedTask", changed_options: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.source import table_of
 from lit_cs.batch import Scored
 from lit_cs.data import Rows, TableDataModule
-from lit_cs.data.images.files import ImageFiles
+from lit_cs.data.images.files import ImageFiles, Tones
 from lit_cs.data.inputs import check_shape
 from lit_cs.data.masks.rows import MaskedImages, MaskReader
 from lit_cs.data.reading import Reader, Step
@@ -54,8 +54,11 @@ def _inputs_for(trained: DataDescription, findings: Findings) -> Rows:
         return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
     require(not trained.encoding, "that model was trained on a table, and these rows are none")
     if isinstance(rows.x, ImageFiles) and len(trained.input_shape) == 3:
-        return replace(rows, x=replace(rows.x, shape=trained.input_shape, white=trained.white))
-    require(trained.white == findings.task.model.description.white, "that model reads 16-bit images on another scale")
+        return replace(rows, x=replace(rows.x, shape=trained.input_shape, tones=Tones.of(trained)))
+    require(
+        Tones.of(trained) == Tones.of(findings.task.model.description),
+        "that model reads images on another scale or ground",
+    )
     return rows
 
 

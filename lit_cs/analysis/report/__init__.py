@@ -25,6 +25,10 @@ _SPLIT_NAMES = {"test": "test", "val": "validation"}
 
 
 def analyse(findings: Findings) -> None:
+    write_whole(findings.folder / "report.html", page_of(findings))
+
+
+def page_of(findings: Findings) -> str:
     task = findings.task
     data = task.model.description
     evaluation = task.evaluations.get(findings.split or "")
@@ -35,7 +39,7 @@ def analyse(findings: Findings) -> None:
         context["labels"] = labels.label_table(task.model.target, evaluation)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     page.filters |= {"formatted": formatted, "cell": _cell, "base64": lambda image: base64.b64encode(image).decode()}
-    html = page.from_string(files(__name__).joinpath("template.html").read_text(encoding="utf-8")).render(
+    return page.from_string(files(__name__).joinpath("template.html").read_text(encoding="utf-8")).render(
         title=f"{type(task).__name__}, {'run' if findings.after_training else 'test'} {findings.folder.resolve().name}",
         split=_SPLIT_NAMES.get(findings.split or ""),
         evaluation=evaluation,
@@ -51,7 +55,6 @@ def analyse(findings: Findings) -> None:
         config=yaml.safe_dump(task.run_config, sort_keys=False, allow_unicode=True),
         **context,
     )
-    write_whole(findings.folder / "report.html", html)
 
 
 def _peers(findings: Findings) -> list[str]:
@@ -69,7 +72,12 @@ def _plots(findings: Findings) -> Iterator[Plot]:
     task = findings.task
     folder = findings.folder
     data = findings.data if findings.after_training else None
-    if data and isinstance(task.model.network, Prototypes) and data.description.input_shape == [2]:
+    if (
+        findings.shows_rows
+        and data
+        and isinstance(task.model.network, Prototypes)
+        and data.description.input_shape == [2]
+    ):
         picture = boundary_picture(task.model, data)
         write_whole(folder / "boundary.png", picture)
         caption = "Training rows, prototypes, and the boundary before and after training."
@@ -77,10 +85,10 @@ def _plots(findings: Findings) -> Iterator[Plot]:
     if findings.split and isinstance(task.model.target, Classes):
         yield from classes.class_plots(task.model, task.evaluations[findings.split])
     elif findings.split and isinstance(task.model.target, Numbers):
-        yield from targets.target_plots(task.model, data, task.evaluations[findings.split].rows)
+        yield from targets.target_plots(task.model, data, task.evaluations[findings.split].rows, findings.shows_rows)
     elif findings.split and isinstance(task.model.target, Labels):
         yield from labels.label_plots(labels.label_table(task.model.target, task.evaluations[findings.split]))
-    elif findings.split and isinstance(task.model.target, Pixels):
+    elif findings.split and findings.shows_rows and isinstance(task.model.target, Pixels):
         yield from overlays(findings, findings.split, task.model.target)
     if findings.after_training and (folder / "metrics.csv").exists():
         yield from common.learning_curves(pd.read_csv(folder / "metrics.csv"))

@@ -16,7 +16,9 @@ _DENSITY_BINS = 30
 _POINTS_IN_SCATTER = 1000
 
 
-def target_plots(model: TrainedModel, trained_on: WeightedDataModule | None, rows: Scored) -> Iterator[Plot]:
+def target_plots(
+    model: TrainedModel, trained_on: WeightedDataModule | None, rows: Scored, shows_rows: bool
+) -> Iterator[Plot]:
     predicted = model.predictions(rows.scores)["prediction"].numpy()
     for column, name in enumerate(model.names[:_TARGETS_SHOWN]):
         y = rows.y[:, column].double().numpy()
@@ -25,7 +27,8 @@ def target_plots(model: TrainedModel, trained_on: WeightedDataModule | None, row
             trained_y = trained_on.splits.train.y[:, column].double().numpy()
             yield _density_and_weight(trained_y, trained_on.train_weight.numpy(), label)
         yield _error(y, predicted[:, column], model.description.target_median[column], rows.weight.numpy(), label)
-        yield _scatter(y, predicted[:, column], label)
+        if shows_rows:
+            yield _scatter(y, predicted[:, column], label)
 
 
 def _density_and_weight(y: np.ndarray, weight: np.ndarray, label: str) -> Plot:

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from scipy.stats import norm
 
-from lit_cs.analysis.findings import Findings
+from lit_cs.analysis.findings import Findings, segment_name
 from lit_cs.analysis.held_out import source_rows
 from lit_cs.analysis.segments.cutting import Cut, cut
 from lit_cs.analysis.segments.standing_out import excess, harm_of, standard_scores
@@ -82,7 +82,7 @@ class _Breakdown:
         table = pd.DataFrame({"column": column, "value": found.names})
         table["rows"] = np.bincount(segment, self.stands_for.numpy()).round().astype(int)
         table = table.join(pd.DataFrame([self._figures(segment == number) for number in table.index]))
-        places = [f"Where {column!r} is {name!r} ({count:,} rows)" for name, count in table[["value", "rows"]].values]
+        places = [f"{segment_name(column, name)} ({count:,} rows)" for name, count in table[["value", "rows"]].values]
         if self.outcomes:
             table = table.join(self._means(self.outcomes, segment))
             table["is_biased"] = self._noted(self._biased(self.outcomes, table, segment), places)

@@ -1,6 +1,5 @@
 """Finding and reading image files."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +13,15 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
+from lit_cs._util.files import file_digest
 from lit_cs.data.rows import LazyInputs
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require, warn
+from lit_cs.errors import UserError, listed, note, require, warn
 
 _SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp", ".avif"}
 _LITTER = {"thumbs.db", "desktop.ini", "__macosx"}
 _NEARLY_OPAQUE = 6
+_GROUNDS = {255: "white", 0: "black", 128: "grey"}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -50,30 +51,55 @@ def find_images(folder: Path) -> list[Path]:
     return sorted((path for path in files if path.suffix.lower() in _SUFFIXES), key=lambda path: path.parts)
 
 
-class _Checked(NamedTuple):
+class Checked(NamedTuple):
+    path: Path
     level: int = 0
+    """A 16-bit image's highest."""
     fault: str = ""
-    hidden_by_alpha: bool = False
+    hidden_on: tuple[int, ...] = ()
+    """The grounds on which its transparency leaves next to nothing to see."""
 
 
-def checked_levels(paths: Sequence[Path], masks: Sequence[Path] = ()) -> list[int]:
-    """Decode every file, and name all that cannot be. Return each 16-bit image's highest level, and 0 for others."""
+class Tones(NamedTuple):
+    """How a model reads its images' pixels. `DataDescription` explains both."""
+
+    white: int = DataDescription.white
+    ground: int = DataDescription.ground
+
+    @classmethod
+    def of(cls, trained: DataDescription) -> "Tones":
+        return cls(trained.white, trained.ground)
+
+    @classmethod
+    def chosen_for(cls, images: Sequence[Checked]) -> "Tones":
+        """A 12-bit scan is saved in 16 bits, and would be nearly black. One white for all keeps their levels apart."""
+        highest = max((one.level for one in images), default=0)
+        white = 2 ** max(8, highest.bit_length()) - 1 if highest else DataDescription.white
+        ground = min(_GROUNDS, key=lambda ground: sum(ground in one.hidden_on for one in images))
+        if ground != DataDescription.ground:
+            note(f"What is transparent is read as {_GROUNDS[ground]}, since white would erase some of the images")
+        return cls(white, ground)
+
+    def warn_of_hidden(self, images: Sequence[Checked]) -> None:
+        if hidden := [one.path for one in images if self.ground in one.hidden_on]:
+            warn(
+                f"transparency erases or veils {len(hidden):,} of {len(images):,} images, such as {hidden[0]}, since "
+                f"this model reads what is transparent as {_GROUNDS[self.ground]}. If the alpha channel is a fourth "
+                "band, such as infrared, save three bands as RGB, or give all four to a DatasetModule"
+            )
+
+
+def checked(paths: Sequence[Path], masks: Sequence[Path] = ()) -> list[Checked]:
+    """Decode every file, and name all that cannot be. Return what was found of `paths`."""
     files = [*paths, *masks]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         found = [one for part in pool.map(lambda part: list(map(_checked, part)), _batched(files)) for one in part]
     bad = [one.fault for one in found if one.fault]
     require(not bad, "\n  ".join([f"cannot read {len(bad):,} of {len(files):,} images; mend or remove them:", *bad]))
-    found = found[: len(paths)]
-    if hidden := [path for path, one in zip(paths, found, strict=True) if one.hidden_by_alpha]:
-        warn(
-            f"transparency erases or veils {len(hidden):,} of {len(paths):,} images, such as {hidden[0]}, since "
-            "what is transparent is read as white. Save light strokes on a dark ground. If the alpha channel is a "
-            "fourth band, such as infrared, save three bands as RGB, or give all four to a DatasetModule"
-        )
-    return [one.level for one in found]
+    return found[: len(paths)]
 
 
-def _checked(path: Path) -> _Checked:
+def _checked(path: Path) -> Checked:
     try:
         with opened(path) as file:
             if not file.mode.startswith("I") and ";16" in str(file.tile[:1]):
@@ -81,24 +107,26 @@ def _checked(path: Path) -> _Checked:
             file.draft(file.mode, (1, 1))  # a JPEG is then decoded at an eighth of its size
             image = upright(file)
             if image.mode.startswith("I"):
-                return _Checked(level=int(np.asarray(image).max()))
-            return _Checked(hidden_by_alpha=image.has_transparency_data and _is_hidden_by_alpha(image))
+                return Checked(path, level=int(np.asarray(image).max()))
+            return Checked(path, hidden_on=_hiding_grounds(image) if image.has_transparency_data else ())
     except UserError as error:
-        return _Checked(fault=f"{path} ({error.__cause__})")
+        return Checked(path, fault=f"{path} ({error.__cause__})")
 
 
-def _on_white(image: Image.Image) -> Image.Image:
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+def _on_ground(image: Image.Image, ground: int) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, (ground, ground, ground)), image.convert("RGBA"))
 
 
-def _is_hidden_by_alpha(image: Image.Image) -> bool:
-    """Whether next to nothing of it shows on white, or its alpha is a picture of its own and no outline."""
+def _hiding_grounds(image: Image.Image) -> tuple[int, ...]:
+    """Any ground veils an image whose alpha is a picture of its own, and no outline."""
     image = image.convert("RGBA")
     alpha = np.array(image.getchannel("A").histogram())
     if alpha[-1] == alpha.sum():
-        return False
+        return ()
     is_a_band = alpha[1:-_NEARLY_OPAQUE].sum() > 0.9 * alpha.sum() and np.count_nonzero(alpha) > 1
-    return bool(is_a_band or _contrast(_on_white(image)) < 0.1 * _contrast(image))
+    if is_a_band and _contrast(image.convert("RGB")):
+        return tuple(_GROUNDS)
+    return tuple(ground for ground in _GROUNDS if _contrast(_on_ground(image, ground)) < 0.1 * _contrast(image))
 
 
 def _contrast(image: Image.Image) -> int:
@@ -107,11 +135,6 @@ def _contrast(image: Image.Image) -> int:
 
 def _batched(paths: Sequence[Path]) -> list[Sequence[Path]]:
     return [paths[start : start + 256] for start in range(0, len(paths), 256)]
-
-
-def white_of(levels: Sequence[int]) -> int:
-    """A 12-bit scan is saved in 16 bits, and would be nearly black. One level for all keeps their brightness apart."""
-    return 2 ** max(8, max(levels).bit_length()) - 1 if any(levels) else DataDescription.white
 
 
 @contextmanager
@@ -131,21 +154,22 @@ def upright(file: Image.Image) -> Image.Image:
     return file.copy() if turn is None else file.transpose(turn)
 
 
-def read_image(path: Path, shape: Sequence[int], white: int = DataDescription.white) -> Tensor:
+def read_image(path: Path, shape: Sequence[int], tones: Tones) -> Tensor:
     """The upright image, scaled to cover `shape` (1 or 3 channels, height, width) and cut to it, from 0 to 1."""
     channels, height, width = shape
-    return read_whole_image(path, white, channels, (width, height))
+    return read_whole_image(path, tones, channels, (width, height))
 
 
-def read_whole_image(path: Path, white: int, channels: int = 3, size: tuple[int, int] | None = None) -> Tensor:
+def read_whole_image(path: Path, tones: Tones, channels: int = 3, size: tuple[int, int] | None = None) -> Tensor:
     """The same, by default at its own size."""
+    white = tones.white
     with opened(path) as file:
         image = upright(file)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip at 255
             image = Image.fromarray(np.asarray(image, np.float32))
         else:
             if image.has_transparency_data:
-                image = _on_white(image)
+                image = _on_ground(image, tones.ground)
             image = image.convert("RGB" if channels == 3 else "L")
             white = 255
         image = ImageOps.fit(image, size, Image.Resampling.BILINEAR) if size else image
@@ -168,16 +192,16 @@ def upright_size(path: Path) -> tuple[int, int]:
 class ImageFiles(LazyInputs):
     paths: Sequence[Path]
     shape: Sequence[int]
-    white: int
+    tones: Tones
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        return torch.stack([read_image(self.paths[row], self.shape, self.white) for row in rows.tolist()])
+        return torch.stack([read_image(self.paths[row], self.shape, self.tones) for row in rows.tolist()])
 
     def digest(self, row: int) -> bytes:
-        return hashlib.sha256(self.paths[row].read_bytes()).digest()
+        return file_digest(self.paths[row])
 
     def identity(self) -> bytes:
         return repr([list(self.shape), *((path.name, path.stat().st_size) for path in self.paths)]).encode()

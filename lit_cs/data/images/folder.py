@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.copies import copies_among_files
-from lit_cs.data.images.files import ImageFiles, checked_levels, find_images, is_litter, white_of
+from lit_cs.data.copies import apart_from_test, copies_among_files, with_copies
+from lit_cs.data.images.files import ImageFiles, Tones, checked, find_images, is_litter
 from lit_cs.data.images.listing import Listing, read_listing
 from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.splitting import check_fractions, random_parts
+from lit_cs.data.splitting import check_fractions
 from lit_cs.data.table.table import Dialect
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
@@ -31,7 +31,8 @@ class ImageFolderDataModule(WeightedDataModule):
         labels: A table with the columns `path`, relative to `root`, and `label`.
         label_separator: For several labels, the mark between them in a cell of `label`.
         weight_column: A column of `labels` that says how much each image counts.
-        group_column: A column of `labels`. The images of each group, such as one patient's, stay in one split.
+        group_column: A column of `labels`. The images of each group, such as one patient's, stay in one split. By
+            default, a column whose levels are seen to be people.
         test_path: A second folder, with one folder for each class, to test on in place of a share of `root`.
         image_size: Images are scaled to cover a square of this side, and cut to it. By default 224 or, in `fit`, a
             timm backbone's own.
@@ -89,28 +90,29 @@ class ImageFolderDataModule(WeightedDataModule):
         )
 
     def _suits(self, loaded: Prepared, needs: Needs) -> bool:
-        same_white = needs.trained_on is None or needs.trained_on.white == loaded.splits.white
-        return same_white and super()._suits(loaded, needs)
+        tones = Tones(loaded.splits.white, loaded.splits.ground)
+        return (needs.trained_on is None or Tones.of(needs.trained_on) == tones) and super()._suits(loaded, needs)
 
     def load_splits(self) -> Splits:
         listing = self._listing()
-        rng = self.rng()
         tested = self._test_listing(listing.class_names) if self.test_path else None
-        if tested and (both := set(map(Path.resolve, listing.paths)) & set(map(Path.resolve, tested.paths))):
-            warn(f"{len(both):,} images under --data.test_path are under --data.root too, so the scores are too good")
-        levels = np.array(checked_levels([*listing.paths, *(tested.paths if tested else ())]))
-        fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
+        images = {one.path: one for one in checked([*listing.paths, *(tested.paths if tested else ())])}
+        if tested:
+            listing = listing.take(apart_from_test(listing.paths, tested.paths))
         strata = self._target.strata(torch.from_numpy(listing.y))
-        if listing.groups is None:
-            listing = listing._replace(groups=copies_among_files(listing.paths, strata, str(self.root)))
-        parts = random_parts(strata, listing.groups, *fractions, rng)
+        copies = copies_among_files(listing.paths, strata, str(self.root))
+        listing = listing._replace(groups=with_copies(listing.groups, copies, strata))
+
+        fractions = self._val_fraction(self.val_fraction, 0.15), 0.0 if tested else self.test_fraction
+        parts = self.division.split(self._rows(self.root, listing, Tones()), self._target, *fractions)
         earlier = self.needs.trained_on or self.needs.starts_from
-        white = earlier.white if earlier else white_of(levels[parts.train].tolist())
-        train, val, test = (self._rows(self.root, listing, part, white) for part in parts)
+        tones = Tones.of(earlier) if earlier else Tones.chosen_for([images[listing.paths[row]] for row in parts.train])
+        tones.warn_of_hidden(list(images.values()))
+        train, val, test = (self._rows(self.root, listing.take(part), tones) for part in parts)
         if tested and self.test_path:
-            test = self._rows(self.test_path, tested, np.arange(len(tested.y)), white)
+            test = self._rows(self.test_path, tested, tones)
         return Splits(
-            train=train, val=val, test=test, class_names=listing.class_names, target=self._target, white=white
+            train=train, val=val, test=test, class_names=listing.class_names, target=self._target, **tones._asdict()
         )
 
     @property
@@ -146,8 +148,8 @@ class ImageFolderDataModule(WeightedDataModule):
         if not self.test_path or (self._prepared and self._prepared.fingerprint == trained.fingerprint):
             return super().test_rows(trained)
         listing = self._test_listing(trained.class_names)
-        checked_levels(listing.paths)
-        return self._rows(self.test_path, listing, np.arange(len(listing.y)), trained.white)
+        Tones.of(trained).warn_of_hidden(checked(listing.paths))
+        return self._rows(self.test_path, listing, Tones.of(trained))
 
     def _test_listing(self, names: list[str]) -> Listing:
         assert self.test_path is not None
@@ -163,15 +165,14 @@ class ImageFolderDataModule(WeightedDataModule):
         )
         return _flattened(by_class, names)
 
-    def _rows(self, root: Path, listing: Listing, part: np.ndarray, white: int) -> Rows:
-        chosen = [listing.paths[row] for row in part]
-        names = [Path(os.path.relpath(path, root)).as_posix() for path in chosen]
+    def _rows(self, root: Path, listing: Listing, tones: Tones) -> Rows:
+        names = [Path(os.path.relpath(path, root)).as_posix() for path in listing.paths]
         return Rows(
-            ImageFiles(chosen, self.shape, white),
-            torch.from_numpy(listing.y[part]),
-            None if listing.weight is None else listing.weight[part],
-            group=None if listing.groups is None else torch.from_numpy(listing.groups[part]),
-            keys=pd.DataFrame({"row": part if listing.rows is None else listing.rows[part], "path": names}),
+            ImageFiles(listing.paths, self.shape, tones),
+            torch.from_numpy(listing.y),
+            listing.weight,
+            group=None if listing.groups is None else torch.from_numpy(listing.groups),
+            keys=pd.DataFrame({"row": listing.rows, "path": names}),
         )
 
 
@@ -193,4 +194,4 @@ def _images_by_class(root: Path) -> dict[str, list[Path]]:
 
 def _flattened(by_class: dict[str, list[Path]], names: list[str]) -> Listing:
     labels = np.repeat([names.index(name) for name in by_class], [len(paths) for paths in by_class.values()])
-    return Listing([path for paths in by_class.values() for path in paths], labels, names)
+    return Listing([path for paths in by_class.values() for path in paths], labels, names, np.arange(len(labels)))

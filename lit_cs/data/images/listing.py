@@ -11,12 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs.data.grouping import TargetCodes, linked
 from lit_cs.data.table import cells, labels
+from lit_cs.data.table.disguises import people_in
 from lit_cs.data.table.reading import Source, read_chunks
 from lit_cs.data.table.sampling import CHUNK_ROWS, joined
 from lit_cs.data.table.table import Dialect, Table
 from lit_cs.data.table.targets import JoinedLabels, LabelColumns, TargetColumns, target_columns
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, listed, note, require
 from lit_cs.targets import Labels, Target
 
 log = logging.getLogger(__name__)
@@ -26,10 +28,17 @@ class Listing(NamedTuple):
     paths: list[Path]
     y: np.ndarray
     class_names: list[str]
+    rows: np.ndarray
+    """The images' numbers in the table, or in the folder."""
     weight: Tensor | None = None
     groups: np.ndarray | None = None
-    rows: np.ndarray | None = None
-    """The rows' numbers in the table."""
+
+    def take(self, rows: np.ndarray) -> "Listing":
+        weight = None if self.weight is None else self.weight[rows]
+        groups = None if self.groups is None else self.groups[rows]
+        return Listing(
+            [self.paths[row] for row in rows], self.y[rows], self.class_names, self.rows[rows], weight, groups
+        )
 
 
 def read_listing(
@@ -65,11 +74,21 @@ def read_listing(
         _paths(table, Path(os.path.abspath(root)), may_repeat=isinstance(targets, JoinedLabels)),
         y[keep],
         names,
+        table.frame.index.to_numpy(),
         torch.tensor(labels.row_weights(table, weight)) if weight else None,
         labels.group_numbers(table, group) if group else None,
-        table.frame.index.to_numpy(),
     )
-    return _each_image_once(listing) if several else listing
+    listing = _each_image_once(listing) if several else listing
+    unused = [name for name in others if name not in targets.columns]
+    return _with_people_grouped(listing, table.take(table.frame.index.get_indexer(listing.rows)), unused)
+
+
+def _with_people_grouped(listing: Listing, table: Table, columns: list[str]) -> Listing:
+    people = people_in(table, columns, {}, TargetCodes.of(torch.from_numpy(listing.y)), listing.groups)
+    if people is None:
+        return listing
+    note(f"{people.finding}, so each one's images stay in one split and one fold. If not, remove that column")
+    return listing._replace(groups=linked(listing.groups, people.groups, f"the levels of {people.name!r}"))
 
 
 def _each_image_once(listing: Listing) -> Listing:
@@ -81,8 +100,7 @@ def _each_image_once(listing: Listing) -> Listing:
             raise UserError(f"{listing.paths[int(differs.argmax())]} is listed with more than one {name}")
     y = listing.y[first]
     np.fmax.at(y, image, listing.y)
-    weight, groups, rows = (None if values is None else values[first] for values in listing[3:])
-    return Listing([listing.paths[row] for row in first], y, listing.class_names, weight, groups, rows)  # type: ignore[arg-type,index]
+    return listing.take(first)._replace(y=y)
 
 
 def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[Path]:

@@ -14,7 +14,7 @@ from torchvision import datasets
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.images.imbalance import Imbalance
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.splitting import check_fractions, stratified
+from lit_cs.data.splitting import Parts, check_fractions, stratified
 from lit_cs.errors import UserError, require
 
 _TORCHVISION_NAMES = {"mnist": "MNIST", "fashion_mnist": "FashionMNIST", "cifar10": "CIFAR10", "cifar100": "CIFAR100"}
@@ -76,37 +76,47 @@ class VisionDataModule(WeightedDataModule):
             _ = self._downloaded
 
     def load_splits(self) -> Splits:
+        names, pool, test = self._digits() if self.dataset == "digits" else self._downloaded
         rng = self.rng()
-        names, pool, test = self._digits(rng) if self.dataset == "digits" else self._downloaded
-        train_pool, val_pool, _ = stratified(pool.labels, self.val_fraction, 0.0, rng)
+        candidates = np.arange(len(pool.labels))
+        tested = np.arange(len(test.labels))
+        if test is pool:
+            candidates, _, tested = stratified(pool.labels, 0.0, _DIGITS_TEST_FRACTION, rng)
+        train_pool, val_pool, _ = (
+            candidates[part] for part in stratified(pool.labels[candidates], self.val_fraction, 0.0, rng)
+        )
         available = np.bincount(pool.labels[train_pool], minlength=len(names)).tolist()
         counts = self.imbalance.counts_for(names, available) if self.imbalance else dict(enumerate(available))
         kept = sorted(counts)
-        train = []
-        val = []
-        for number in kept:
-            require(
-                counts[number] <= available[number],
-                f"class {names[number]!r} of {self.dataset} has {available[number]} training rows, "
-                f"not {counts[number]}: ask for fewer in --data.imbalance",
-            )
-            val_count = math.ceil(counts[number] * self.val_fraction / (1 - self.val_fraction) - 1e-9)
-            train.append(rng.permutation(train_pool[pool.labels[train_pool] == number])[: counts[number]])
-            val.append(rng.permutation(val_pool[pool.labels[val_pool] == number])[:val_count])
+
+        def draw() -> Parts:
+            train = []
+            val = []
+            for number in kept:
+                require(
+                    counts[number] <= available[number],
+                    f"class {names[number]!r} of {self.dataset} has {available[number]} training rows, "
+                    f"not {counts[number]}: ask for fewer in --data.imbalance",
+                )
+                val_count = math.ceil(counts[number] * self.val_fraction / (1 - self.val_fraction) - 1e-9)
+                train.append(rng.permutation(train_pool[pool.labels[train_pool] == number])[: counts[number]])
+                val.append(rng.permutation(val_pool[pool.labels[val_pool] == number])[:val_count])
+            return Parts(np.concatenate(train), np.concatenate(val), tested[np.isin(test.labels[tested], kept)])
+
+        parts = self.division.stored_or([self.dataset, self.val_fraction, sorted(counts.items())], draw)
         return Splits(
-            train=pool.rows(np.concatenate(train), kept),
-            val=pool.rows(np.concatenate(val), kept),
-            test=test.rows(np.flatnonzero(np.isin(test.labels, kept)), kept),
+            train=pool.rows(parts.train, kept),
+            val=pool.rows(parts.val, kept),
+            test=test.rows(parts.test, kept),
             class_names=[names[number] for number in kept],
         )
 
     @staticmethod
-    def _digits(rng: np.random.Generator) -> tuple[list[str], _Images, _Images]:
+    def _digits() -> tuple[list[str], _Images, _Images]:
+        """The test rows are drawn from the same images."""
         digits = load_digits()
-        pool, _, test = stratified(digits.target, 0.0, _DIGITS_TEST_FRACTION, rng)
-        pixels = torch.from_numpy(digits.images)[:, None]
-        names = [str(name) for name in digits.target_names]
-        return names, _Images(pixels[pool], digits.target[pool], 16), _Images(pixels[test], digits.target[test], 16)
+        images = _Images(torch.from_numpy(digits.images)[:, None], digits.target, 16)
+        return [str(name) for name in digits.target_names], images, images
 
     @cached_property
     def _downloaded(self) -> tuple[list[str], _Images, _Images]:

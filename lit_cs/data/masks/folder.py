@@ -13,12 +13,12 @@ from torch import Tensor
 
 from lit_cs._util.files import file_digest
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.copies import copies_among_files
-from lit_cs.data.images.files import checked_levels, find_images, read_whole_image, upright_size, white_of
+from lit_cs.data.copies import apart_from_test, copies_among_files
+from lit_cs.data.images.files import Checked, Tones, checked, find_images, read_whole_image, upright_size
 from lit_cs.data.masks.format import MaskFormat, Tally, read_mask
 from lit_cs.data.masks.rows import MaskedImages
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.splitting import check_fractions, random_parts
+from lit_cs.data.splitting import check_fractions
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Pixels
@@ -32,7 +32,7 @@ class _Pair(NamedTuple):
     image: Path
     mask: Path
     tally: Tally
-    level: int
+    checked: Checked
 
 
 class SegmentationDataModule(WeightedDataModule):
@@ -70,20 +70,21 @@ class SegmentationDataModule(WeightedDataModule):
     def load_splits(self) -> Splits:
         require(not self.folds, "masks are not cross-fitted: give --data.folds 0")
         pairs = _pairs_in(self.root)
+        tested = _pairs_in(self.test_path) if self.test_path else []
+        if tested:
+            apart = apart_from_test([pair.image for pair in pairs], [pair.image for pair in tested])
+            pairs = [pairs[number] for number in apart]
         mask_format = MaskFormat.of([pair.tally for pair in pairs], self.ignore_value)
         log.info("The masks' classes are %s", listed(mask_format.names))
         earlier = self.needs.trained_on or self.needs.starts_from
-        white = earlier.white if earlier else white_of([pair.level for pair in pairs])
-        rows = self._rows(self.root, pairs, mask_format, white)
-        strata = Pixels.strata(rows.y)
-        copies = copies_among_files([pair.image for pair in pairs], strata, str(self.root))
-        parts = random_parts(strata, copies, self.val_fraction, self.test_fraction, self.rng())
+        tones = Tones.of(earlier) if earlier else Tones.chosen_for([pair.checked for pair in pairs])
+        rows = self._rows(self.root, pairs, mask_format, tones)
+        copies = copies_among_files([pair.image for pair in pairs], Pixels.strata(rows.y), str(self.root))
+        parts = self.division.split(rows.grouped_by(copies), Pixels, self.val_fraction, self.test_fraction)
         train, val, test = map(rows.take, parts)
         if self.test_path:
-            if self.test_path.resolve() == self.root.resolve():
-                warn("--data.test_path is --data.root, so the scores are too good")
-            test = self._rows(self.test_path, _pairs_in(self.test_path), mask_format, white)
-        return Splits(train=train, val=val, test=test, class_names=mask_format.names, target=Pixels, white=white)
+            test = self._rows(self.test_path, tested, mask_format, tones)
+        return Splits(train=train, val=val, test=test, class_names=mask_format.names, target=Pixels, **tones._asdict())
 
     def test_rows(self, trained: DataDescription) -> Rows | None:
         if not self.test_path or (self._prepared and self._prepared.fingerprint == trained.fingerprint):
@@ -91,20 +92,21 @@ class SegmentationDataModule(WeightedDataModule):
         mask_format = MaskFormat(**trained.summary["masks"])
         if mask_format.ignored is None:
             mask_format = mask_format.ignoring(self.ignore_value)
-        return self._rows(self.test_path, _pairs_in(self.test_path), mask_format, trained.white)
+        return self._rows(self.test_path, _pairs_in(self.test_path), mask_format, Tones.of(trained))
 
-    def _rows(self, root: Path, pairs: Sequence[_Pair], mask_format: MaskFormat, white: int) -> Rows:
+    def _rows(self, root: Path, pairs: Sequence[_Pair], mask_format: MaskFormat, tones: Tones) -> Rows:
+        tones.warn_of_hidden([pair.checked for pair in pairs])
         counts = torch.stack([mask_format.counts(pair.tally, pair.mask) for pair in pairs])
         paths = [pair.image.relative_to(root / "images").as_posix() for pair in pairs]
         keys = pd.DataFrame({"row": range(len(pairs)), "path": paths})
-        return Rows(_Files(pairs, mask_format, self.crop_size, white), counts, keys=keys)
+        return Rows(_Files(pairs, mask_format, self.crop_size, tones), counts, keys=keys)
 
 
 class _Files(MaskedImages):
-    def __init__(self, pairs: Sequence[_Pair], mask_format: MaskFormat, crop_size: int, white: int) -> None:
+    def __init__(self, pairs: Sequence[_Pair], mask_format: MaskFormat, crop_size: int, tones: Tones) -> None:
         super().__init__(len(pairs), mask_format, crop_size)
         self.paths = [(pair.image, pair.mask) for pair in pairs]
-        self.white = white
+        self.tones = tones
         is_small = sum(int(pair.tally.counts.sum()) for pair in pairs) <= _PIXELS_KEPT_IN_MEMORY
         self._decoded: dict[int, tuple[Tensor, Tensor]] | None = {} if is_small else None
 
@@ -112,7 +114,7 @@ class _Files(MaskedImages):
         if self._decoded is not None and number in self._decoded:
             return self._decoded[number]
         image, mask = self.paths[number]
-        pair = read_whole_image(image, self.white), self.format.classes(read_mask(mask, image), mask)
+        pair = read_whole_image(image, self.tones), self.format.classes(read_mask(mask, image), mask)
         if self._decoded is not None:
             self._decoded[number] = pair
         return pair
@@ -143,9 +145,9 @@ def _pairs_in(root: Path) -> list[_Pair]:
     masks = by_stem(root / "masks")
     if spare := [masks[stem].name for stem in masks if stem not in images]:
         warn(f"{root}: passed over masks that have no image of their name: {listed(spare)}")
-    levels = checked_levels(list(images.values()), [masks[stem] for stem in images if stem in masks])
+    decoded = checked(list(images.values()), [masks[stem] for stem in images if stem in masks])
 
-    def paired(stem: str, level: int) -> _Pair | str:
+    def paired(stem: str, one: Checked) -> _Pair | str:
         image = images[stem]
         if stem not in masks:
             return f"{image} has no mask"
@@ -153,10 +155,10 @@ def _pairs_in(root: Path) -> list[_Pair]:
         width, height = upright_size(image)
         if mask.values.shape != (height, width):
             return f"{image} is {width} by {height}, and its mask {mask.values.shape[1]} by {mask.values.shape[0]}"
-        return _Pair(image, masks[stem], Tally.of(mask), level)
+        return _Pair(image, masks[stem], Tally.of(mask), one)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        found = list(pool.map(paired, images, levels))
+        found = list(pool.map(paired, images, decoded))
     faults = [one for one in found if isinstance(one, str)]
     require(
         not faults,

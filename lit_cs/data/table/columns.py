@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from lit_cs._util.privacy import CROWD, least_groups
 from lit_cs.data.table import cells, changes
 from lit_cs.data.table.dates import days, has_zone
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.kinds import FEW_VALUES, Kind, is_nearly_unique, kind_of
 from lit_cs.data.table.numbers import numbers, unit_of
 from lit_cs.data.table.table import Table
-from lit_cs.errors import listed, warn
+from lit_cs.errors import listed, note
 
 _MOST_CATEGORIES = 100
 _COMMON_CATEGORIES = 24
 _MOST_EFFECTS = 200_000
 _COMMON_SHARE = 0.01
+_USUAL_ROWS_OF_A_CATEGORY = 5
 _FLOAT32_SAFE_RATIO = 1000
 
 
@@ -149,25 +151,29 @@ class Fitted(NamedTuple):
     """Those that new rows like the training rows would get, if they are spread otherwise."""
 
 
-def fit_column(
-    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence] | None, *, categorical: bool
-) -> Fitted | str:
+class Training(NamedTuple):
+    """The training rows' places in the table, their groups, and what they say of the target."""
+
+    rows: np.ndarray
+    groups: np.ndarray | None = None
+    evidence: Callable[[], Evidence] | None = None
+
+
+def fit_column(table: Table, name: str, training: Training, asked_kind: Kind | None) -> Fitted | str:
     """The column's encoding, or the reason to leave it out."""
-    kind = "category" if categorical else kind_of(table, name)
+    kind = asked_kind or kind_of(table, name)
     if kind == "category":
-        return _fit_categories(table, name, train, evidence, asked_for=categorical)
+        return _fit_categories(table, name, training, asked_for=bool(asked_kind))
+
     values, date_format = (
         days(table, name, feature=True)
         if kind == "date"
         else ((cells.booleans if kind == "boolean" else numbers)(table, name), None)
     )
-    seen = values[train]
+    seen = values[training.rows]
     empty = np.isnan(seen)
     if empty.all():
         return "it is empty in all training rows"
-    counts_rows = len(values) > FEW_VALUES and values[-1] - values[0] == len(values) - 1
-    if kind == "number" and counts_rows and (np.diff(values) == 1).all():
-        warn(f"column {name!r} counts the rows, and is used as a feature. If it is an id, give --data.id_column")
     seen = seen[~empty] if empty.any() else seen
     # A sample is enough for a typical value, and keeps a large table's load linear.
     sample = seen[:: 1 + len(seen) // 10_000]
@@ -189,36 +195,73 @@ def fit_column(
     return Fitted(column, values)
 
 
-def _fit_categories(
-    table: Table, name: str, train: np.ndarray, evidence: Callable[[], Evidence] | None, *, asked_for: bool
-) -> Fitted | str:
+def _fit_categories(table: Table, name: str, training: Training, *, asked_for: bool) -> Fitted | str:
     text = cells.text(table, name)
     if not asked_for and is_nearly_unique(text):
-        reason = f"its text is nearly unique ({len(text.values):,} values in {(text.codes >= 0).sum():,} rows)"
-        warn(
-            f"column {name!r} is left out: {reason}. To read its words, name it in --data.text; or else in "
-            "--data.id_column, --data.exclude or --data.categorical"
+        is_digits = text.values[:1000].str.isdigit().all()
+        advice = (
+            "If it is a quantity, name it in --data.numbers"
+            if is_digits
+            else "To read its words, name it in --data.text"
         )
+        reason = f"its text is nearly unique ({len(text.values):,} values in {(text.codes >= 0).sum():,} rows)"
+        note(f"Column {name!r} is left out: {reason}. {advice}")
         return reason
     if not asked_for and len(text.values) > 2 * FEW_VALUES and text.values[:1000].str.count(r"\s+").mean() >= 4:
-        warn(
-            f"column {name!r} looks like free text. Its {len(text.values):,} sentences are taken as categories, and "
-            "their words are not read. To read them, name it in --data.text; or else in --data.exclude or "
-            "--data.categorical"
+        note(
+            f"Column {name!r} looks like free text. Its {len(text.values):,} sentences are taken as categories. To "
+            "read their words, name it in --data.text"
         )
     text = cells.merged_cases(table, name, text)
-    (empty,), counts = np.split(np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1), [1])
-    seen = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    counts = _LevelCounts(text, training)
+    seen = counts.commonest_first
     effects = None
     own = None
-    if len(seen) > _MOST_CATEGORIES and evidence:
-        effects, own = _effects(text, seen, train, evidence())
-        seen = seen[counts[seen] >= max(FEW_VALUES, _COMMON_SHARE * len(train))][:_COMMON_CATEGORIES]
+    if counts.are_many and training.evidence:
+        seen = counts.of_a_crowd
+        effects, own = _effects(text, seen, training.rows, training.evidence())
+        seen = seen[counts.rows[seen] >= max(FEW_VALUES, _COMMON_SHARE * len(training.rows))][:_COMMON_CATEGORIES]
     if not (len(seen) or effects):
-        return "it is empty in all training rows" if effects is None else "its many levels say nothing of the target"
+        if effects is None:
+            return "it is empty in all training rows"
+        return "its many levels say nothing of the target" if len(counts.of_a_crowd) else "all its many levels are rare"
     categories = sorted(text.values.iloc[seen])
-    column = Column(name=name, kind="category", categories=categories, effects=effects, flags_empty=bool(empty))
+    column = Column(name=name, kind="category", categories=categories, effects=effects, flags_empty=counts.has_empty)
     return Fitted(column, column._positions(table, text), own)
+
+
+class _LevelCounts:
+    """How many training rows have each level."""
+
+    def __init__(self, text: cells.Text, training: Training) -> None:
+        self._codes = text.codes[training.rows]
+        self._groups = training.groups
+        self.has_empty = bool((self._codes < 0).any())
+        self.rows = np.bincount(self._codes + 1, minlength=len(text.values) + 1)[1:]
+        self.commonest_first = np.argsort(-self.rows, kind="stable")[: np.count_nonzero(self.rows)]
+
+    @property
+    def are_many(self) -> bool:
+        """Fewer levels may be many too, in a small table."""
+        levels = len(self.commonest_first)
+        if levels <= FEW_VALUES or levels > _MOST_CATEGORIES:
+            return levels > FEW_VALUES
+        if self._groups is not None and np.median(self._groups_of_each[self.commonest_first]) < 2:
+            return True  # each is one person's, such as an address
+        return self.rows.sum() < _USUAL_ROWS_OF_A_CATEGORY * levels
+
+    @cached_property
+    def of_a_crowd(self) -> np.ndarray:
+        """The levels that may be stored, commonest first. A rarer one's effect would give its rows' targets away."""
+        is_shared = self.rows >= CROWD
+        if self._groups is not None:
+            is_shared &= self._groups_of_each >= least_groups(CROWD, self._groups)
+        return self.commonest_first[is_shared[self.commonest_first]]
+
+    @cached_property
+    def _groups_of_each(self) -> np.ndarray:
+        pairs = pd.DataFrame({"level": self._codes + 1, "group": self._groups}).drop_duplicates()
+        return np.bincount(pairs["level"], minlength=len(self.rows) + 1)[1:]
 
 
 def _effects(
@@ -234,15 +277,14 @@ def _effects(
     return dict(zip(text.values.iloc[levels], found[0].astype(np.float32).tolist(), strict=True)), found[1]
 
 
-def with_new_effects(column: Column, table: Table, train: np.ndarray, evidence: Evidence) -> Fitted:
+def with_new_effects(column: Column, table: Table, training: Training) -> Fitted:
     """An earlier model's column, with effects learned on this table. It keeps its width, which the network needs."""
+    assert training.evidence
     text = cells.merged_cases(table, column.name, cells.text(table, column.name))
-    counts = np.bincount(text.codes[train] + 1, minlength=len(text.values) + 1)[1:]
-    effects, own = _effects(text, np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)], train, evidence)
+    effects, own = _effects(text, _LevelCounts(text, training).of_a_crowd, training.rows, training.evidence())
     width = len(column.effect_table)
-    # A level with no effect is listed too, as the first entry's length says how many inputs there are.
-    unused = [*column.categories, *(column.effects or {})][: len(column.categories) + 1]
-    effects = {level: [] for level in unused} | effects
+    # An entry's length says how many inputs there are, so there must be one. No cell is the level "".
+    effects = {level: [] for level in column.categories or [""]} | effects
     column = replace(column, effects={level: [*values, *[0.0] * width][:width] for level, values in effects.items()})
     if own is not None:
         own = np.pad(own, [(0, 0), (0, width)])[:, :width]

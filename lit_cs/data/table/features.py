@@ -1,8 +1,7 @@
 """From a training table's feature columns to their encoding and inputs."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,9 +10,9 @@ from pytorch_lightning.utilities import rank_zero_only
 from torch import Tensor
 
 from lit_cs.data.splitting import Parts
-from lit_cs.data.table.columns import Fitted, fit_column, with_new_effects
-from lit_cs.data.table.effects import Evidence
+from lit_cs.data.table.columns import Fitted, Training, fit_column, with_new_effects
 from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.table.kinds import Kind
 from lit_cs.data.table.table import CellError, Table
 from lit_cs.errors import require
 
@@ -23,16 +22,15 @@ log = logging.getLogger(__name__)
 def fit_columns(
     table: Table,
     names: Collection[str],
-    train: np.ndarray,
-    evidence: Callable[[], Evidence] | None,
-    categorical: Collection[str],
+    training: Training,
+    asked_kinds: Mapping[str, Kind],
 ) -> tuple[dict[str, Fitted | str], list[CellError]]:
     """Each column's encoding, or why it is left out; and the errors of all that cannot be read."""
     found: dict[str, Fitted | str] = {}
     errors = []
     for name in names:
         try:
-            found[name] = fit_column(table, name, train, evidence, categorical=name in categorical)
+            found[name] = fit_column(table, name, training, asked_kinds.get(name))
         except CellError as error:
             errors.append(error)
         table.examined.clear()
@@ -40,24 +38,21 @@ def fit_columns(
 
 
 def keep_columns(
-    table: Table, encoding: TableEncoding, train: np.ndarray, evidence: Callable[[], Evidence]
+    table: Table, encoding: TableEncoding, training: Training
 ) -> tuple[dict[str, Fitted | str], list[CellError]]:
     """The same for an earlier model's columns but its text, of which only the level effects are learned again."""
-    table.require_columns([column.name for column in encoding.columns], "the model of init_from was trained on it")
     encoding = replace(encoding, columns=[column for column in encoding.columns if column.kind != "text"])
     found: dict[str, Fitted | str] = {}
     errors = []
     for column in encoding.columns:
         try:
             if column.effects:
-                found[column.name] = with_new_effects(column, table, train, evidence())
+                found[column.name] = with_new_effects(column, table, training)
             else:
                 found[column.name] = Fitted(column, column.read(table))
         except CellError as error:
             errors.append(error)
         table.examined.clear()
-    if encoding.columns and not errors:
-        deque(encoding.encoded([table]), maxlen=0)  # for its warning of values that the earlier model never saw
     return found, errors
 
 

@@ -22,6 +22,11 @@ def unnamed(position: int) -> str:
     return f"Unnamed: {position}"  # as pandas names it, so that a file and its DataFrame agree
 
 
+def is_unnamed(name: str) -> bool:
+    """Also for an index that pandas has saved, read as a column, and saved again."""
+    return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)*", name))
+
+
 def column_names(cells: Iterable[Any]) -> list[str]:
     return [clean_name(cell) or unnamed(position) for position, cell in enumerate(cells)]
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from lit_cs.data.table import cells
@@ -18,6 +19,7 @@ _MAY_MEAN_NO_VALUE = (
     r"(?i)(?:n[./ ]?[ad]\.?|nil|unk(?:nown)?|missing|not .*|no data|blank|error|[-+]?inf(?:inity)?|#.*)"
 )
 _MORE_THAN_STRAY = 0.1
+_ROWS_TO_GLANCE_AT = 256
 
 Kind = Literal["number", "boolean", "date", "category", "text"]
 
@@ -32,8 +34,8 @@ def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
     if pd.api.types.is_datetime64_any_dtype(column):
         return "date"
     spelled_dates = table.typed and table.dialect.date_format and pd.api.types.is_string_dtype(column)
-    if not spelled_dates and plain_numbers(table, name) is not None:
-        return "number"
+    if not spelled_dates and (values := plain_numbers(table, name)) is not None:
+        return "category" if feature and _are_padded_codes(column, values) else "number"
     text = cells.text(table, name).measured()
     if len(text.values) and text.values.str.lower().isin(list(cells.TRUTH)).all():
         return "boolean"
@@ -58,6 +60,18 @@ def is_nearly_unique(text: cells.Text) -> bool:
     distinct = len(text.values)
     filled = int((text.codes >= 0).sum())
     return distinct == filled >= FEW_VALUES // 2 or (distinct > FEW_VALUES and distinct > filled / 2)
+
+
+def _are_padded_codes(column: pd.Series, values: np.ndarray) -> bool:
+    """Digits of one length, of which some start with a zero, as zip codes do."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    sample = column.iloc[:: 1 + len(column) // _ROWS_TO_GLANCE_AT].dropna().astype(str).str.strip()
+    lengths = sample.str.len().unique()
+    if len(lengths) != 1 or lengths[0] < 2 or not sample.str.isdigit().all():
+        return False
+    lowest = str(column.iloc[np.nanargmin(values)]).strip()
+    return len(lowest) == lengths[0] and lowest.startswith("0")
 
 
 def _are_words(text: cells.Text) -> bool:

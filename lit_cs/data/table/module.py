@@ -10,25 +10,28 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lit_cs._util.stats import derived_seed
+from lit_cs._util.stats import derived_seed, in_enough_digits
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.copies import copies_among_rows, warn_of_parted_copies
+from lit_cs.data.grouping import groups_of
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.table import cells, features, labels
+from lit_cs.data.table import cells, features
 from lit_cs.data.table.calendar import telling_cycles
 from lit_cs.data.table.casting import CastAhead
-from lit_cs.data.table.columns import Fitted
+from lit_cs.data.table.columns import Fitted, Training
 from lit_cs.data.table.effects import Evidence
 from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.data.table.headers import clean_name
+from lit_cs.data.table.kinds import Kind
+from lit_cs.data.table.missing_codes import refuse_missing_codes
 from lit_cs.data.table.profile import profile_of, text_inputs_by_class
 from lit_cs.data.table.reading import read_chunks
+from lit_cs.data.table.relations import Relations
 from lit_cs.data.table.roles import Roles
-from lit_cs.data.table.sampling import CHUNK_ROWS, sampled
+from lit_cs.data.table.sampling import CHUNK_ROWS, joined, sampled
 from lit_cs.data.table.table import CellError, Dialect, Table
 from lit_cs.data.table.targets import TargetColumns, target_columns
-from lit_cs.data.table.text.identity import halves, text_digests
+from lit_cs.data.table.text.identity import text_digests
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.targets import Classes, Labels, Numbers, Target
@@ -37,7 +40,6 @@ log = logging.getLogger(__name__)
 
 _EFFECT_FOLDS = 10
 _TEXT_FOLDS = 5
-_FLOAT32_SAFE_RATIO = 10_000
 
 
 class TableDataModule(WeightedDataModule):
@@ -50,13 +52,14 @@ class TableDataModule(WeightedDataModule):
         test_path: A table to test on, in place of a share of `path`.
         unlabeled_path: Rows from where the model will be used, for the DensityRatio weighting.
         weight_column: A column that says how much each row counts, in training and in every score.
-        id_column: A column that predictions repeat, and that is no feature.
+        id_column: A column that predictions repeat, and that is no feature. Rows with the same id are a group.
         group_column: Keep the rows of each group, such as one patient's, in the same split.
         time_column: Train on the earliest rows, validate on the next, and test on the latest. With a `val_fraction` of
             0, the `folds` are blocks of time.
         features: The columns to use. By default, all that have no other role.
         exclude: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
+        numbers: Columns that hold real quantities, whatever they look like: no ids, codes or codes for no value.
         text: Columns to read as free text, by their words.
         val_fraction: The share of the rows that validates, in place of `folds`. By default 0.15, or none with those.
         test_fraction: The share of the rows that tests, unless there is a `test_path`.
@@ -90,6 +93,7 @@ class TableDataModule(WeightedDataModule):
         features: str | list[str | int] | None = None,
         exclude: str | list[str | int] | None = None,
         categorical: str | list[str | int] | None = None,
+        numbers: str | list[str | int] | None = None,
         text: str | list[str | int] | None = None,
         val_fraction: float | None = None,
         test_fraction: float = 0.2,
@@ -123,6 +127,7 @@ class TableDataModule(WeightedDataModule):
         self.features = _names(features)
         self.exclude = _names(exclude)
         self.categorical = _names(categorical)
+        self.numbers = _names(numbers)
         self.text = _names(text)
         self.val_fraction = val_fraction
         self.test_fraction = test_fraction if test_path is None else 0.0
@@ -168,23 +173,26 @@ class TableDataModule(WeightedDataModule):
         plain = [name for name in names if name not in free_text]
         try:
             y_names = targets.names(table)
-            table, rows = self._labelled(table, y_names)
-            if self.group_column:
-                rows = rows.grouped_by(labels.group_numbers(table, self.group_column))
-            if self.time_column:
-                rows = replace(rows, time=torch.tensor(labels.times(table, self.time_column)))
+            table, rows = self._labelled(table, y_names, is_new=self.needs.trained_on is None)
+            if kept:
+                rows = self._as_encoded_before(table, rows, kept)
+            relations = Relations(table, rows, self._roles, self._target)
         except CellError as error:  # the features' problems belong in the same message
-            _, others = features.fit_columns(table, plain, np.arange(0), None, self.categorical)
+            _, others = features.fit_columns(table, plain, Training(np.arange(0)), self._asked_kinds)
             raise self._one_error([error, *others]) from None
         if kept:
             notes |= dict.fromkeys(names, "left out, as in the model of init_from")
+
+        rows = relations.rows
         parts = self._split(table, rows, y_names)
         found = self._fitted_columns(table, plain, kept, rows, parts.train)
-        # Only now is it known which columns are features, and what their cells mean.
-        if (copies := self._copies(table, found, free_text, rows)) is not None:
-            rows = rows.grouped_by(copies)
+        relations.find(found, free_text, may_leave_out=not kept)
+        table, related = self._apart_from_test(relations)
+        if related is not rows:
+            rows = related
             parts = self._split(table, rows, y_names)
             found = self._fitted_columns(table, plain, kept, rows, parts.train)
+        found |= relations.left_out
         if free_text:
             found |= self._fitted_text(table, free_text, kept, rows, parts.train, y_names)
             found = {name: found[name] for name in ([column.name for column in kept.columns] if kept else names)}
@@ -234,25 +242,54 @@ class TableDataModule(WeightedDataModule):
             profile["text_inputs"] = text_inputs_by_class(encoding, y_names)
         return profile
 
-    def _labelled(self, table: Table, names: list[str]) -> tuple[Table, Rows]:
+    def _labelled(self, table: Table, names: list[str], *, is_new: bool) -> tuple[Table, Rows]:
+        """The rows that count. The targets of a table that `is_new` have yet to be accepted."""
         table, rows = self._roles.labelled(table, self._target_columns, names, self.needs.cost_columns)
         require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
-        if rows.y.dtype == torch.float64 and not _needs_float64(rows.y):
-            rows = replace(rows, y=rows.y.float())
+        if rows.y.dtype == torch.float64:
+            for name, values in zip(self.targets, rows.y.T.numpy(), strict=True) if is_new else ():
+                refuse_missing_codes(table, name, values, self.numbers)
+            rows = replace(rows, y=in_enough_digits(rows.y))
         if rows.weight is not None and not rows.weight.all():
             counting = rows.weight.nonzero()[:, 0].numpy()
             log.info(f"{table.name}: left out {len(rows) - len(counting):,} of {len(rows):,} rows, whose weight is 0")
             return table.take(counting), rows.take(counting)
         return table, rows
 
+    def _as_encoded_before(self, table: Table, rows: Rows, kept: TableEncoding) -> Rows:
+        """With the earlier model's inputs, by which it knows its rows again."""
+        table.require_columns([column.name for column in kept.columns], "the model of init_from was trained on it")
+        ((_, x),) = kept.encoded([table])
+        return replace(rows, x=x, text_digest=text_digests(table, list(kept.text_columns)))
+
+    def _apart_from_test(self, relations: Relations) -> tuple[Table, Rows]:
+        """Without the people whom a separate test file has too."""
+        table = relations.table
+        if self.test_path is None or not relations.people:
+            return table, relations.rows
+        chunks = read_chunks(
+            self.test_path, table.dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
+        )
+        tested = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
+        apart = np.arange(len(table))
+        for name in tested.frame:
+            apart = np.intersect1d(apart, relations.apart_from(name, cells.text(tested, name).values, tested.name))
+        return (table, relations.rows) if len(apart) == len(table) else (table.take(apart), relations.rows.take(apart))
+
+    @property
+    def _asked_kinds(self) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.numbers, "number")
+        return kinds | dict.fromkeys(self.categorical, "category")
+
     def _fitted_columns(
         self, table: Table, names: list[str], kept: TableEncoding | None, rows: Rows, train: np.ndarray
     ) -> dict[str, Fitted | str]:
-        evidence = cache(lambda: self._evidence(rows.take(train)))
+        groups = None if rows.group is None else rows.group.numpy()[train]
+        training = Training(train, groups, cache(lambda: self._evidence(rows.take(train))))
         if kept:
-            found, errors = features.keep_columns(table, kept, train, evidence)
+            found, errors = features.keep_columns(table, kept, training)
         else:
-            found, errors = features.fit_columns(table, names, train, evidence, self.categorical)
+            found, errors = features.fit_columns(table, names, training, self._asked_kinds)
         if errors:
             raise self._one_error(errors)
         return found
@@ -270,23 +307,12 @@ class TableDataModule(WeightedDataModule):
 
         rows = rows.take(train)
         # The run's own folds, so that a member's held-out rows have scores from a model that never saw any of them.
-        folds = rows.cross_fit(self._target, self.folds or _TEXT_FOLDS, derived_seed(self.seed_of_split, "folds"))
-        learning = TextLearning(train, folds.fold.numpy(), questions_about(rows, self._target, y_names))
+        fold = rows.cross_fit(self._target, _TEXT_FOLDS, derived_seed(self.seed_of_split, "folds")).fold
+        if self.folds:
+            fold = self.division.folds(rows, self._target, self.folds)
+        groups = None if rows.group is None else rows.group.numpy()
+        learning = TextLearning(train, fold.numpy(), groups, questions_about(rows, self._target, y_names))
         return {name: learning.fitted(table, name, kept.text_columns[name] if kept else None) for name in names}
-
-    def _copies(
-        self, table: Table, found: dict[str, Fitted | str], free_text: list[str], rows: Rows
-    ) -> np.ndarray | None:
-        columns = [one.values for one in found.values() if isinstance(one, Fitted)]
-        columns += [half for name in free_text for half in halves(table, name)]
-        if not columns:
-            return None
-        strata = self._target.strata(rows.y)
-        units = rows.group if rows.time is None else rows.time
-        if units is None:
-            return copies_among_rows(columns, strata, table.name)
-        warn_of_parted_copies(columns, strata, units.numpy(), "group" if rows.time is None else "time")
-        return None
 
     def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
         require(earlier.encoding, "init_from: that model was not trained on a table")
@@ -333,13 +359,10 @@ class TableDataModule(WeightedDataModule):
 
     def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
         fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
-        strata = self._target.strata(rows.y)
-        if rows.time is None:
-            return splitting.random_parts(strata, rows.group, *fractions, self.rng())
-        parts = splitting.time_ordered(rows.time.numpy(), *fractions, table.stands_for)
+        parts = self.division.split(rows, self._target, *fractions)
         late = []
-        if issubclass(self._target, Classes):
-            late = [names[number] for number in np.setdiff1d(strata, strata[parts.train])]
+        if rows.time is not None and issubclass(self._target, Classes):
+            late = [names[number] for number in np.setdiff1d(rows.y, rows.y[parts.train])]
         require(
             not late,
             f"{table.name}: class {listed(late)} first occurs after the training period. "
@@ -361,10 +384,13 @@ class TableDataModule(WeightedDataModule):
         table = sampled(chunks, self.max_rows, targets.strata(), seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
-        table, rows = self._labelled(table, names)
+        table, rows = self._labelled(table, names, is_new=True)
         ((_, x),) = encoding.encoded([table])
-        if self.group_column and self.group_column in table.frame:  # so that the checks know what is independent
-            rows = rows.grouped_by(cells.text(table, self.group_column).codes)
+        if (
+            name := self.group_column or self.id_column or ""
+        ) in table.frame:  # so that the checks know what is independent
+            groups = groups_of(cells.text(table, name).codes)
+            rows = rows.grouped_by(groups if 0 < groups.max() < len(groups) - 1 else None)
         return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
 
     def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
@@ -374,12 +400,6 @@ class TableDataModule(WeightedDataModule):
             [sampled(chunks, self.max_rows, lambda chunk: np.zeros(len(chunk), int), self.seed)]
         )
         return x
-
-
-def _needs_float64(y: torch.Tensor) -> bool:
-    """In float32, small differences between large values, such as timestamps, would vanish."""
-    spread = y.std(0, correction=0)
-    return bool(((spread > 0) & (y.abs().amin(0) > _FLOAT32_SAFE_RATIO * spread)).any())
 
 
 def _names(names: Any) -> list[str]:

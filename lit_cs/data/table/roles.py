@@ -9,7 +9,7 @@ import torch
 
 from lit_cs.data.rows import Rows
 from lit_cs.data.table import labels
-from lit_cs.data.table.headers import unnamed
+from lit_cs.data.table.headers import is_unnamed
 from lit_cs.data.table.table import Table
 from lit_cs.data.table.targets import TargetColumns
 from lit_cs.errors import UserError, listed, require
@@ -27,6 +27,7 @@ class Roles:
     features: list[str]
     exclude: list[str]
     categorical: list[str]
+    numbers: list[str]
     text: list[str]
 
     def _named(self) -> list[tuple[str, str]]:
@@ -49,6 +50,8 @@ class Roles:
             require(
                 allowed or name not in self.features, f"{name!r} is the {role}, so it cannot be among --data.features"
             )
+        both = [name for name in self.numbers if name in self.categorical]
+        require(not both, f"{listed(both)} is in both --data.numbers and --data.categorical")
         for name in self.text:
             self._check_text(name)
         require(
@@ -58,7 +61,7 @@ class Roles:
 
     def _check_text(self, name: str) -> None:
         others = [role for named, role in self._named() if named == name and name not in self.features]
-        others += [option for option in ("exclude", "categorical") if name in getattr(self, option)]
+        others += [option for option in ("exclude", "categorical", "numbers") if name in getattr(self, option)]
         if others:
             raise UserError(f"{name!r} is in both --data.text and --data.{others[0]}")
         require(not self.features or name in self.features, f"{name!r} is in --data.text, but not in --data.features")
@@ -67,7 +70,7 @@ class Roles:
         """The table, if it has every column that is named."""
         options = [
             (name, option)
-            for option in ("features", "exclude", "categorical", "text")
+            for option in ("features", "exclude", "categorical", "numbers", "text")
             for name in getattr(self, option)
         ]
         for name, role in [*self._named(), *options]:
@@ -79,14 +82,19 @@ class Roles:
             return False
         return name in self.features if self.features else name not in dict(self._named())
 
+    def may_name_people(self, name: str) -> bool:
+        """A column that is left out may too: the features of one person's rows are alike."""
+        is_explained = name in (*self.categorical, *self.numbers, *self.text)
+        return not is_explained and name not in dict(self._named())
+
     def feature_names(self, table: Table) -> tuple[list[str], dict[str, str]]:
         """The columns to use, and a note on each of the others."""
         names = []
         notes = {name: role.replace("_", " ") for name, role in self._named()}
-        for position, name in enumerate(table.frame):
+        for name in table.frame:
             if not self.may_be_feature(name):
                 notes.setdefault(name, "left out")
-            elif name == unnamed(position) and not (self.features or name in self.text):
+            elif is_unnamed(name) and not (self.features or name in (*self.text, *self.numbers, *self.categorical)):
                 notes[name] = "left out: it has no name"
             else:
                 names.append(name)

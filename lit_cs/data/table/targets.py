@@ -1,5 +1,6 @@
 """From a table's target columns to y, for each kind of target."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from lit_cs.data.table import cells, labels
 from lit_cs.data.table.table import Table
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.targets import Labels, Target
+
+log = logging.getLogger(__name__)
 
 
 class TargetColumns(ABC):
@@ -82,7 +85,7 @@ class NumberColumns(TargetColumns):
 
 
 class LabelColumns(TargetColumns):
-    """One column of 0 and 1, or of yes and no, for each label. An empty cell is unknown."""
+    """One column of 0 and 1, or of yes and no, for each label. An empty cell is unknown, unless none says no."""
 
     def read(self, table: Table, names: list[str]) -> np.ndarray:
         table.require_columns(names, "--data.target")
@@ -100,10 +103,8 @@ class LabelColumns(TargetColumns):
                 name, text.spread(values.isna(), False), f"{{}} is not 1, 0, yes, no, true or false. {advice}"
             )
         if values.all() and len(values) and (text.codes < 0).any():
-            warn(
-                f"{table.name}, column {name!r} never says no, and its empty cells count as unknown. If they mean no, "
-                "fill them with 0"
-            )
+            log.info("%s, column %r never says no, so its empty cells mean no", table.name, name)
+            return text.spread(values, 0.0)
         return text.spread(values, np.nan)
 
     def is_known(self, y: np.ndarray) -> np.ndarray:

@@ -31,12 +31,14 @@ class TextColumn(Column):
     slopes: Tensor
     """(terms, scores), in half precision, since a checkpoint is written every epoch."""
     bias: Tensor
+    word_length: float = 1.0
+    """See `Terms`. The default is format 3's."""
 
     @property
     def terms(self) -> "Terms":
         from lit_cs.data.table.text.terms import Terms
 
-        return Terms(self.hashes.cpu().numpy(), self.idf.cpu().numpy())
+        return Terms(self.hashes.cpu().numpy(), self.idf.cpu().numpy(), self.word_length)
 
     @property
     def effect_inputs(self) -> slice:

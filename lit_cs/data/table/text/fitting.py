@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from lit_cs._util.privacy import CROWD_OF_A_TERM
 from lit_cs.data.rows import Rows
 from lit_cs.data.table.columns import Fitted
 from lit_cs.data.table.table import Table
@@ -22,10 +23,11 @@ _MOST_SLOPES = 2**21
 
 
 class TextLearning(NamedTuple):
-    """The training rows' places in the table, their folds, and what is asked about them."""
+    """The training rows' places in the table, their folds and groups, and what is asked about them."""
 
     train: np.ndarray
     fold: np.ndarray
+    groups: np.ndarray | None
     questions: list[Question]
 
     def fitted(self, table: Table, name: str, earlier: TextColumn | None = None) -> Fitted | str:
@@ -35,7 +37,7 @@ class TextLearning(NamedTuple):
         codes = text.codes[self.train]
         _check_size(name, len(scored), int(text.spread(text.values.str.len(), 0)[self.train].sum()))
         texts = np.array([*spaced(text.values), ""], object)[codes].tolist()
-        terms, x = Terms.learned(texts, min(_MOST_TERMS, _MOST_SLOPES // len(scored)))
+        terms, x = Terms.learned(texts, min(_MOST_TERMS, _MOST_SLOPES // len(scored)), self.groups)
         if obstacle := self._obstacle(terms):
             require(not earlier, f"init_from: that model reads column {name!r} as text, but here {obstacle}")
             warn(f"column {name!r} is left out: {obstacle}")
@@ -53,6 +55,7 @@ class TextLearning(NamedTuple):
             flags_empty=earlier.flags_empty if earlier else bool((codes < 0).any()),
             scored=[[*scored, ""][place] for place in places],
             hashes=torch.from_numpy(terms.hashes),
+            word_length=terms.word_length,
             idf=torch.from_numpy(terms.idf),
             slopes=torch.from_numpy(arranged([line.slopes for line in lines])).half(),
             bias=torch.from_numpy(arranged([line.bias for line in lines])),
@@ -67,7 +70,9 @@ class TextLearning(NamedTuple):
     def _obstacle(self, terms: Terms) -> str | None:
         if self.fold.max() < 0:
             return "the training rows are too few, or of too few groups or times, to score its text out of fold"
-        return None if len(terms.hashes) else "no word or run of letters occurs in two of its training rows"
+        return (
+            None if len(terms.hashes) else f"no word or run of letters occurs in {CROWD_OF_A_TERM} of its training rows"
+        )
 
 
 def questions_about(rows: Rows, target: type[Target], names: list[str]) -> list[Question]:

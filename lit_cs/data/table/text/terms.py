@@ -13,9 +13,12 @@ import pyarrow.compute as pc
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 
+from lit_cs._util.privacy import CROWD_OF_A_TERM, least_groups
+
 _HASHES = 2**22
 """For words and pairs. Runs of letters have as many, after those."""
-_LEAST_ROWS = 2
+WORD_LENGTH = 0.6
+"""Runs of letters get the rest. A rare word has no term of its own, but shares runs with commoner ones."""
 _CHARACTERS_AT_ONCE = 2**20
 # Marks belong to their word, as Hindi's vowels do. Chinese has no spaces, and a character is nearly a word.
 _STANDS_ALONE = r"([^\pL\pM\pN\p{Cf}\s]|\p{Han})"
@@ -43,19 +46,29 @@ class Terms(NamedTuple):
 
     hashes: np.ndarray
     idf: np.ndarray
+    word_length: float
+    """Of the part of a text's vector that holds its words and pairs. The whole has the length √2."""
 
     @classmethod
-    def learned(cls, texts: Sequence[str], most: int) -> tuple[Self, sparse.csr_matrix]:
-        """The commonest, half of them words and pairs, and half runs of letters; and the texts' vectors."""
+    def learned(
+        cls, texts: Sequence[str], most: int, groups: np.ndarray | None = None
+    ) -> tuple[Self, sparse.csr_matrix]:
+        """The commonest, half of them words and pairs, and half runs of letters; and the texts' vectors.
+
+        A term that few rows or `groups` share is left out, or the model could be asked for a rare name's target.
+        """
         parts = [_hashed_counts(texts[block]) for block in blocks(texts)]
         rows = np.zeros(2 * _HASHES, np.int32)
         for part in parts:
             np.add.at(rows, part.indices, np.int32(1))
-        found = np.flatnonzero(rows >= _LEAST_ROWS)
+        found = np.flatnonzero(rows >= CROWD_OF_A_TERM)
+        if groups is not None:
+            found = found[_groups_with(parts, found, groups) >= least_groups(CROWD_OF_A_TERM, groups)]
         by_rows = found[np.argsort(-rows[found], kind="stable")]
         is_run = by_rows >= _HASHES
         kept = np.sort(np.concatenate([by_rows[~is_run][: most // 2], by_rows[is_run][: most // 2]]))
-        terms = cls(kept.astype(np.int32), (1 + np.log((1 + len(texts)) / (1 + rows[kept]))).astype(np.float32))
+        idf = 1 + np.log((1 + len(texts)) / (1 + rows[kept]))
+        terms = cls(kept.astype(np.int32), idf.astype(np.float32), WORD_LENGTH)
         for number, part in enumerate(parts):
             parts[number] = terms.vectors(part[:, terms.hashes])
         return terms, sparse.vstack(parts, format="csr")
@@ -64,13 +77,21 @@ class Terms(NamedTuple):
         return _hashed_counts(texts)[:, self.hashes]
 
     def vectors(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
-        """Sublinear TF-IDF. A text's words and pairs have the length 1, and so have its runs of letters."""
+        """Sublinear TF-IDF. A text's words and pairs have a fixed length, and so have its runs of letters."""
         vectors = counts.sorted_indices()  # sums then round alike, whatever texts stand beside this one
         values = (1 + np.log(vectors.data)) * self.idf[vectors.indices]
         row = np.repeat(np.arange(counts.shape[0]), np.diff(vectors.indptr))
         half = 2 * row + np.where(self.hashes < _HASHES, 0, 1)[vectors.indices]
-        vectors.data = (values / np.sqrt(np.bincount(half, values**2))[half]).astype(np.float32)
+        lengths = np.array([self.word_length, np.sqrt(2 - self.word_length**2)])[half % 2]
+        vectors.data = (lengths * values / np.sqrt(np.bincount(half, values**2))[half]).astype(np.float32)
         return vectors
+
+
+def _groups_with(parts: Sequence[sparse.csr_matrix], hashes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each of these terms, how many groups have a text with it."""
+    counts = sparse.vstack([part[:, hashes] for part in parts], format="csr")
+    membership = sparse.csr_matrix((np.ones(len(groups), np.float32), (groups, np.arange(len(groups)))))
+    return (membership @ counts).getnnz(axis=0)
 
 
 def _hashed_counts(texts: Sequence[str]) -> sparse.csr_matrix:

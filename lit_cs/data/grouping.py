@@ -1,0 +1,106 @@
+"""Rows that are not independent, and so must share a split and a fold. Groups are numbers from 0, one for each row."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from lit_cs.errors import warn
+
+_MOST_IN_ONE_GROUP = 0.5
+_FEW_LEVELS = 20
+_ALMOST_PURE = 0.7
+"""Of the way from chance to full agreement."""
+_LEAST_PURE_LEVELS = 3
+_BEYOND_CHANCE = 15.0
+"""The negative log of the chance that so many levels are pure by luck."""
+_LARGEST_PERSON = 0.25
+
+
+def groups_of(codes: np.ndarray) -> np.ndarray:
+    """From a column's codes. A row with an empty cell, whose code is negative, stands alone."""
+    return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
+
+
+def linked(groups: np.ndarray | None, others: np.ndarray, what: str) -> np.ndarray:
+    """Rows that share either kind of group share one, unless that chains most rows together. `what` names `others`."""
+    if groups is None:
+        return others
+    from scipy.sparse import coo_matrix  # here, since predicting needs no SciPy
+    from scipy.sparse.csgraph import connected_components
+
+    offset = groups.max() + 1
+    size = offset + others.max() + 1
+    links = coo_matrix((np.ones(len(groups), bool), (groups, offset + others)), (size, size))
+    both = pd.factorize(connected_components(links, directed=False)[1][groups])[0]
+    if np.bincount(both).max() > max(_MOST_IN_ONE_GROUP * len(both), np.bincount(groups).max()):
+        warn(f"{what} lie in so many groups that no split can keep them together, so the scores may be too good")
+        return groups
+    return both if both.max() < len(np.unique(groups)) - 1 else groups
+
+
+def parts_a_group(groups: Tensor | None, places: np.ndarray) -> bool:
+    """Whether any group's rows have different places."""
+    return groups is not None and bool(pd.Series(places).groupby(groups.numpy()).nunique().max() > 1)
+
+
+class TargetCodes(NamedTuple):
+    """Each row's target as a number from 0, which rows with the same target share."""
+
+    codes: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, y: Tensor) -> "TargetCodes":
+        values = pd.DataFrame(y.reshape(len(y), -1).numpy())
+        codes = pd.factorize(pd.util.hash_pandas_object(values, index=False))[0]
+        return cls(codes, np.bincount(codes) / len(codes))
+
+
+def are_people(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | None, *, ordered: bool = False) -> bool:
+    """Whether a column's many levels each have almost only one target, as the rows of one person do.
+
+    Only rows whose target is not the commonest can show that. A merchant's rows have both labels.
+
+    Args:
+        levels: Each row's level, from 0, or -1 if it has none.
+        targets: The rows' targets.
+        groups: Those that are known. A level's rows within one of them count once.
+        ordered: Whether the levels are numbers in order. If their neighbours share their target, they are a quantity.
+    """
+    if levels.max() < _FEW_LEVELS:
+        return False
+    counts = levels >= 0
+    if groups is not None:
+        counts &= ~pd.Series(levels.astype(np.int64) * len(groups) + groups).duplicated().to_numpy()
+    levels = levels[counts]
+    codes = targets.codes[counts]
+    rows = np.bincount(levels)
+    is_telling = codes != targets.shares.argmax()
+    usual = np.bincount(levels[~is_telling])
+    # A column that is filled only for the rare rows, such as the day of a claim, is known afterwards, and no person.
+    has_usual_people = np.count_nonzero(usual) >= _LEAST_PURE_LEVELS or targets.shares.max() < _LARGEST_PERSON
+    if not has_usual_people or rows.max() > _LARGEST_PERSON * len(levels):
+        return False
+
+    kinds = len(targets.shares)
+    cells, alike = np.unique(levels[is_telling].astype(np.int64) * kinds + codes[is_telling], return_counts=True)
+    level, code = np.divmod(cells, kinds)
+    chance = targets.shares[code]
+    if ordered:
+        beside = pd.Series(alike, cells).reindex
+        agreeing = sum(beside(cells + step * kinds, fill_value=0).to_numpy() for step in (-1, 1))
+        padded = np.pad(rows, 1)
+        chance = np.maximum(chance, agreeing / np.maximum(padded[level] + padded[level + 2], 1))
+    mates = rows[level] - 1
+    weight = alike * (mates > 0)
+    purity = (alike - 1) / np.maximum(mates, 1)
+    is_pure = purity >= _ALMOST_PURE
+    surprise = -(alike - 1) * np.log(chance)
+    if is_pure.sum() < _LEAST_PURE_LEVELS or surprise[is_pure].sum() < _BEYOND_CHANCE:
+        return False
+    usual_agreement = np.average(chance, weights=weight)
+    if ordered and usual_agreement > _ALMOST_PURE:
+        return False
+    return bool(np.average(purity, weights=weight) - usual_agreement >= _ALMOST_PURE * (1 - usual_agreement))

@@ -1,0 +1,131 @@
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: false
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: -1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: 0
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: false
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: lit_cs.tasks.PrototypeClassifier
+  init_args:
+    loss: simplified
+    estimator:
+      class_path: lit_cs.mbb.Oriented
+      init_args:
+        prototypes: 2
+        steps: 10
+        estimate_every: 5
+        step_size: 0.1
+        neighbours: 40
+        max_anchors: 512
+    relevance: true
+    costs: null
+    other_costs: null
+    class_priors: null
+    required_recall: null
+    required_precision: null
+    confidence: 0.9
+    logit_adjustment: 0.0
+    calibrator: null
+    rule: null
+    probability_metrics: null
+    metrics: null
+data:
+  class_path: lit_cs.data.TableDataModule
+  init_args:
+    path: loans.csv
+    target: status
+    label_separator: null
+    test_path: null
+    unlabeled_path: null
+    weight_column: null
+    id_column: id
+    group_column: null
+    time_column: null
+    features: null
+    exclude: null
+    categorical: null
+    numbers: null
+    text: null
+    val_fraction: null
+    test_fraction: 0.2
+    numeric_target: null
+    max_rows: 1000000
+    separator: null
+    encoding: utf-8
+    skip_rows: 0
+    header: null
+    sheet: null
+    decimal: null
+    thousands: null
+    missing_values: null
+    date_format: null
+    first_year: null
+    ignore_case: null
+    batch_size: 128
+    weighting:
+      class_path: lit_cs.weighting.InverseClassFrequency
+      init_args:
+        power: 1.0
+        cap: null
+    temper: 1.0
+    weights_from_epoch: 0
+    folds: 2
+    standardize: true
+    weighted_standardization: true
+    min_std: 0.0
+    standardize_per_channel: false
+    channel_axis: null
+    ranks: false
+    sampler: null
+    augmentation: null
+    num_workers: 0
+    seed: null
+checkpoints:
+  monitor: val/loss
+  mode: null
+  patience: null
+  min_gain: 0.0
+  every_n_epochs: 1
+report: false
+intervals: false
+by: null
+peers: false
+importance: false
+upload_rows: false
