@@ -10,8 +10,8 @@ from common import show
 from isolated import measured
 
 from lit_cs.data import TableDataModule
-from lit_cs.data.table.reading import read_chunks
-from lit_cs.data.table.table import Dialect
+from lit_cs.tables.reading import read_chunks
+from lit_cs.tables.table import Dialect
 
 
 def write_table(rows: int, path: Path) -> None:

@@ -21,7 +21,7 @@ from torch import Tensor
 
 import lit_cs
 from lit_cs.data import Splits, WeightedDataModule
-from lit_cs.data.needs import Needs
+from lit_cs.data.requirements import DataRequirements
 
 MODELS = {
     "k-means start": ["--model.estimator.steps=0"],
@@ -60,7 +60,7 @@ def splits_of(config: dict[str, Any], seed: int) -> Splits:
     parser.add_subclass_arguments(WeightedDataModule, "data")
     config["data"]["init_args"]["seed"] = seed
     data = parser.instantiate(parser.parse_object({"data": config["data"]})).data
-    data.serve(Needs(whole_set=True))  # as MBB asks, which holds no rows out
+    data.configure(DataRequirements(whole_set=True))  # as MBB asks, which holds no rows out
     return data.splits
 
 

@@ -14,8 +14,8 @@ from sklearn.metrics import f1_score
 
 import lit_cs
 from lit_cs.cli import main as command
-from lit_cs.data.images.files import Tones, read_whole_image
-from lit_cs.data.masks.format import MaskFormat, read_mask
+from lit_cs.images.files import Tones, read_whole_image
+from lit_cs.segmentation.format import MaskFormat, read_mask
 
 PLAIN_BATCH_NORM = {"model": {"init_args": {"weighted_batch_norm": False}}}
 VARIANTS = {

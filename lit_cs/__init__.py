@@ -35,13 +35,11 @@ def load(
         module: For a LightningModule of your own, a new one, which gets the checkpoint's weights.
         options: Task options to change, such as `costs`; and `map_location`, a device to predict on.
     """
-    from lit_cs.inference.loading import open_checkpoint
+    from lit_cs.loading import open_checkpoint
 
     device = options.pop("map_location", None)
     predictor = open_checkpoint(checkpoint, options, allow_modules, module)
-    if device:
-        predictor.task.to(device)
-    return predictor
+    return predictor.to(device) if device else predictor
 
 
 def from_scores(

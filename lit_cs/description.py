@@ -24,6 +24,8 @@ class DataDescription:
     """Whether a collate_fn made the batches, which may then differ in shape."""
     encoding: dict[str, Any] | None = None
     """How a table's columns become inputs."""
+    derived_inputs: list[int] | None = None
+    """Those that depend on the other rows, such as a target encoding, and so do not identify a row."""
     profile: dict[str, Any] = field(default_factory=dict)
     """How their values are spread."""
     white: int = 65535
@@ -94,3 +96,8 @@ class DataDescription:
         """Equal for two descriptions if a model that was built for one has the other's rows and weights."""
         weights = (self.class_weights, self.target_mean, self.temper, self.weights_from_epoch)
         return (self.fingerprint, self.origin, self.scaling, *weights)
+
+
+def columns_of_numbers(names: list[str]) -> dict[str, Any]:
+    """The `encoding` of inputs that are a table's columns of numbers, as they stand."""
+    return {"columns": [{"name": name, "kind": "number"} for name in names], "id_column": None, "dialect": {}}

@@ -23,7 +23,7 @@ ENSEMBLE = partial(TableEnsemble, hidden_sizes=[4, 4], members=4)
 
 
 def by_member(task, x):
-    with task.eval().model.members.apart():
+    with task.eval().model.members_apart():
         return task(x).detach().unflatten(1, (3, -1))
 
 

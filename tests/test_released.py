@@ -162,6 +162,18 @@ def test_a_model_of_images_keeps_its_white_ground():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_estimators_that_were_pickled_with_their_model_s_objects_predict_as_they_did():
+    """So were those whose task built its own network."""
+    x = pd.read_csv(FORMAT_3 / "shops.csv")[["income", "region", "shop"]].head(60)
+    estimators = pickle.loads((FORMAT_3 / "whole_estimators.pickle").read_bytes())
+    found = {
+        "classifier_bad": estimators["classifier"].predict_proba(x)[:, 0],
+        "totals": estimators["totals"].predict(x),
+    }
+    pd.testing.assert_frame_equal(pd.DataFrame(found), pd.read_csv(FORMAT_3 / "estimators.csv")[list(found)], atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_estimators_that_were_pickled_as_checkpoints_predict_as_they_did():
     x = pd.read_csv(FORMAT_3 / "shops.csv")[["income", "region", "shop"]].head(60)
     estimators = pickle.loads((FORMAT_3 / "estimators.pickle").read_bytes())

@@ -52,8 +52,14 @@ def header_of(path: Path, separator: str = ",") -> list[str]:
         return next(csv.reader(file, delimiter=separator), [])
 
 
-def has_header(*first_columns: str) -> IsOwn:
-    return lambda path: header_of(path)[: len(first_columns)] == list(first_columns)
+def has_header(*first_columns: str, last: str | None = None) -> IsOwn:
+    """A `last` column shows that none was added after it."""
+
+    def is_own(path: Path) -> bool:
+        header = header_of(path)
+        return header[: len(first_columns)] == list(first_columns) and last in (None, header[-1])
+
+    return is_own
 
 
 def has_key(*keys: str) -> IsOwn:

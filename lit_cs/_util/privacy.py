@@ -3,10 +3,10 @@
 import numpy as np
 
 CROWD = 10
-"""For a level of a column with many, and for a segment or a prototype that goes to a tracker."""
+"""For a level of a column with over 100, and for a segment or a prototype that goes to a tracker."""
 
-CROWD_OF_A_TERM = 5
-"""For a word or a run of letters, which is stored as a hash, and is only a part of its cell."""
+SMALL_CROWD = 5
+"""For a level of a column with fewer, and for a word or a run of letters, which is only a part of its cell."""
 
 
 def least_groups(crowd: int, groups: np.ndarray) -> int:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import source_rows
 from lit_cs.decisions.threshold import Threshold
-from lit_cs.targets import Classes, Labels
+from lit_cs.multilabel.target import Labels
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import source_rows
+from lit_cs.targets import Classes
 
 _RATE_MATTERS = 1.2
 

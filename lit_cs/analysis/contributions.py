@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.errors import require
 from lit_cs.model import TrainedModel
 from lit_cs.nn.recalibration import evaluating
+from lit_cs.tables.encoding import TableEncoding
 from lit_cs.targets import Classes, Numbers
 
 _STEPS = 32

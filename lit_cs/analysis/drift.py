@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lit_cs.data import Chunk
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.profile import bin_counts, column_values
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, warn
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.profile import bin_counts, column_values
 
 if TYPE_CHECKING:
-    from lit_cs.analysis.findings import Findings
+    from lit_cs.running.findings import Findings
 
 _FAR = 0.2
 """The share of the rows that must have moved, beyond what chance explains."""
@@ -64,7 +64,7 @@ def analyse(findings: "Findings") -> None:
     noticed: list[str] = []
     list(watched(iter([Chunk(rows.x, weight=weight)]), model.description, noticed.append))
     for message in noticed:
-        findings.doubts.append(message)
+        findings.warnings.append(message)
         warn(message)
 
 

@@ -10,13 +10,13 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from torch import Tensor
 
 from lit_cs._util.files import write_table
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import source_rows
 from lit_cs.batch import Scored
 from lit_cs.data import Rows
 from lit_cs.data.held_out import balanced_sample
-from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.errors import warn
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import source_rows
+from lit_cs.tables.encoding import TableEncoding
 from lit_cs.targets import Classes, Numbers
 
 _ROWS_SCORED_IN_ALL = 30_000
@@ -47,11 +47,11 @@ def _seek_leaks(findings: Findings, table: pd.DataFrame, spans: dict[str, slice]
     for name in table["column"][:_COLUMNS_FOR_LEAKS]:
         if (reached := _alone(sample, spans[name])) >= _LEAK:
             figure = "a balanced accuracy" if train.y.dim() == 1 else "an R\N{SUPERSCRIPT TWO}"
-            findings.doubts.append(
+            findings.warnings.append(
                 f"column {name!r} alone gives the target with {figure} of {reached:.3f}, so it may be a leak. "
                 "If it is not known when the decision is made, list it in --data.exclude"
             )
-            warn(findings.doubts[-1])
+            warn(findings.warnings[-1])
 
 
 @torch.no_grad()
@@ -107,7 +107,7 @@ def _scores(findings: Findings, x: Tensor, index: Tensor | None) -> Tensor:
 
     if index is None or cross_fit is None:
         return scores_of(torch.arange(len(x)))
-    one_fold = "val" in findings.data.needs.one_fold_batches
+    one_fold = "val" in findings.data.requirements.one_fold_batches
     parts = cross_fit.one_fold_batches(index, len(x)) if one_fold else [torch.arange(len(x))]
     found = []
     for rows in parts:

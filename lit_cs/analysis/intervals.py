@@ -2,10 +2,11 @@
 
 import math
 
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.luck import Interval, margins, share_interval
+from lit_cs.analysis.confidence import Interval, margins, share_interval
 from lit_cs.batch import Scored
-from lit_cs.targets import Classes, Labels, Target
+from lit_cs.multilabel.target import Labels
+from lit_cs.running.findings import Findings
+from lit_cs.targets import Classes, Target
 
 _SHARES = ("error", "balanced_accuracy", "g_mean", "macro_f1", "auroc", "average_precision", "dice", "iou")
 _NEVER_NEGATIVE = ("loss", "brier", "mae", "rmse", "balanced_mae", "mae_common", "mae_rare", "tweedie_deviance")
@@ -24,7 +25,7 @@ def analyse(findings: Findings) -> None:
 def intervals_of(target: Target, rows: Scored, reported: dict[str, float]) -> dict[str, Interval]:
     """For each figure of the whole split, and for the rarest class's recall and precision."""
     figures = target.figures(rows)
-    widths = margins(lambda weight: target.figures(target.as_in_use(rows._replace(weight=weight))), rows)
+    widths = margins(lambda weight: target.figures(target.reweighted(rows._replace(weight=weight))), rows)
     unlucky = target.figures(_with_one_more_miss(target, rows)) if isinstance(target, Classes) else figures
     ranges = _ranges(target, rows)
     found = {}

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from lit_cs._util.files import write_table
-from lit_cs.analysis.findings import Findings
 from lit_cs.data import Rows
-from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes
+from lit_cs.running.findings import Findings
+from lit_cs.tables.encoding import TableEncoding
 
 _CHUNK_ROWS = 8192
 

@@ -9,16 +9,22 @@ from torch import Tensor
 
 from lit_cs.analysis.contributions import Contributions
 from lit_cs.data import Chunk
-from lit_cs.data.table.cells import spelled
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.table import Table
-from lit_cs.data.table.text.column import TextColumn, texts_of
+from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import Prototypes
+from lit_cs.tables.cells import spelled
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.table import Table
+from lit_cs.tables.text.column import TextColumn, texts_of
 from lit_cs.targets import Classes
 
 log = logging.getLogger(__name__)
 
 _LONGEST_WORD = 40  # in a script without spaces, it may be a whole sentence
+
+
+def reasons_of(model: TrainedModel, scorer: torch.nn.Module, count: int, *, with_contributions: bool) -> "Reasons":
+    parts = Contributions(model, scorer, "reasons" if count else "contributions")
+    return Reasons(parts, count, with_contributions=with_contributions)
 
 
 class Reasons:
@@ -82,7 +88,7 @@ class Reasons:
 
     def _words(self, cells: pd.DataFrame, column: TextColumn, directions: Tensor) -> list[str | None]:
         """What a reason shows in place of each cell."""
-        from lit_cs.data.table.text.words import telling_words
+        from lit_cs.tables.text.words import telling_words
 
         text = texts_of(Table(cells, "the table", self.encoding.dialect, typed=True), column.name)
         found = telling_words(column, pd.Series(text.spread(text.values, ""), dtype=str), directions.numpy())

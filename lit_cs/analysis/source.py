@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lit_cs.data import Rows, TableDataModule
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.sampling import CHUNK_ROWS, joined
-from lit_cs.data.table.table import Dialect, Table
+from lit_cs.data import Rows
 from lit_cs.errors import require
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.module import TableDataModule
+from lit_cs.tables.sampling import CHUNK_ROWS, joined
+from lit_cs.tables.table import Dialect, Table
 
 
 def table_of(

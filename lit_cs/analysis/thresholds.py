@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from lit_cs._util.files import write_table
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import own_weights
 from lit_cs.decisions.threshold import Threshold
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import own_weights
 from lit_cs.targets import Classes
 
 _ROUND_THRESHOLDS = np.arange(100) / 100

@@ -2,10 +2,13 @@
 
 import math
 
-from lit_cs.analysis.luck import Interval
+from lit_cs.analysis.confidence import Interval
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.metrics.directions import better_direction
-from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target, Totals
+from lit_cs.multilabel.target import Labels
+from lit_cs.segmentation.target import Pixels
+from lit_cs.tables.totals.target import Totals
+from lit_cs.targets import Classes, Numbers, Target
 
 _NAMES = {
     "savings": "saving",
@@ -61,3 +64,8 @@ def amount(value: float) -> str:
 def decimals(width: float) -> int:
     """As many as show an interval of this width in one digit, or two."""
     return max(0, math.ceil(-math.log10(width / 4))) if width > 0 else 2
+
+
+def segment_name(column: str, value: str) -> str:
+    """What a sentence on a segment starts with."""
+    return f"Where {column!r} is {value!r}"

@@ -1,4 +1,4 @@
-"""What runs around the steps. `CostSensitive` serves any module; the CLI adds the others to every run."""
+"""What runs around the steps. `CostSensitive` serves any module."""
 
 from lit_cs.callbacks.cost_sensitive import CostSensitive
 

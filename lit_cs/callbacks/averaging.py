@@ -5,14 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_cs.errors import require
-
 
 class MovingAverage:
     """The model holds the trained parameters during steps, and their average whenever it is scored or saved."""
 
     def __init__(self, decay: float) -> None:
-        require(0 <= decay < 1, f"averaging must be at least 0 and under 1, got {decay}")
         self.decay = decay
         self.updates = 0
         self.in_use = False
@@ -20,8 +17,6 @@ class MovingAverage:
 
     @torch.no_grad()
     def update(self, model: nn.Module) -> None:
-        if not self.decay:
-            return
         parameters = _trained(model)
         if [value.shape for value in self.other] != [value.shape for value in parameters]:
             self.other = [value.clone() for value in parameters]
@@ -48,7 +43,7 @@ class MovingAverage:
     def restore(self, state: dict[str, Any]) -> None:
         self.updates = state.get("updates", 0)
         self.in_use = True
-        self.other = state.get("trained_parameters", []) if self.decay else []
+        self.other = state.get("trained_parameters", [])
 
 
 def _trained(model: nn.Module) -> list[Tensor]:

@@ -4,26 +4,18 @@ Each check speaks only of a gap that is both beyond chance and large enough to m
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from scipy.stats import norm
 from torch import Tensor
 
-from lit_cs._util import distributed
 from lit_cs._util.estimates import Estimate
 from lit_cs._util.formatting import formatted
 from lit_cs.batch import Scored
-from lit_cs.data import WeightedDataModule
-from lit_cs.data.seen import sampled_digests, trained_on
-from lit_cs.errors import warn
 from lit_cs.targets import Target
 from lit_cs.targets.base import Outcomes
-
-if TYPE_CHECKING:
-    from lit_cs.callbacks.cost_sensitive import CostSensitive
 
 _FALSE_ALARMS = 5e-4
 _BIAS_MATTERS = 1.2
@@ -33,64 +25,25 @@ _GAP_MATTERS = 0.05
 _NAMES = {"val": "held-out", "test": "test"}
 
 
-class Checks:
-    def __init__(self, callback: "CostSensitive") -> None:
-        self.callback = callback
-        self.at_end_of_training = True
-        """Whoever goes on to the best checkpoint turns this off, since the last epoch's is then not the model."""
-        self.doubts: list[str] = []
-        """The warnings so far, for the report."""
+def bias_metric(target: Target, rows: Scored) -> dict[str, float]:
+    """`bias`: the mean prediction less the mean truth, for the rarest class or label, or the first target."""
+    found = target.outcomes(rows)
+    if found is None:
+        return {}
+    predicted, real = _means(found)
+    bias = float((predicted - real)[found.main])
+    return {"bias": bias} if math.isfinite(bias) else {}
 
-    def bias_figures(self, target: Target, rows: Scored) -> dict[str, float]:
-        """`bias`: the mean prediction less the mean truth, for the rarest class or label, or the first target."""
-        found = target.outcomes(self._at_own_priors(rows))
-        if found is None:
-            return {}
-        predicted, real = _means(found)
-        bias = float((predicted - real)[found.main])
-        return {"bias": bias} if math.isfinite(bias) else {}
 
-    def after_training(self, *, will_be_tested: bool = False) -> None:
-        """A test says more than the validation rows can."""
-        callback = self.callback
-        self._say(callback.model.target.caveats(needs_calibrator=callback.task.needs_calibrator))
-        if "val" in callback.evaluations and not will_be_tested:
-            self._say(self._against_truth("val"))
-
-    def after_test(self) -> None:
-        callback = self.callback
-        rows = callback.evaluations["test"].rows
-        self._say(callback.model.target.caveats(tested=rows))
-        if callback.scored.plain_rows:
-            digests = torch.cat(distributed.gathered(torch.cat(callback.scored.digests)))
-        else:
-            digests = sampled_digests(callback.data.tested, callback.model.description)
-        tested = len(digests) if callback.scored.plain_rows else len(callback.data.tested)
-        if overlap := trained_on(callback.seen, digests, tested):
-            self._say([overlap])
-        self._say(self._against_truth("test"))
-
-    def _against_truth(self, split: str) -> Iterator[str]:
-        target = self.callback.model.target
-        rows = self._at_own_priors(self.callback.evaluations[split].rows)
-        if (found := target.outcomes(rows)) is None:
-            return
-        yield from _bias(target, found, split)
-        if split == "test" and target.kept is not None:
-            yield from _better_in_validation(target, target.kept, rows)
-        if regret := target.regret(rows):
-            yield from _worse_than_one_answer(regret[0], regret[1], split)
-
-    def _at_own_priors(self, rows: Scored) -> Scored:
-        data = getattr(self.callback.trainer, "datamodule", None)
-        is_drawn_by_class = isinstance(data, WeightedDataModule) and data.is_drawn_by_class
-        return self.callback.model.target.at_own_priors(rows) if is_drawn_by_class else rows
-
-    def _say(self, messages: Iterable[str]) -> None:
-        for message in messages:
-            warn(message)
-            if message not in self.doubts:
-                self.doubts.append(message)
+def against_truth(target: Target, rows: Scored, split: str) -> Iterator[str]:
+    """The warnings that the rows of "val" or "test" give cause for."""
+    if (found := target.outcomes(rows)) is None:
+        return
+    yield from _bias(target, found, split)
+    if split == "test" and target.kept is not None:
+        yield from _better_in_validation(target, target.kept, rows)
+    if regret := target.regret(rows):
+        yield from _worse_than_one_answer(regret[0], regret[1], split)
 
 
 def _beyond_chance(tests: int = 1) -> float:
@@ -139,7 +92,7 @@ def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
     others = f" {int(off.sum()) - 1} more are off too." if off.sum() > 1 and len(gap) > 2 else ""
     yield (
         f"on the {_NAMES[split]} rows, {what} {size_of_gap}: a mean of {formatted(mean)} against "
-        f"{formatted(truth)}.{others} {target.cause_of_bias()}"
+        f"{formatted(truth)}.{others} {found.cause_of_bias}"
     )
 
 

@@ -1,47 +1,48 @@
 """All that happens around the steps. The hooks stand in the order in which Lightning calls them."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from copy import deepcopy
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Self, cast
 
 import pandas as pd
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
-from torch import Tensor, nn
+from pytorch_lightning import LightningModule, Trainer
+from torch import nn
 from torchmetrics import Metric
 
+from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch, Scored
-from lit_cs.callbacks import starting
+from lit_cs.callbacks import checks, starting
 from lit_cs.callbacks.averaging import MovingAverage
-from lit_cs.callbacks.blending import Blending
-from lit_cs.callbacks.checks import Checks
+from lit_cs.callbacks.calibration import HeldOutScores, as_averaged, fit_to_held_out, loss_once_calibrated
 from lit_cs.callbacks.epoch_log import EpochLog
+from lit_cs.callbacks.host import Host
+from lit_cs.callbacks.metric_log import MetricLog
 from lit_cs.callbacks.own_module import OwnModule
 from lit_cs.callbacks.scoring import ScoredRows, require_one_loader
+from lit_cs.callbacks.workarounds import MeetsModuleEarly, callbacks_of
+from lit_cs.cross_fit import CrossFit
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.needs import Needs
-from lit_cs.data.seen import Seen, joined
+from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.seen import Seen, joined, sampled_digests, trained_on
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.errors import listed, require, warn
 from lit_cs.inference.predictor import Predictor
-from lit_cs.metrics.figures import OwnMetrics
+from lit_cs.metrics.measuring import OwnMetrics
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import FORMAT_VERSION
 from lit_cs.nn import convert_batchnorm, recalibrate, sample_weights
 from lit_cs.nn.conversion import weighted_layers
+from lit_cs.parts import tool
 from lit_cs.targets import Evaluation, Target
 from lit_cs.targets.base import RowLosses
 
-if TYPE_CHECKING:
-    from lit_cs.tasks import WeightedTask
 
-
-class CostSensitive(Callback):
-    """Gives a LightningModule weighted batch norm, calibrated probabilities, decisions by cost, and their figures.
+class CostSensitive(MeetsModuleEarly):
+    """Gives a LightningModule weighted batch norm, calibrated probabilities, decisions by cost, and their metrics.
 
     The module's `forward(x)` gives scores, and its steps get a `Batch` from a lit_cs DataModule, with x standardized.
     The tasks attach this callback themselves. Their steps get a raw x, which their model standardizes.
@@ -66,49 +67,64 @@ class CostSensitive(Callback):
         probability_metrics: dict[str, Metric] | None = None,
         **decisions: Any,
     ) -> None:
-        self.target = target
-        self.weighted_batch_norm = weighted_batch_norm
-        self.average = MovingAverage(averaging)
-        self.blending = Blending()
-        self.metrics = OwnMetrics(metrics, "model.metrics")
-        self.probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
         unknown = set(decisions) - {field.name for field in fields(Decisions)}
         require(not unknown, f"CostSensitive has no option {listed(unknown)}")
-        self.decisions = Decisions(**decisions)
+        require(0 <= averaging < 1, f"averaging must be at least 0 and under 1, got {averaging}")
+        self._decisions = Decisions(**decisions)
+        self._weighted_batch_norm = weighted_batch_norm
+        self._averaging = averaging
+        self._metrics = OwnMetrics(metrics, "model.metrics")
+        self._probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
+        self._host: Host = OwnModule(target, decisions)
+        self._metric_log = MetricLog()
+        self._defers_checks = False
+        self._start_anew()
 
-        self.task: WeightedTask | OwnModule = OwnModule(self)
-        """It has the `model` and its `description`, and knows how to `score` a batch and its `held_out_losses`."""
+    @classmethod
+    def for_host(cls, host: Host, **options: Any) -> Self:
+        """A task's own callback."""
+        callback = cls(**options)
+        callback._host = host
+        return callback
+
+    def _start_anew(self) -> None:
+        """All the state that belongs to one model. Others may read it, and only this class writes it."""
         self.trained = False
-        self.evaluations: dict[str, Evaluation] = {}
-        """The latest of "val" and of "test"."""
         self.seen: Seen | None = None
         """The rows that the model has learned from."""
-        self.scored = ScoredRows()
-        self.checks = Checks(self)
-
-        # It holds a batch's weights and folds on the layers, from the batch's start to its end.
-        self._bound = ExitStack()
-        self._by_fold: Tensor | None = None
+        self.evaluations: dict[str, Evaluation] = {}
+        """The latest of "val" and of "test"."""
+        self.warnings: list[str] = []
+        """Those of the checks against the truth."""
+        self.blending: Any = None
+        """What fits the model's blend, if it has one."""
+        self._average = MovingAverage(self._averaging) if self._averaging else None
+        self._epoch = EpochLog(0, 0.0)
+        self._scored = ScoredRows()
+        self._scored_by_network = ScoredRows()
+        self._cross_fit: CrossFit | None = None
+        self._bound = ExitStack()  # it holds a batch's weights and folds on the layers, from its start to its end
         self._parameters_changed = False
         self._frozen_layers: list[nn.Module] = []
-        self._epoch = EpochLog(0, 0.0)
-        self._logged: set[str] = set()
-        self._logged_by_others: set[str] = set()
 
     def predict(self, source: Any, **options: Any) -> pd.DataFrame:
         """The predictions for raw inputs, as `lit_cs.load(...).predict` gives them."""
         self._require_trained()
         if collate_fn := getattr(getattr(self.trainer, "datamodule", None), "collate_fn", None):
             options.setdefault("collate_fn", collate_fn)
-        return Predictor(self.model, scorer=self.task).predict(source, **options)
+        return Predictor(self.model, scorer=self._host.scorer).predict(source, **options)
 
     @property
     def model(self) -> TrainedModel:
-        return self.task.model
+        require(
+            self._host.model, "this model is not trained: fit it first, with this same callback, or give a ckpt_path"
+        )
+        return cast(TrainedModel, self._host.model)
 
     @property
     def trainer(self) -> Trainer:
-        return self.task.trainer
+        require(hasattr(self._host, "module"), "this model is not trained: give the callback to a Trainer, and fit")
+        return self._host.module.trainer
 
     @property
     def data(self) -> WeightedDataModule:
@@ -120,50 +136,60 @@ class CostSensitive(Callback):
         return cast(WeightedDataModule, datamodule)
 
     @property
-    def needs(self) -> Needs:
-        """What the options ask of the data. The task adds its own."""
-        # A metric without weights cannot be given a weighted sample, nor can a threshold's promise rest on one.
-        unsampled = self.decisions.rule_learns or self.metrics.metrics or self.probability_metrics.metrics
-        return Needs(
-            target=self.target,
-            cost_columns=cost_columns(self.decisions.costs),
-            every_held_out_row=bool(unsampled),
-            trained_on=self.task.description,
-        )
+    def is_of_a_task(self) -> bool:
+        return not isinstance(self._host, OwnModule)
 
     # Before training.
 
-    @property
-    def log(self) -> Any:
-        return self.trainer.lightning_module.log
-
-    @log.setter
-    def log(self, of_module: Any) -> None:
-        # Lightning sets this before it refuses a module that has no test_step, and it calls no hook that early.
-        if isinstance(self.task, OwnModule):
-            self.task.add_missing_steps(of_module.__self__)
+    def on_meeting(self, module: LightningModule) -> None:
+        self._host.meet(module)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if isinstance(self.task, OwnModule):
-            self.task.attach(pl_module)
-        elif self.task is not pl_module:  # the Trainer has gone on to another module
-            trainer.callbacks = [one for one in trainer.callbacks if one is not self]  # type: ignore[attr-defined]
+        if self._host.set_up(pl_module):
+            if self._host.model is None:
+                self._start_anew()
+            self.prepare(self.data, builds=stage == "fit")
+        elif self._host.module is not pl_module:  # the Trainer has gone on to another task
+            trainer.callbacks = [one for one in callbacks_of(trainer) if one is not self]  # type: ignore[attr-defined]
+
+    def prepare(self, data: WeightedDataModule, *, builds: bool) -> None:
+        """Give the data its requirements. If it `builds`, a host that has no model first gets one for this data."""
+        if builds and self._host.model is None:
+            data.configure(self.requirements())
+            self.seen = self._host.build(data)
+        if self._host.model is not None:
+            data.configure(self.requirements())
+
+    def requirements(self) -> DataRequirements:
+        model = self._host.model
+        decisions = model.target.decisions if model else self._decisions
+        # A metric without weights cannot be given a weighted sample, nor can a threshold's promise rest on one.
+        unsampled = decisions.rule_learns or self._metrics.metrics or self._probability_metrics.metrics
+        own = DataRequirements(cost_columns=cost_columns(decisions.costs), every_held_out_row=bool(unsampled))
+        return self._host.requirements(own)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.task.check_fit()
+        self._host.check_restored()
+        self._host.check_fit()
         self.model.target.check_fit(validates=self.data.validates)
         if not pl_module.training:  # as after loading
             pl_module.train()
-        if self.weighted_batch_norm:
+        if self._weighted_batch_norm:
             convert_batchnorm(self.model)
-        starting.check_integer_inputs(self.task, self.data)
+        starting.check_integer_inputs(self._host, self.model, self.data)
         starting.check_averaging(trainer, self.model)
         self.seen = joined(self.data.prepared_rows.seen, self.seen)
-        self.blending.start(self.model, self.data, self.task.obstacle_to_blend)
+        self.blending = self._new_blending()
+        if self.blending:
+            self.blending.start(self.model, self.data, self._host.obstacle_to_blend)
+
+    def _new_blending(self) -> Any:
+        return tool("blend fitting")(self.model.blend) if self.model.blend else None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.trained:
             starting.start(self.model, self.data)
+        self._cross_fit = self.data.cross_fit
         self._epoch = EpochLog.of(trainer)  # a run that resumes within an epoch skips the next hook
 
     # A training epoch.
@@ -177,80 +203,82 @@ class CostSensitive(Callback):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int) -> None:
         """Bind the rows' weights here, and not in the step, so that they hold through the backward pass."""
         _require_batch(batch)
-        self.unbind()
-        self.average.use(self.model, False)
+        model = self.model
+        self._bound.close()
+        if self._average:
+            self._average.use(model, False)
         # Where plain batch norm was converted to serve folds or several devices, every real row weighs the same.
-        weight = batch.weight if self.weighted_batch_norm else batch.index != PADDING
-        if cross_fit := self.data.cross_fit:
-            one_fold = "train" in self.data.needs.one_fold_batches
-            binding = cross_fit.learning(
-                self.model.network, self.model.members, weight, batch.index, one_fold=one_fold, step=trainer.global_step
+        weight = batch.weight if self._weighted_batch_norm else batch.index != PADDING
+        if self._cross_fit:
+            one_fold = "train" in self.data.requirements.one_fold_batches
+            binding = self._cross_fit.learning(
+                model.network, model.members, weight, batch.index, one_fold=one_fold, step=trainer.global_step
             )
         else:
-            positions = self.model.target.position_weights(batch.y) if self.weighted_batch_norm else None
-            binding = sample_weights(self.model, weight, positions=positions)
+            positions = model.target.position_weights(batch.y) if self._weighted_batch_norm else None
+            binding = sample_weights(model, weight, positions=positions)
         self._bound.enter_context(binding)
-        self._bound.enter_context(self.model.blend.off())
-        self._bound.enter_context(self.model.members.drawing())
+        self._bound.enter_context(model.network_only())
+        self._bound.enter_context(model.members_drawn())
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        self.unbind()
+        self._bound.close()
+        model = self.model
         if not self._epoch.batches:
-            self._frozen_layers = [layer for layer in weighted_layers(self.model) if not layer.training]
+            self._frozen_layers = [layer for layer in weighted_layers(model) if not layer.training]
         self._epoch.add(outputs, batch)
         self.trained = True
-        self.model.steps_since_validation += 1
+        model.steps_since_validation += 1
         self._parameters_changed = True
         if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
-            self.average.update(self.model)
+            if self._average:
+                self._average.update(model)
             self._epoch.log_step(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Log train/loss, the mean of what the steps returned, and the effective sample size and learning rate."""
-        self.unbind()
-        weighted = self.weighted_batch_norm and len(weighted_layers(self.model)) > len(self._frozen_layers)
-        self.log_figures("train", self._epoch.figures(trainer, weighted_statistics=weighted))
+        self._bound.close()
+        weighted = self._weighted_batch_norm and len(weighted_layers(self.model)) > len(self._frozen_layers)
+        self.log_metrics("train", self._epoch.metrics(trainer, weighted_statistics=weighted))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.ready_for_inference()
+        self._ready_for_inference()
         if self._epoch.batches and self._epoch.number < self.model.description.weights_from_epoch:
             warn("training ended before --data.weights_from_epoch, so the weighting was never used")
-        if self.checks.at_end_of_training:
-            self.checks.after_training()
+        if not self._defers_checks:
+            self.check_training()
+        self._host.after_training()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self.unbind()
-
-    def unbind(self) -> None:
         self._bound.close()
 
     # From training to inference.
 
-    def ready_for_inference(self) -> None:
+    def _ready_for_inference(self) -> None:
         """Before any validation, test or checkpoint that follows a step."""
-        if self._parameters_changed:
-            with torch.no_grad(), self.trainer.precision_plugin.forward_context():
-                self.refresh_from_training_rows()
-            self._parameters_changed = False
-
-    def refresh_from_training_rows(self) -> None:
-        """Put the averaged parameters in place, and give WBN the statistics of the whole training set."""
-        self.unbind()
-        self.average.use(self.model, True)
-        # Plain batch norm keeps its running averages, as it does everywhere else.
-        if not (self.weighted_batch_norm and weighted_layers(self.model)):
+        if not self._parameters_changed:
             return
+        self._bound.close()
+        with torch.no_grad(), self.trainer.precision_plugin.forward_context():
+            if self._average:
+                self._average.use(self.model, True)
+            # Plain batch norm keeps its running averages, as it does everywhere else.
+            if self._weighted_batch_norm and weighted_layers(self.model):
+                self._recalibrate_batch_norm()
+            self._host.after_steps()
+        self._parameters_changed = False
+
+    def _recalibrate_batch_norm(self) -> None:
+        """Give WBN the statistics of the whole training set."""
         rows = self.data.sample(epoch=self._epoch.number, shared_out=True)
-        cross_fit = self.data.cross_fit
-        weight = cross_fit.weights(rows.weight, rows.index) if cross_fit else rows.weight
-        x = starting.OnModelsDevice(rows.x, self.model)
+        weight = self._cross_fit.weights(rows.weight, rows.index) if self._cross_fit else rows.weight
         # One pass is not worth a second compilation.
-        with torch.compiler.set_stance("force_eager"), self.model.blend.off():
+        with torch.compiler.set_stance("force_eager"), self.model.network_only():
             recalibrate(
-                self.task,
-                x,
+                self._host.scorer,
+                starting.OnModelsDevice(rows.x, self.model),
                 weight,
                 frozen=self._frozen_layers,
                 batch_size=self.data.batch_size,
@@ -263,24 +291,34 @@ class CostSensitive(Callback):
         require_one_loader(trainer)
         if not trainer.sanity_checking:
             self._require_trained()
-        self.ready_for_inference()
-        self.scored = ScoredRows()
+        self._ready_for_inference()
+        self._scored = ScoredRows()
+        self._scored_by_network = ScoredRows()
 
     on_test_start = on_predict_start = on_validation_start
+
+    def as_batch(self, batch: Any) -> Batch:
+        """A plain DataLoader's x, (x, y) or (x, y, weight). Its rows have no folds, groups or weighting."""
+        return self._scored.as_batch(batch, self.model.target, labelled=not self.trainer.predicting)
+
+    @property
+    def has_plain_rows(self) -> bool:
+        """Whether the rows that are being scored came through `as_batch`."""
+        return bool(self._scored.plain_rows)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         """Under cross-fitting, these are training rows, and each is scored by the member that never saw it."""
         _require_batch(batch)
-        self.unbind()
-        if self.scored.plain_rows:
+        self._bound.close()
+        if self.has_plain_rows:
             return
-        self._bound.enter_context(self.model.blend.off())
+        self._bound.enter_context(self.model.network_only())
         if cross_fit := self.data.cross_fit:
-            one_fold = "val" in self.data.needs.one_fold_batches
+            one_fold = "val" in self.data.requirements.one_fold_batches
             self._bound.enter_context(cross_fit.scoring(self.model.members, batch.index, one_fold=one_fold))
-            self._bound.enter_context(self.model.members.recording(self.scored.calls))
+            self._bound.enter_context(self.model.members.recording(self._scored.calls))
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
@@ -298,151 +336,154 @@ class CostSensitive(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        if not isinstance(outputs, Scored):  # a step of the user's has left the scoring to us
-            with trainer.precision_plugin.forward_context():
-                outputs = self.task.score(batch)
-        self.scored.add(outputs)
-        self.scored.add_by_fold(outputs, self.model.target)
-        self.unbind()
+        scores = outputs if isinstance(outputs, Scored) else self._score(batch)  # the user's step may leave it to us
+        self._scored.add(scores)
+        self._scored.add_by_fold(scores, self.model.target)
+        if self.model.is_blended:
+            with self.model.network_only():
+                self._scored_by_network.add(self._score(batch))
+        self._bound.close()
 
     on_test_batch_end = on_validation_batch_end
 
+    def _score(self, batch: Batch) -> Scored:
+        with self.trainer.precision_plugin.forward_context():
+            return self._host.score(batch)
+
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Fit the shares, the calibrator and the rule, and log the val/ figures."""
-        self.unbind()
+        """Fit the blend's shares, the calibrator and the rule, and log the val/ metrics."""
         if trainer.sanity_checking:
             return
-        of_network = self.scored.checked()
-        if self.scored.plain_rows:  # those of a plain DataLoader are only scored
-            self._record("val", self.evaluate(self.as_in_use(of_network), self.model))
+        if self.has_plain_rows:
+            self._record_scores("val")
             return
-        self._by_fold = self.scored.by_fold(len(of_network.y))
-        # val/loss chooses the network's best epoch, so unlike the other figures it counts rows as training does.
-        if self.blending.is_needed(self.model):
-            loss = self._loss_of_network(of_network)
-            losses = self.task.held_out_losses
-            of_blend = self.blending.blended(self.model, self.data, of_network, losses, refit=self._learns_anew)
-            self._by_fold = self.blending.by_fold(self.model, self._by_fold)
-            rows = self._learned_from(of_blend)
-        else:
-            rows = self._learned_from(of_network)
-            loss = self.validation_loss(self.model.target.as_averaged(of_network))
-        self._record("val", self.evaluate(rows, self.model).overridden({"loss": loss}))
-
-    def _learned_from(self, weighted: Scored) -> Scored:
-        """Calibrate on these rows and keep a sample. Return them as the figures count them: by the weight column."""
-        target = self.model.target
-        by_column = self.data.held_out(weighted, "val")
-        self.learn_from(self.as_in_use(by_column), weighted)
-        averaged = target.as_averaged(by_column)
-        target.kept = target.sample_to_keep(averaged)
-        return self.as_in_use(averaged)
-
-    def _loss_of_network(self, weighted: Scored) -> float:
-        """Under a calibration of its own, which is then dropped."""
-        target = self.model.target
-        assert target.calibrator is not None
-        of_blend = deepcopy(target.calibrator.learned)
-        target.fit_calibrator(self.as_in_use(self.data.held_out(weighted, "val")), weighted, self.task.held_out_losses)
-        loss = self.validation_loss(weighted)
-        target.calibrator.learned = of_blend
-        return loss
-
-    @property
-    def _learns_anew(self) -> bool:
-        """A later validation of the same model only scores it, unless it has more rows to calibrate on."""
-        is_outdated = self.model.steps_since_validation or self.model.fitted_on_a_sample
-        return self.trainer.state.fn == "fit" or bool(is_outdated)
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._note_other_logs()
-
-    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        rows = self.scored.checked()
-        rows = self.as_in_use(rows if self.scored.plain_rows else self.data.held_out(rows, "test"))
-        self._record("test", self.evaluate(rows, self.model))
-        self.model.warn_if_stale()
-        self.checks.after_test()
-
-    def as_in_use(self, rows: Scored) -> Scored:
-        return self.model.target.as_in_use(rows)
-
-    def learn_from(self, rows: Scored, weighted: Scored) -> None:
         model = self.model
         target = model.target
-        was_fitted = target.calibrator is not None and target.calibrator.learned
-        is_new = self._learns_anew
+        losses = self._host.held_out_losses
+        weighted = self._scored.checked()
+        of_network = HeldOutScores(weighted, self.data.held_out(weighted, "val"), self._scored.by_fold(len(weighted.y)))
+        # A later validation of the same model only scores it, unless it has more rows to calibrate on.
+        is_new = bool(trainer.state.fn == "fit" or model.steps_since_validation or model.fitted_on_a_sample)
+
+        # val/loss chooses the network's best epoch, so unlike the other metrics it counts rows as training does.
+        if self.blending and self.blending.is_needed:
+            loss = loss_once_calibrated(target, of_network, losses)
+            of_blend = self.blending.blended(model, self.data, of_network, losses, refit=is_new)
+            rows = fit_to_held_out(target, of_blend, losses, calibrate=is_new)
+        else:
+            rows = fit_to_held_out(target, of_network, losses, calibrate=is_new)
+            loss = target.validation_loss(as_averaged(target, weighted), losses)
         model.steps_since_validation = 0
         model.fitted_on_a_sample = self.data.validates_on_a_sample
-        if is_new and (self.task.needs_calibrator or self.decisions.calibrator or was_fitted or model.blend.shares):
-            target.fit_calibrator(rows, weighted, self.task.held_out_losses)
-            if target.calibrator and self._by_fold is not None:
-                target.calibrator.allow_for_averaging(self._by_fold, rows)
-        target.fit_rule(target.as_averaged(rows))
+        self._record("val", self.evaluate(rows, model).overridden({"loss": loss}), weighted)
 
-    def validation_loss(self, weighted: Scored) -> float:
-        return self.model.target.validation_loss(weighted, self.task.held_out_losses)
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._metric_log.note_other_logs(pl_module)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._record_scores("test")
+        self.model.warn_if_stale()
+        self._check_test()
+
+    def _record_scores(self, split: str) -> None:
+        """For rows that are only scored."""
+        rows = self._scored.checked()
+        of_network = self._scored_by_network.checked() if self.model.is_blended else rows
+        rows = rows if self.has_plain_rows else self.data.held_out(rows, split)
+        self._record(split, self.evaluate(self.model.target.reweighted(rows), self.model), of_network)
+
+    def _record(self, split: str, evaluation: Evaluation, of_network: Scored) -> None:
+        raw = self.model.target.metrics_of_network(evaluation.rows._replace(scores=of_network.scores))
+        self.evaluations[split] = evaluation.overridden(raw)
+        self.log_metrics(split, self.evaluations[split].figures)
 
     def evaluate(self, rows: Scored, model: TrainedModel, losses: RowLosses | None = None) -> Evaluation:
-        """The target's figures, and the user's metrics. Another task's model needs that task's `losses`."""
+        """The target's metrics, and the user's. Another task's model needs that task's `losses`."""
         target = model.target
         with_baseline = self.trainer.state.fn != "fit"
-        evaluation = target.evaluate(rows, losses or self.task.held_out_losses, with_baseline=with_baseline)
-        own = self.metrics.of(target, rows, "prediction") | self.probability_metrics.of(target, rows, "probabilities")
-        bias = self.checks.bias_figures(target, rows) if with_baseline else {}
+        evaluation = target.evaluate(rows, losses or self._host.held_out_losses, with_baseline=with_baseline)
+        own = self._metrics.of(target, rows, "prediction") | self._probability_metrics.of(target, rows, "probabilities")
+        bias = checks.bias_metric(target, self._as_assumed(rows)) if with_baseline else {}
         return evaluation.overridden(bias | own)
 
-    def _record(self, split: str, evaluation: Evaluation) -> None:
-        self.evaluations[split] = evaluation
-        self.log_figures(split, evaluation.figures)
-
-    def log_figures(self, split: str, figures: dict[str, float]) -> None:
-        """Log figures that are already the same in every process. A name that the module logs itself is left to it."""
-        module = self.trainer.lightning_module
-        self._note_other_logs()
-        with _apart_from_own_logs(module):
-            for name, value in figures.items():
-                if (key := f"{split}/{name}") not in self._logged_by_others:
-                    self._logged.add(key)
-                    options: Any = {"on_step": False, "on_epoch": True, "batch_size": 1, "sync_dist": True}
-                    LightningModule.log(module, key, value, prog_bar=name == "loss", **options)
-
-    def _note_other_logs(self) -> None:
-        self._logged_by_others |= set(self.trainer.callback_metrics) - self._logged
+    def log_metrics(self, split: str, metrics: dict[str, float]) -> None:
+        """Log metrics that are already the same in every process, as `split/name`."""
+        self._metric_log.log(self.trainer.lightning_module, split, metrics)
 
     def _require_trained(self) -> None:
-        self.task.check_restored()
+        self._host.check_restored()
         require(self.trained, "this model is not trained: fit it first, with this same callback, or give a ckpt_path")
+
+    # Checks against the truth.
+
+    def defer_checks(self) -> None:
+        """For a caller that goes on to the best checkpoint, and then calls `check_training` itself."""
+        self._defers_checks = True
+
+    def check_training(self, *, will_be_tested: bool = False) -> None:
+        """A test says more than the validation rows can."""
+        target = self.model.target
+        self._warn(target.caveats(needs_calibrator=self._host.needs_calibrator))
+        if "val" in self.evaluations and not will_be_tested:
+            self._warn(checks.against_truth(target, self._as_assumed(self.evaluations["val"].rows), "val"))
+
+    def _check_test(self) -> None:
+        target = self.model.target
+        rows = self.evaluations["test"].rows
+        self._warn(target.caveats(tested=rows))
+        if self.has_plain_rows:
+            digests = torch.cat(distributed.gathered(torch.cat(self._scored.digests)))
+            count = len(digests)
+        else:
+            digests = sampled_digests(self.data.tested, self.model.description)
+            count = len(self.data.tested)
+        if overlap := trained_on(self.seen, digests, count):
+            self._warn([overlap])
+        self._warn(checks.against_truth(target, self._as_assumed(rows), "test"))
+
+    def _as_assumed(self, rows: Scored) -> Scored:
+        """Where the training rows were made imbalanced, the others have other frequencies on purpose."""
+        is_drawn_by_class = getattr(getattr(self.trainer, "datamodule", None), "is_drawn_by_class", False)
+        return self.model.target.reweighted(rows, always=True) if is_drawn_by_class else rows
+
+    def _warn(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            warn(message)
+            if message not in self.warnings:
+                self.warnings.append(message)
 
     # Checkpoints. A task calls `entry` and `restore` itself, as Lightning skips callbacks under save_weights_only.
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if isinstance(self.task, OwnModule):
-            self.task.save(checkpoint)
+        self._host.save(checkpoint, self.entry)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        if isinstance(self.task, OwnModule):
-            self.task.load(checkpoint)
+        if entry := self._host.load(checkpoint):
+            self.restore(entry)
+            self.prepare(self.data, builds=False)
 
     def entry(self) -> dict[str, Any]:
         """This callback's part of a checkpoint's `lit_cs` entry."""
-        self.ready_for_inference()
-        description = self.task.description
+        self._ready_for_inference()
+        description = self.requirements().trained_on
         assert description is not None
         return {
             "format_version": FORMAT_VERSION,
             "description": {field.name: getattr(description, field.name) for field in fields(description)},
             "model": self.model.state(),
             "trained": self.trained,
-            "average": self.average.state(),
+            "average": self._average.state() if self._average else {},
             "seen": self.seen,
         }
 
     def restore(self, entry: dict[str, Any]) -> None:
         self.model.restore(entry["model"])
         self.trained = entry["trained"]
-        self.average.restore(entry.get("average", {}))
         self.seen = entry["seen"]
+        self.evaluations = {}
+        self.blending = self.blending.for_restored(self.model.blend) if self.blending else self._new_blending()
+        if self._average:
+            self._average.restore(entry.get("average", {}))
         self._parameters_changed = False
 
 
@@ -452,14 +493,3 @@ def _require_batch(batch: Any) -> None:
         "CostSensitive needs the Batch of a lit_cs DataModule, which is standardized and weighted: pass "
         "datamodule=, and let batch hooks return a Batch. To predict for other inputs, call the callback's predict",
     )
-
-
-@contextmanager
-def _apart_from_own_logs(module: LightningModule) -> Iterator[None]:
-    """Lightning refuses one name twice from one hook, and the module's own hook of this name is yet to run."""
-    hook = module._current_fx_name
-    module._current_fx_name = hook and hook.replace("epoch_end", "epoch_start")
-    try:
-        yield
-    finally:
-        module._current_fx_name = hook

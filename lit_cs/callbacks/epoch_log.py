@@ -50,7 +50,7 @@ class EpochLog:
         for logger in loggers:
             logger.log_metrics({_OF_STEP: loss, "epoch": self.number}, step=trainer.global_step - 1)
 
-    def figures(self, trainer: Trainer, *, weighted_statistics: bool) -> dict[str, float]:
+    def metrics(self, trainer: Trainer, *, weighted_statistics: bool) -> dict[str, float]:
         if not self.steps:
             return {}
         losses, weights = zip(*self.steps, strict=True)

@@ -1,15 +1,18 @@
-"""A LightningModule of the user's, with what `CostSensitive` otherwise gets from a task."""
+"""The host for a LightningModule of the user's."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.model_helpers import is_overridden
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_cs.batch import Batch, Scored
-from lit_cs.callbacks.averaging import MovingAverage
+from lit_cs.callbacks.host import Host
+from lit_cs.callbacks.workarounds import add_missing_steps
+from lit_cs.data import WeightedDataModule
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
@@ -17,11 +20,10 @@ from lit_cs.losses.base import as_loss
 from lit_cs.model import TrainedModel
 from lit_cs.model.blueprint import Blueprint, instantiated
 from lit_cs.model.checkpoints import KEY, own_entry
-from lit_cs.model.options import blueprint_config
+from lit_cs.model.options import blueprint_config, still_in_force
 from lit_cs.targets import Target
 
-if TYPE_CHECKING:
-    from lit_cs.callbacks.cost_sensitive import CostSensitive
+TASKS_HAVE_THEIR_OWN = "attaches a CostSensitive of its own: give it the options, such as costs, and leave yours out"
 
 _TRANSFER_HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 _FULL_CHECKPOINTS = (
@@ -30,128 +32,102 @@ _FULL_CHECKPOINTS = (
 )
 
 
-class OwnModule(nn.Module):
-    """The user's module is the network of a `TrainedModel`. Its steps bypass the model, so the loader standardizes."""
+class OwnModule(Host):
+    """The user's module is the network of a `TrainedModel`. Its steps bypass the model, so the loader standardizes.
 
-    needs_calibrator = True  # nothing is known of the user's loss
-    obstacle_to_blend = None
-    model: TrainedModel
-    module: LightningModule
+    Args:
+        target: The kind of y, if it was given.
+        decisions: The options of `Decisions` that were given.
+    """
 
-    def __init__(self, callback: "CostSensitive") -> None:
-        super().__init__()
-        self.callback = callback
-        self.description: DataDescription | None = None
+    def __init__(self, target: type[Target] | None, decisions: dict[str, Any]) -> None:
+        self._target = target
+        self._decisions = decisions
+        self._model: TrainedModel | None = None
         self._restored = False
 
     @property
-    def trainer(self) -> Trainer:
-        require(hasattr(self, "module"), "this model is not trained: give the callback to a Trainer, and fit")
-        return self.module.trainer
+    def model(self) -> TrainedModel | None:
+        return self._model
 
-    def attach(self, module: LightningModule) -> None:
-        """At the start of each call of the Trainer."""
+    def meet(self, module: LightningModule) -> None:
+        if not hasattr(module, "cost_sensitive"):
+            add_missing_steps(module, self._predict_step)
+
+    def set_up(self, module: LightningModule) -> bool:
         require(not hasattr(module, "cost_sensitive"), f"{type(module).__name__} {TASKS_HAVE_THEIR_OWN}")
         require(is_overridden("forward", module), "CostSensitive scores rows by forward(x), which the module lacks")
-        if getattr(self, "module", None) is not module:
-            self._take(module)
-        self._restored = False
-        callback = self.callback
-        keepers = self.trainer.checkpoint_callbacks
+        keepers = module.trainer.checkpoint_callbacks
         require(not any(getattr(keeper, "save_weights_only", False) for keeper in keepers), _FULL_CHECKPOINTS)
-        self._tell_needs()
-        if self.description is None and self.trainer.state.fn == "fit":
-            require(
-                not callback.data.cross_fit,
-                "folds need a copy of the network for each, which CostSensitive cannot make of your module. Hold rows "
-                "out with val_fraction, such as val_fraction=0.2, or give your network to a Classifier",
-            )
-            wanted = callback.target or callback.data.target_kind
-            require(wanted is callback.data.target_kind, f"this data does not give {wanted.__name__} as its target")
-            self._build(wanted, callback.data.description)
+        self._restored = False
+        if getattr(self, "module", None) is not module:
+            self.module = module
+            self._model = None
+            if any(is_overridden(hook, module) for hook in _TRANSFER_HOOKS):
+                warn(
+                    "the module has a batch hook, which predict and batch norm's statistics do not go through. If it "
+                    "changes x outside training too, move that into forward"
+                )
+        return True
 
-    def _take(self, module: LightningModule) -> None:
-        self.module = module
-        self.description = None
-        callback = self.callback
-        callback.trained = False
-        callback.seen = None
-        callback.evaluations = {}
-        callback.average = MovingAverage(callback.average.decay)
-        if any(is_overridden(hook, module) for hook in _TRANSFER_HOOKS):
-            warn(
-                "the module has a batch hook, which predict and batch norm's statistics do not go through. If it "
-                "changes x outside training too, move that into forward"
-            )
+    def requirements(self, of_callback: DataRequirements) -> DataRequirements:
+        if self._model is None:
+            return replace(of_callback, target=self._target)
+        model = self._model
+        return replace(
+            of_callback, target=type(model.target), trained_on=model.description, standardizer=model.standardizer
+        )
 
-    def add_missing_steps(self, module: LightningModule) -> None:
-        """Without a step, Lightning would skip the loop in which held-out rows are scored."""
-        if hasattr(module, "cost_sensitive"):
-            return
-        for step in ("validation_step", "test_step"):
-            if not is_overridden(step, module):
-                setattr(module, step, _no_step)
-        if not is_overridden("predict_step", module) or isinstance(module.predict_step, partial):
-            module.predict_step = partial(_predict_step, self)  # type: ignore[method-assign]
+    def build(self, data: WeightedDataModule) -> None:
+        require(
+            not data.cross_fit,
+            "folds need a copy of the network for each, which CostSensitive cannot make of your module. Hold rows "
+            "out with val_fraction, such as val_fraction=0.2, or give your network to a Classifier",
+        )
+        wanted = self._target or data.target_kind
+        require(wanted is data.target_kind, f"this data does not give {wanted.__name__} as its target")
+        self._build(wanted, data.description, self._decisions)
 
-    def _build(self, target: type[Target], description: DataDescription) -> None:
-        self.model = Blueprint(target=target, **vars(self.callback.decisions)).build(description, self.module)
-        self.description = description
-        self._tell_needs()
-
-    def _tell_needs(self) -> None:
-        needs = self.callback.needs
-        if self.description:
-            needs = replace(needs, target=type(self.model.target), standardizer=self.model.standardizer)
-        self.callback.data.serve(needs)
-
-    def check_fit(self) -> None:
-        self.check_restored()
-
-    def check_restored(self) -> None:
-        if self.trainer.ckpt_path and not self._restored:
-            raise UserError(f"{self.trainer.ckpt_path}: {_FULL_CHECKPOINTS}")
-
-    def forward(self, x: Any) -> Tensor:
-        return self.model(x)
+    def _build(self, target: type[Target], description: DataDescription, decisions: dict[str, Any]) -> None:
+        self.scorer = self._model = Blueprint(target=target, **decisions).build(description, self.module)
 
     def score(self, batch: Batch) -> Scored:
-        target = self.model.target
-        return target.held_out(target.score(self.model.network, batch.x), batch)
+        assert self._model
+        target = self._model.target
+        return target.held_out(target.score(self._model.network, batch.x), batch)
+
+    def _predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        """The predictions for this process's rows."""
+        assert self._model
+        return self._model.table(self._model.target.score(self._model.network, batch.x))
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
-        target = self.model.target
+        assert self._model
+        target = self._model.target
         loss = as_loss(target.default_loss())
         loss.setup(target.data)
         return target.row_losses(loss, scores, y.double() if y.is_floating_point() else y)
 
-    def save(self, checkpoint: dict[str, Any]) -> None:
-        options = {"target": type(self.model.target), **vars(self.callback.decisions)}
-        checkpoint[KEY] = self.callback.entry() | {"blueprint": blueprint_config(options, {}, made_by="module")}
-        checkpoint["state_dict"] = self.module.state_dict()  # with the statistics that `entry` has just renewed
+    def check_restored(self) -> None:
+        if hasattr(self, "module") and (path := self.module.trainer.ckpt_path) and not self._restored:
+            raise UserError(f"{path}: {_FULL_CHECKPOINTS}")
 
-    def load(self, checkpoint: dict[str, Any]) -> None:
+    def save(self, checkpoint: dict[str, Any], entry_of_callback: Callable[[], dict[str, Any]]) -> None:
+        assert self._model
+        options = {"target": type(self._model.target), **vars(self._model.target.decisions)}
+        checkpoint[KEY] = entry_of_callback() | {"blueprint": blueprint_config(options, {}, made_by="module")}
+        checkpoint["state_dict"] = self.module.state_dict()  # with the statistics that the entry has just renewed
+
+    def load(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        """The options that were given take the place of the checkpoint's, as in `lit_cs.load`."""
         entry = own_entry(checkpoint)
-        saved = entry["blueprint"]["options"]
-        require(self.callback.target or "target" in saved, "this model has a target of your own: pass it as target=")
-        target = self.callback.target or instantiated({"target": saved["target"]}, ())["target"]
-        if self.callback.decisions == Decisions():  # none are given, so the checkpoint's hold
-            own = [name for name in entry["blueprint"]["unsaved"] if name != "target"]
-            require(not own, f"this model was trained with a {listed(own)} of your own: give it to CostSensitive again")
-            options = {name: value for name, value in saved.items() if name != "target"}
-            self.callback.decisions = Decisions(**instantiated(options, ()))
-        self._build(target, DataDescription(**entry["description"]))
-        self.callback.restore(entry)
+        saved = entry["blueprint"]
+        given: dict[str, Any] = self._decisions | ({"target": self._target} if self._target else {})
+        lost = [name for name in saved["unsaved"] if name not in given]
+        require("target" not in lost, "this model has a target of your own: pass it as target=")
+        require(not lost, f"this model was trained with a {listed(lost)} of your own: give it to CostSensitive again")
+        options = instantiated(still_in_force(saved["options"], given, entry), ()) | given
+        target = options.pop("target")
+        self._build(target, DataDescription(**entry["description"]), vars(Decisions(**options)))
         self._restored = True
-
-
-TASKS_HAVE_THEIR_OWN = "attaches a CostSensitive of its own: give it the options, such as costs, and leave yours out"
-
-
-def _predict_step(task: OwnModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
-    """The predictions for this process's rows."""
-    return task.model.table(task.model.target.score(task.model.network, batch.x))
-
-
-def _no_step(*args: Any, **kwargs: Any) -> None:
-    pass
+        return entry

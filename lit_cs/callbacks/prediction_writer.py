@@ -24,7 +24,9 @@ from lit_cs.inference.predictor import Output
 from lit_cs.model import TrainedModel
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_WRITTEN = re.compile(r"(prediction|probability|contribution|reason)(_.*)?|expected_saving|prototype", re.DOTALL)
+_WRITTEN = re.compile(
+    r"prediction|(prediction|probability|contribution)_.*|reason_\d+|expected_saving|prototype", re.DOTALL
+)
 
 
 def holds_predictions(path: Path, model: TrainedModel) -> bool:
@@ -33,8 +35,11 @@ def holds_predictions(path: Path, model: TrainedModel) -> bool:
     header = pq.read_schema(path).names if suffix == ".parquet" else header_of(path, _SEPARATORS[suffix])
     scores = torch.zeros(1, model.target.num_outputs(model.description))
     own = model.table(scores, torch.zeros(1, len(model.target.costs.columns))).columns
-    has_answers = any(name in own or name.startswith("prediction") for name in header)
-    return has_answers and all(name in own or _WRITTEN.fullmatch(name) for name in header[1:])
+    of_several = [name for name in header if name.startswith("prediction_")]
+    if of_several and ("prediction" in header or len(of_several) == 1) and of_several[0] not in own:
+        return False
+    has_answers = of_several or any(name in own or name == "prediction" for name in header)
+    return bool(has_answers) and all(name in own or _WRITTEN.fullmatch(name) for name in header[1:])
 
 
 class PredictionWriter(Callback):

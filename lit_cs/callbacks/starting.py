@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from lit_cs._util import distributed
 from lit_cs._util.nested import map_parts
 from lit_cs._util.per_device import moved
+from lit_cs.callbacks.host import Host
+from lit_cs.callbacks.workarounds import callbacks_of
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.items import TOKEN_ADVICE
 from lit_cs.errors import UserError, require
@@ -72,17 +74,16 @@ def start(model: TrainedModel, data: WeightedDataModule) -> None:
         distributed.copy_from_first(tensor)
 
 
-def check_integer_inputs(task: Any, data: WeightedDataModule) -> None:
+def check_integer_inputs(host: Host, model: TrainedModel, data: WeightedDataModule) -> None:
     """Integers in one tensor become floats. That suits counts, and would change ids."""
-    model = task.model
     if model.description.inputs != "integers":
         return
     is_scaled = bool(model.standardizer.mean.any() or (model.standardizer.scale != 1).any())
-    is_rounded = task.trainer.precision in ("bf16-true", "16-true")
+    is_rounded = host.module.trainer.precision in ("bf16-true", "16-true")
     advice = f"x holds integers. {TOKEN_ADVICE}. If they are amounts, give them as floats"
     require(is_scaled or not is_rounded, advice)
     try:
-        looked_up = _looked_up_for_each_row(task, data)
+        looked_up = _looked_up_for_each_row(host, model, data)
     except (RuntimeError, IndexError) as error:
         raise UserError(f"x holds integers, and the network failed on them ({error}). {TOKEN_ADVICE}") from error
     # Positions are the same for every row. What differs came from x.
@@ -90,24 +91,24 @@ def check_integer_inputs(task: Any, data: WeightedDataModule) -> None:
 
 
 @torch.no_grad()
-def _looked_up_for_each_row(task: Any, data: WeightedDataModule) -> list[list[Any]]:
+def _looked_up_for_each_row(host: Host, model: TrainedModel, data: WeightedDataModule) -> list[list[Any]]:
     """What the network's embeddings are asked for, on a few rows."""
     found: list[list[Any]] = []
     rows = data.sample(8)
     with ExitStack() as stack:
-        stack.enter_context(evaluating(task))
-        stack.enter_context(task.trainer.precision_plugin.forward_context())
-        for module in task.modules():
+        stack.enter_context(evaluating(host.scorer))
+        stack.enter_context(host.module.trainer.precision_plugin.forward_context())
+        for module in host.scorer.modules():
             if isinstance(module, nn.Embedding | nn.EmbeddingBag):
                 stack.enter_context(module.register_forward_pre_hook(lambda _, ids: found[-1].append(ids[0].tolist())))
         for row in torch.arange(len(rows.y)):
             found.append([])
-            task(task.model.moved(rows.x[row.repeat(2)]))
+            host.scorer(model.moved(rows.x[row.repeat(2)]))
     return found
 
 
 def check_averaging(trainer: Trainer, model: TrainedModel) -> None:
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    callbacks = callbacks_of(trainer)
     averages = any(isinstance(callback, StochasticWeightAveraging | WeightAveraging) for callback in callbacks)
     require(
         not (averages and weighted_layers(model)),

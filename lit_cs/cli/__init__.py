@@ -8,23 +8,24 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from lit_cs import parts
 from lit_cs.cli.stopping import stoppable
 from lit_cs.errors import DataWarning, UserError
 
 __all__ = ["main"]
 
-# Each command's module is imported when it runs, so deleting compare.py or export.py breaks nothing else.
+# Each command's module is imported when it runs. One that has none here is a part's.
 _COMMANDS = {
     "fit": ("fit", "train, then score the test split with the best checkpoint"),
     "validate": ("scoring", "score a checkpoint on its validation split"),
     "test": ("scoring", "score a checkpoint on its test split, or on --data.test_path"),
     "predict": ("scoring", "write a checkpoint's predictions for a table or a folder of images"),
-    "export": ("export", "write a checkpoint as ONNX or a torch.export program"),
+    "export": (None, "write a checkpoint as ONNX or a torch.export program"),
     "compare": ("compare", "train variants of a recipe over paired seeds, and tabulate them"),
     "configs": ("recipes", "copy the recipes into a folder"),
 }
@@ -44,7 +45,7 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.path.append(os.getcwd())  # so that a class_path finds your own modules, however the program was started
     try:
         with stoppable(), _plain_messages():
-            _imported(f"lit_cs.cli.{_COMMANDS[args[0]][0]}").run(args)
+            _module_of(args[0]).run(args)
     except Exception as error:
         mistake = _mistake_behind(error)
         if mistake is None:
@@ -53,14 +54,16 @@ def main(args: Sequence[str] | None = None) -> None:
         raise SystemExit(1) from None
 
 
-@cache  # once in a process: a later freeze would keep the garbage of an earlier command
-def _imported(name: str) -> ModuleType:
+@cache  # once for a command: a later freeze would keep the garbage of an earlier command
+def _module_of(command: str) -> ModuleType:
     """Importing torch makes a million lasting objects. Looking among them for garbage would take seconds."""
+    name = _COMMANDS[command][0]
+    load = partial(import_module, f"lit_cs.cli.{name}") if name else partial(parts.tool, command, f"`{command}`")
     if not gc.isenabled():
-        return import_module(name)
+        return load()
     gc.disable()
     try:
-        return import_module(name)
+        return load()
     finally:
         gc.freeze()
         gc.enable()

@@ -1,147 +1,46 @@
-"""Which tools of lit_cs.analysis `fit` and `test` run, and in which order."""
+"""Handing a scored run to the part `analysis`, if this copy of lit_cs has it."""
 
-from pathlib import Path
-from typing import Any
+import argparse
+from typing import Any, Literal, Protocol
 
 from jsonargparse import ArgumentParser, Namespace
 
-from lit_cs._util.files import write_table
-from lit_cs._util.outputs import contains, has_header, has_key, remove_own, require_outside, require_replaceable
-from lit_cs.analysis import tool
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import source_rows, write_held_out
-from lit_cs.data import Rows
-from lit_cs.errors import UserError, require
-from lit_cs.running import Run
-from lit_cs.running.run import as_list
-from lit_cs.tasks import WeightedTask
+from lit_cs import parts
+from lit_cs.running.findings import Findings
+from lit_cs.running.run import Run
 
-_OPTIONAL_FILES = ("report.html", "segments.csv", "thresholds.csv")
-_OUTPUTS = {
-    "results.json": has_key("data/training_rows"),
-    "held_out.csv": has_header("split", "row"),
-    "report.html": contains(b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">"""),
-    "segments.csv": has_header("column", "value", "rows"),
-    "thresholds.csv": has_header("threshold", "flagged", "precision", "recall", "expected_cost"),
-}
+Command = Literal["fit", "test"]
 
 
-def tables_of(data: object) -> list[object]:
-    """The files and folders of rows that a DataModule's options name."""
-    return [getattr(data, name, None) for name in ("path", "test_path", "unlabeled_path", "labels")]
+class Analysis(Protocol):
+    def analyse(self, findings: Findings) -> None:
+        """Add to the findings, and write files into their folder."""
+
+    def show(self, findings: Findings) -> None:
+        """Print what follows the table of metrics."""
 
 
-class _Analysis:
-    def __init__(self, config: Namespace, run: Run) -> None:
-        self.config = config
-        self.run = run
-        self.segments: Any = None
+class _NoAnalysis:
+    def analyse(self, findings: Findings) -> None:
+        pass
 
-    @classmethod
-    def add_options(cls, parser: ArgumentParser) -> None:
-        parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
-        parser.add_argument("--intervals", type=bool, default=True, help="Give the figures 95%% intervals.")
-        parser.add_argument(
-            "--by", type=list[str | int] | str | None, help="Break the figures down by these columns of the table."
-        )
-
-    def _read_segments(self, split: str, rows: Rows) -> None:
-        trained = self.run.task.model.description
-        self.segments = tool("segments", "--by").Segments(as_list(self.config.by), self.run.data, trained, split, rows)
-
-    def _measured(self, findings: Findings) -> Findings:
-        findings.doubts += findings.task.cost_sensitive.checks.doubts
-        self._use(findings, "intervals", "assumptions")
-        if self.segments:
-            self.segments.analyse(findings)
-        return findings
-
-    def _write(self, findings: Findings, *tools: str) -> None:
-        # Those of an earlier analysis, in case they are now skipped.
-        remove_own({findings.folder / name: _OUTPUTS[name] for name in _OPTIONAL_FILES})
-        write_held_out(findings.task, findings.data, findings.folder)
-        if self.segments:
-            write_table(findings.tables["segments"], findings.folder / "segments.csv")
-        self._use(findings, "thresholds", *tools, "review", "report")
-
-    def _use(self, findings: Findings, *tools: str) -> None:
-        for name in tools:
-            is_wanted = self.config.get(name, True)  # some have a flag of their name
-            if is_wanted and (module := tool(name)):
-                module.analyse(findings)
+    def show(self, findings: Findings) -> None:
+        pass
 
 
-class AnalysisOfFit(_Analysis):
-    """It is made before training, so that a mistake in its options costs no run."""
-
-    @classmethod
-    def add_options(cls, parser: ArgumentParser) -> None:
-        super().add_options(parser)
-        parser.add_argument("--peers", type=bool, default=True, help="With no blend, score its learners all the same.")
-        parser.add_argument("--importance", type=bool, default=True, help="On a table, rank the columns; seek leaks.")
-
-    def __init__(self, config: Namespace, run: Run) -> None:
-        super().__init__(config, run)
-        if config.by and run.has_test_rows:
-            self._read_segments("test", run.data.splits.test)
-        elif config.by:
-            require(run.data.validates and run.trainer.limit_val_batches, "--by needs test or validation rows")
-            self._read_segments("val", source_rows(run.data, "val"))
-
-    def findings(self, folder: Path) -> Findings:
-        findings = self._measured(Findings(self.run.task, self.run.data, folder))
-        if peers := tool("peers"):
-            peers.analyse(findings, fit_more=self.config.peers)
-        (folder / "importance.csv").unlink(missing_ok=True)
-        self._write(findings, "prototypes", "importance")
-        return findings
+def add_options(parser: ArgumentParser, command: Command) -> None:
+    if analysis := parts.tool("analysis"):
+        analysis.OF_COMMAND[command].add_options(parser)
+        return
+    for name in parts.OPTIONS_OF_ANALYSIS:
+        parser.add_argument(f"--{name}", type=Any, help=argparse.SUPPRESS)
 
 
-class AnalysisOfTest(_Analysis):
-    @classmethod
-    def add_options(cls, parser: ArgumentParser) -> None:
-        super().add_options(parser)
-        parser.add_argument("--output", type=str | None, help="A folder for the results, the report and the rows.")
-        parser.add_argument("--against", type=str | None, help="Another checkpoint, to compare on the same rows.")
-
-    def __init__(self, config: Namespace, run: Run) -> None:
-        super().__init__(config, run)
-        self.folder = Path(config.output).expanduser() if config.output else None
-        if self.folder:
-            self._check_folder(self.folder)
-        self.other = self._load_other() if config.against else None
-
-    def _check_folder(self, folder: Path) -> None:
-        require(folder.is_dir() or not folder.exists(), f"--output takes a folder, and {folder} is a file")
-        is_of_a_run = (folder / "devices.json").exists() or (folder / "checkpoints").exists()
-        require(not is_of_a_run, f"{folder} is a run's folder, whose results would be lost: give another --output")
-        is_wanted = {"report.html": self.config.report, "segments.csv": self.config.by}
-        outputs = {folder / name: is_own for name, is_own in _OUTPUTS.items() if is_wanted.get(name, True)}
-        require_outside(outputs, tables_of(self.run.data))
-        require_replaceable(outputs, "test")
-
-    def _load_other(self, **options: Any) -> WeightedTask:
-        try:
-            return WeightedTask.load_from_checkpoint(
-                self.config.against, allow_modules=self.config.allow_modules, **options
-            )
-        except UserError as error:
-            raise UserError(f"--against: {error}") from error
-
-    def findings(self) -> Findings:
-        if self.config.by:
-            self._read_segments("test", self.run.data.tested)
-        findings = self._measured(Findings(self.run.task, self.run.data, self.folder or Path(), after_training=False))
-        if getattr(self.run.data, "test_path", None):
-            self._use(findings, "drift")
-        if self.other:
-            self._compare(findings, self.other)
-        if self.folder:
-            self._write(findings)
-        return findings
-
-    def _compare(self, findings: Findings, other: WeightedTask) -> None:
-        against = tool("against", "--against")
-        if options := against.options_to_match(findings.task.model.target, other.model.target):
-            other = self._load_other(**options)
-        against.analyse(findings, other.to(self.run.trainer.strategy.root_device), list(options))
+def analysis_for(config: Namespace, run: Run, command: Command) -> Analysis:
+    """It is made before the run, so that a mistake in its options costs none."""
+    if analysis := parts.tool("analysis"):
+        return analysis.OF_COMMAND[command](config, run)
+    for name, is_a_request in parts.OPTIONS_OF_ANALYSIS.items():
+        if is_a_request and config.get(name):
+            parts.require_part("analysis", f"--{name}")
+    return _NoAnalysis()

@@ -15,14 +15,12 @@ import yaml
 from jsonargparse import Namespace
 
 from lit_cs._util.files import RECIPES
+from lit_cs._util.imports import importing_only_allowed
 from lit_cs.cli.recipes import find_configs
 from lit_cs.cli.repeated import joined_flags
-from lit_cs.errors import UserError, require
+from lit_cs.errors import UserError, note, require
 from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
-from lit_cs.model.imports import importing_only_allowed
 from lit_cs.model.options import still_in_force
-from lit_cs.nn import Backbone, FrozenBackbone
-from lit_cs.nn.backbone import config_of
 
 _DECISION_FLAG = re.compile(r"--model\.(?:init_args\.)?(required_\w+|costs(?==))")
 _CONFIG_FLAGS = ("--config", "-c")
@@ -82,19 +80,17 @@ def name_functions(options: Namespace) -> None:
             options[name] = function
 
 
-def pin_backbone(config: Namespace) -> None:
-    """Write timm's facts into the config: how to build the backbone, and its images' size unless one is given."""
+def complete_network(config: Namespace) -> None:
+    """A network's class may have a `complete_config(config)`, which writes down what a later run could not look up."""
     network = config.model.init_args.get("network")
-    data = config.data.get("init_args", Namespace())
     kind = pkgutil.resolve_name(network.class_path) if isinstance(network, Namespace) else None
-    if inspect.isclass(kind) and issubclass(kind, Backbone | FrozenBackbone) and "name" in network.init_args:
-        found = network.init_args.config = config_of(network.init_args.name, network.init_args.get("config"))
-        if found and "image_size" in data and data.image_size is None:
-            data.image_size = found["input_size"][-1]
+    if complete := getattr(kind, "complete_config", None):
+        complete(config)
 
 
 def _rewritten(flags: list[str]) -> list[str]:
     result = []
+    given: dict[str, str] = {}
     remaining = iter(flags)
     for flag in remaining:
         name, joined, value = flag.partition("=")
@@ -106,7 +102,11 @@ def _rewritten(flags: list[str]) -> list[str]:
         if name in _CONFIG_FLAGS:
             for path in [value] if value.startswith("{") else find_configs(value):
                 result += ["--config", path if isinstance(path, str) else _path_or_text(path)]
-        elif ":" in value and not value.startswith("["):  # YAML would take the column "Q1: risk" for a mapping
+            continue
+        if given.setdefault(name, value) != value:
+            advice = ". For several, give a list such as '[a, b]'" if name == "--data.target" else ""
+            note(f"{name} {value} replaces {name} {given[name]}, so that column has no role{advice}")
+        if ":" in value and not value.startswith("["):  # YAML would take the column "Q1: risk" for a mapping
             result += ["--data", json.dumps({"init_args": {name.removeprefix("--data."): value}}, ensure_ascii=False)]
         else:
             result.append(f"{name}={value}")

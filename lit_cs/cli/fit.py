@@ -16,16 +16,16 @@ from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.loggers import WandbLogger
 
 from lit_cs._util.files import write_whole
-from lit_cs._util.formatting import printable
-from lit_cs.callbacks.history import History
-from lit_cs.callbacks.tracking import WandbTracking
-from lit_cs.cli import arguments, run_folder
-from lit_cs.cli.analysing import AnalysisOfFit
+from lit_cs.cli import analysing, arguments, run_folder
 from lit_cs.cli.lightning import Command, devices_of, quiet_and_fast
-from lit_cs.cli.results import print_figures, results_of, write_results
 from lit_cs.errors import warn
 from lit_cs.model.checkpoints import read_checkpoint
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import write_held_out
+from lit_cs.running.history import History
+from lit_cs.running.results import print_metrics, results_of, write_results
 from lit_cs.running.run import as_list
+from lit_cs.running.tracking import WandbTracking
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +49,13 @@ class Fit(Command):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
-        AnalysisOfFit.add_options(parser)
+        analysing.add_options(parser, "fit")
         parser.add_argument(
             "--upload_rows", type=bool, default=False, help="Trackers may get single rows: ids, mistakes, thumbnails."
         )
 
     def execute(self) -> None:
-        arguments.pin_backbone(self.config)
+        arguments.complete_network(self.config)
         self.run_config = self._config_to_save()
         self._choose_folder()
         self.history = History()
@@ -101,7 +101,7 @@ class Fit(Command):
         return [*self.trackers, self.history, _DataFigures()]
 
     def _open(self) -> None:
-        self.analysis = AnalysisOfFit(self.config, self.run)
+        self.analysis = analysing.analysis_for(self.config, self.run, "fit")
         write_whole(self.folder / "config.yaml", yaml.safe_dump(self.run_config, sort_keys=False, allow_unicode=True))
         write_whole(self.folder / "devices.json", json.dumps(devices_of(self.run.trainer)) + "\n")
         run_folder.put_away_hpc_checkpoints(self.folder)
@@ -114,14 +114,16 @@ class Fit(Command):
     def _close(self) -> None:
         run = self.run
         trainer = run.trainer
-        logged = self.history.figures_of(run.best_epoch) | dict(run.validated)
+        logged = self.history.metrics_of(run.best_epoch) | dict(run.validated)
         last = run.validated
         if run.has_test_rows:
             last = run.test()
             logged |= last
         if not trainer.is_global_zero:
             return
-        findings = self.analysis.findings(self.folder)
+        findings = Findings(run.task, run.data, self.folder)
+        write_held_out(run.task, run.data, self.folder)
+        self.analysis.analyse(findings)
         results = results_of(run.task, logged) | findings.figures
         # After the run's other files, as `compare` takes it for the sign of a finished run; before any upload.
         write_results(results, self.folder)
@@ -129,14 +131,13 @@ class Fit(Command):
             tracker.log_checkpoint(self.folder / "checkpoints" / "best.ckpt", is_final=True)
             tracker.log_outcome(findings, results)
         if findings.split:
-            print_figures(findings, last)
+            print_metrics(findings, last)
         if any(isinstance(callback, ModelCheckpoint) for callback in trainer.checkpoint_callbacks):
             scored = f"{run.keeper.best_path} (epoch {run.best_epoch})" if run.keeper else "the last epoch's model"
             warn(
                 f"these results are for {scored}, not for your ModelCheckpoint's choice. To choose by another figure, "
                 "give --checkpoints.monitor and --checkpoints.mode, or run `test --ckpt_path` on your file"
             )
-        for verdict in findings.verdicts:
-            log.info("%s", printable(verdict))
+        self.analysis.show(findings)
         written = "Results and report.html" if (self.folder / "report.html").exists() else "Results"
         log.info("%s are in %s", written, self.folder)

@@ -14,11 +14,13 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.utilities import rank_zero_only
 
+from lit_cs.callbacks.workarounds import callbacks_of
 from lit_cs.cli import arguments
 from lit_cs.cli.stopping import Terminated
 from lit_cs.errors import require
-from lit_cs.running import Options, Run
 from lit_cs.running.hardware import check_processes
+from lit_cs.running.options import Options
+from lit_cs.running.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +63,7 @@ class Command(Options):
     def make_run(self, callbacks: Callable[[Namespace], Sequence[Callback]] | None = None) -> Run:
         run = Run(self.parser, self.config, callbacks)
         trainer = run.trainer
-        trainer.callbacks.insert(0, _StopOthers())  # type: ignore[attr-defined]
+        callbacks_of(trainer).insert(0, _StopOthers())
         # Lightning would first answer SIGTERM with a broadcast, which hangs where the others are in another collective.
         trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
         check_processes(trainer, str(self.config.trainer.strategy))

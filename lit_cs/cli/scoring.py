@@ -1,26 +1,26 @@
 """validate, test and predict."""
 
 import logging
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pytorch_lightning.cli import LightningArgumentParser
 
-from lit_cs._util.formatting import printable
-from lit_cs._util.outputs import require_outside, require_replaceable
-from lit_cs.analysis.findings import Findings
-from lit_cs.callbacks.mask_writer import MaskWriter
+from lit_cs._util.outputs import has_header, has_key, require_outside, require_replaceable
 from lit_cs.callbacks.prediction_writer import PredictionWriter, holds_predictions
-from lit_cs.cli.analysing import AnalysisOfTest, tables_of
+from lit_cs.callbacks.workarounds import callbacks_of
+from lit_cs.cli import analysing
 from lit_cs.cli.lightning import Command, quiet_and_fast
-from lit_cs.cli.results import print_figures, results_of, write_results
-from lit_cs.data import TableDataModule
 from lit_cs.errors import require
 from lit_cs.inference.predictor import Output, Predictor
 from lit_cs.model.checkpoints import read_checkpoint
-from lit_cs.running import Run
-from lit_cs.targets import Pixels
+from lit_cs.parts import for_kind
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import write_held_out
+from lit_cs.running.results import print_metrics, results_of, write_results
+from lit_cs.running.run import Run
+from lit_cs.targets import Target
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Validate(Command):
         run = self.make_run()
         logged = run.trainer.validate(run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False)
         require("val" in run.task.evaluations, "this run has no validation rows; use `test`")
-        print_figures(Findings(run.task, run.data, Path()), logged[0])
+        print_metrics(Findings(run.task, run.data, Path()), logged[0])
 
 
 class Test(Command):
@@ -46,22 +46,44 @@ class Test(Command):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
-        AnalysisOfTest.add_options(parser)
+        parser.add_argument("--output", type=str | None, help="A folder for the results, the report and the rows.")
+        analysing.add_options(parser, "test")
 
     def execute(self) -> None:
         run = self.make_run()
         run.task.run_config = self.as_plain_values(self.config)
-        analysis = AnalysisOfTest(self.config, run)
+        folder = Path(self.config.output).expanduser() if self.config.output else None
+        if folder:
+            _check_folder(folder, run)
+        analysis = analysing.analysis_for(self.config, run, "test")
         (logged,) = run.trainer.test(run.task, datamodule=run.data, ckpt_path=run.ckpt_path, verbose=False)
         if not run.trainer.is_global_zero:
             return
-        findings = analysis.findings()
-        print_figures(findings, logged)
-        for verdict in findings.verdicts:
-            log.info("%s", printable(verdict))
-        if analysis.folder:
-            write_results(results_of(run.task, logged) | findings.figures, analysis.folder)
-            log.info("Results are in %s", analysis.folder)
+        findings = Findings(run.task, run.data, folder or Path(), after_training=False)
+        analysis.analyse(findings)
+        print_metrics(findings, logged)
+        analysis.show(findings)
+        if folder:
+            write_held_out(run.task, run.data, folder)
+            write_results(results_of(run.task, logged) | findings.figures, folder)
+            log.info("Results are in %s", folder)
+
+
+def _check_folder(folder: Path, run: Run) -> None:
+    require(folder.is_dir() or not folder.exists(), f"--output takes a folder, and {folder} is a file")
+    is_of_a_run = (folder / "devices.json").exists() or (folder / "checkpoints").exists()
+    require(not is_of_a_run, f"{folder} is a run's folder, whose results would be lost: give another --output")
+    outputs = {
+        folder / "results.json": has_key("data/training_rows"),
+        folder / "held_out.csv": has_header("split", "row", last="weight"),
+    }
+    require_outside(outputs, _sources_of(run))
+    require_replaceable(outputs, "test")
+
+
+def _sources_of(run: Run) -> list[object]:
+    """The files and folders of rows that the DataModule's options name."""
+    return [getattr(run.data, name, None) for name in ("path", "test_path", "unlabeled_path", "labels")]
 
 
 class Predict(Command):
@@ -69,7 +91,7 @@ class Predict(Command):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         super().add_arguments_to_parser(parser)
-        parser.add_argument("--input", type=str, required=True, help="A table, or a folder of images.")
+        parser.add_argument("--input", type=str, required=True, help="A table, a folder of images, or a .npy array.")
         parser.add_argument(
             "--output", type=str, default="predictions.csv", help="A .csv, .tsv or .parquet file; for masks, a folder."
         )
@@ -84,27 +106,19 @@ class Predict(Command):
         require_outside([target], [source])
         run.task.on_load_checkpoint(read_checkpoint(self.config.ckpt_path))
         run.task.model.warn_if_stale()
-        if isinstance(run.task.model.target, Pixels):
-            self._write_masks(run, Path(source).expanduser(), target)
-            return
-        require_outside([target], tables_of(run.data))
-        reading = {}
-        if isinstance(run.data, TableDataModule):
-            reading = asdict(run.data.dialect) | {"id_column": run.data.id_column}
         options = {name: self.config[name] for name in ("top", "reasons", "contributions")}
-        tables = Output(run.task.model, run.task, **options)
-        chunks = Predictor(run.task.model).chunks(source, cells=bool(self.config.reasons), **reading)
-        with PredictionWriter(chunks, tables, target) as writer:
-            require_replaceable({target: partial(holds_predictions, model=run.task.model)}, "predict")
-            run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
-            run.trainer.predict(run.task, writer, return_predictions=False)
-        log.info("Wrote %s predictions to %s", f"{writer.rows:,}", target)
+        write = for_kind(type(run.task.model.target), "predict", {Target: _write_table})
+        write(run, source, target, options)
 
-    def _write_masks(self, run: Run, source: Path, output: Path) -> None:
-        explains = self.config.reasons or self.config.contributions
-        require(not (self.config.top or explains), "--top, --reasons and --contributions are not for masks")
-        require(output.suffix not in (".csv", ".tsv", ".parquet"), "this model predicts masks: give --output FOLDER")
-        writer = MaskWriter(source, output, run.task.model.description)
-        run.trainer.callbacks.append(writer)  # type: ignore[attr-defined]
+
+def _write_table(run: Run, source: str, output: Path, options: dict[str, Any]) -> None:
+    require_outside([output], _sources_of(run))
+    model = run.task.model
+    tables = Output(model, run.task, **options)
+    reading = run.data.reading_options() if run.data else {}
+    chunks = Predictor(model).chunks(source, cells=bool(options["reasons"]), **reading)
+    with PredictionWriter(chunks, tables, output) as writer:
+        require_replaceable({output: partial(holds_predictions, model=model)}, "predict")
+        callbacks_of(run.trainer).append(writer)
         run.trainer.predict(run.task, writer, return_predictions=False)
-        log.info("Wrote %s masks into %s", f"{len(writer.images):,}", output)
+    log.info("Wrote %s predictions to %s", f"{writer.rows:,}", output)

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,12 +16,12 @@ from lit_cs.cross_fit import CrossFit
 from lit_cs.data.division import Division
 from lit_cs.data.feed import Feed
 from lit_cs.data.loader import BatchLoader, WholeSet, scoring_loader
-from lit_cs.data.masks.rows import MaskedImages, MaskReader
-from lit_cs.data.needs import Needs
 from lit_cs.data.prepared import Prepared
-from lit_cs.data.reading import Reader, Workers
+from lit_cs.data.reading import Reader, StepReader, Workers
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
+from lit_cs.data.self_served import SelfServed
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
 from lit_cs.targets import Target
@@ -89,10 +90,10 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.augmentation = augmentation or []
         self.num_workers = num_workers
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) if seed is None else seed
-        self.needs = Needs()
+        self.requirements = DataRequirements()
         self._prepared: Prepared | None = None
         self._feed = Feed()
-        self.division = Division(self.needs, self.seed)
+        self.division = Division(self.requirements, self.seed)
 
     # Loading.
 
@@ -101,43 +102,46 @@ class WeightedDataModule(LightningDataModule, ABC):
         """Read the data and split it. Draw anything random from `self.rng()`."""
 
     def rng(self) -> np.random.Generator:
-        return Division(self.needs, self.seed_of_split).rng()
+        return Division(self.requirements, self.seed_of_split).rng()
 
     @property
     def seed_of_split(self) -> int:
         """Under `init_from` it is the earlier run's, so that the same rows keep their split and their folds."""
-        return self.needs.basis.description.split_seed if self.needs.basis else self.seed
+        return self.requirements.basis.description.split_seed if self.requirements.basis else self.seed
 
-    def serve(self, needs: Needs) -> None:
-        """Hear what a model needs. Rows that were loaded for another model, and do not suit this one, load again."""
-        self.needs = needs
-        if self._prepared and not self._suits(self._prepared, needs):
+    def configure(self, requirements: DataRequirements) -> None:
+        """Take a model's requirements. Rows that were loaded for another, and do not suit these, load again."""
+        self.requirements = requirements
+        if self._prepared and not self._suits(self._prepared, requirements):
             self._prepared = None
             self._feed = Feed()
-        elif self._prepared and needs.ranks != self._prepared.needs.ranks:
+        elif self._prepared and requirements.ranks != self._prepared.requirements.ranks:
             self._prepared = Prepared(self, self.splits)
 
-    def _suits(self, loaded: Prepared, needs: Needs) -> bool:
-        trained = needs.trained_on
+    def _suits(self, loaded: Prepared, requirements: DataRequirements) -> bool:
+        trained = requirements.trained_on
         if (
             trained
             and trained.split
-            and trained is not loaded.needs.trained_on
+            and trained is not loaded.requirements.trained_on
             and trained.fingerprint != loaded.fingerprint
         ):
             return False  # its stored split may give its rows
         return (
-            needs.target in (None, loaded.target, loaded.needs.target)
-            and set(needs.cost_columns) <= set(loaded.needs.cost_columns)
-            and needs.origin == loaded.needs.origin
-            and (needs.starts_from is None or (needs.seen_before is None) == (loaded.needs.seen_before is None))
+            requirements.target in (None, loaded.target, loaded.requirements.target)
+            and set(requirements.cost_columns) <= set(loaded.requirements.cost_columns)
+            and requirements.origin == loaded.requirements.origin
+            and (
+                requirements.starts_from is None
+                or (requirements.seen_before is None) == (loaded.requirements.seen_before is None)
+            )
         )
 
     @property
     def prepared_rows(self) -> Prepared:
         """The splits, and the weights, folds and standardizer that were fitted on their training rows."""
         if self._prepared is None:
-            self.division = Division(self.needs, self.seed_of_split)
+            self.division = Division(self.requirements, self.seed_of_split)
             self.splits = self.load_splits()
         assert self._prepared is not None
         return self._prepared
@@ -199,6 +203,10 @@ class WeightedDataModule(LightningDataModule, ABC):
         """Each training row's place among any number of folds."""
         return self.splits.train.cross_fit(self.target_kind, folds, derived_seed(self.seed_of_split, "folds")).fold
 
+    def reading_options(self) -> dict[str, Any]:
+        """Those of its options by which `predict` reads a new file too."""
+        return {}
+
     def cycles_of_dates(self) -> dict[str, Tensor]:
         """What the standardizer needs to derive more inputs from a table's dates."""
         return {}
@@ -215,8 +223,8 @@ class WeightedDataModule(LightningDataModule, ABC):
         read when `x` is indexed.
         """
         rows = self._as_served(self.splits.train)
-        if isinstance(rows.x, MaskedImages):
-            reader = MaskReader(rows, pixel_weights=self.prepared_rows.pixel_weights)
+        if isinstance(rows.x, SelfServed):
+            reader = rows.x.reader(rows, None, weighting=self.prepared_rows.weights.weighting)
             return self._feed.crops(
                 reader, self.train_weight, limit or _BATCHES_OF_CROPS * self.batch_size, shared=shared_out
             )
@@ -235,7 +243,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.prepared_rows.check_same_rows(self._trained_on())
         self.prepared_rows.check_same_weights(self._trained_on())
         self.prepared_rows.check_same_scaling(self._trained_on())
-        if self.needs.whole_set:
+        if self.requirements.whole_set:
             require(
                 not (self.augmentation or self.weights_from_epoch),
                 "this task trains on the whole set, and takes no augmentation or weights_from_epoch",
@@ -283,37 +291,39 @@ class WeightedDataModule(LightningDataModule, ABC):
     def held_out(self, rows: Scored, split: str) -> Scored:
         """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
         if split == "test":
-            return self.tested.annotated(rows, self.needs.cost_columns)
+            return self.tested.annotated(rows, self.requirements.cost_columns)
         held_out = self.prepared_rows.held_out
         rows = held_out.by_column(rows, every_row=self._scores_every_row)
-        return held_out.rows.annotated(rows, self.needs.cost_columns)
+        return held_out.rows.annotated(rows, self.requirements.cost_columns)
 
-    def _training_reader(self, rows: Rows) -> Reader | MaskReader:
-        if isinstance(rows.x, MaskedImages):
-            return MaskReader(rows, self.needs.standardizer, self.augmentation, self.prepared_rows.pixel_weights)
-        return Reader(rows, self.needs.standardizer, self.augmentation, self.target_kind, self.splits.names)
+    def _training_reader(self, rows: Rows) -> StepReader:
+        if isinstance(rows.x, SelfServed):
+            return rows.x.reader(
+                rows, self.requirements.standardizer, self.augmentation, self.prepared_rows.weights.weighting
+            )
+        return Reader(rows, self.requirements.standardizer, self.augmentation, self.target_kind, self.splits.names)
 
-    def _scoring_reader(self, rows: Rows) -> Reader | MaskReader:
-        kind = MaskReader if isinstance(rows.x, MaskedImages) else Reader
-        return kind(rows, self.needs.standardizer)
+    def _scoring_reader(self, rows: Rows) -> StepReader:
+        kind = rows.x.reader if isinstance(rows.x, SelfServed) else Reader
+        return kind(rows, self.requirements.standardizer)
 
     @property
     def _scores_every_row(self) -> bool:
-        return self.needs.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
+        return self.requirements.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
 
     def _one_fold_in(self, split: str) -> CrossFit | None:
-        return self.cross_fit if split in self.needs.one_fold_batches else None
+        return self.cross_fit if split in self.requirements.one_fold_batches else None
 
     def _trained_on(self) -> DataDescription:
-        return self.needs.trained_on or self.description
+        return self.requirements.trained_on or self.description
 
     def _workers(self, split: str) -> Workers:
-        in_memory = self.needs.features and split != "test"
+        in_memory = self.requirements.features and split != "test"
         return self._feed.workers(split, 0 if in_memory else self.num_workers, self.trainer)
 
     def _as_served(self, rows: Rows) -> Rows:
-        if self.needs.features is None:
+        if self.requirements.features is None:
             return rows
         require(not self.augmentation, "a frozen backbone sees each image once, so it takes no --data.augmentation")
         model = self._trained_on().fingerprint, id(self.trainer and self.trainer.lightning_module)
-        return self._feed.features(rows, self.needs.features, model, self.num_workers)
+        return self._feed.features(rows, self.requirements.features, model, self.num_workers)

@@ -3,14 +3,12 @@
 import logging
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from lit_cs._util.files import file_digest
 from lit_cs.data.grouping import linked
-from lit_cs.errors import note, require, warn
+from lit_cs.errors import note, warn
 
 log = logging.getLogger(__name__)
 
@@ -76,33 +74,10 @@ def _beyond_chance(columns: Sequence[np.ndarray], strata: np.ndarray) -> np.ndar
     return groups if _exceed_chance(groups, by_chance, strata) else None
 
 
-def copies_among_files(paths: Sequence[Path], strata: np.ndarray, name: str) -> np.ndarray | None:
-    """The same for files."""
-    groups = _groups(_contents(paths))
-    return _told(groups, strata, f"images of {name} are copies of an earlier file") if _count(groups) else None
-
-
-def apart_from_test(paths: Sequence[Path], tested: Sequence[Path]) -> np.ndarray:
-    """The numbers of the `paths` that are neither one of the `tested` files nor a copy of one."""
-    contents = pd.Series(_contents([*paths, *tested]))
-    is_tested = contents[: len(paths)].isin(contents[len(paths) :]).to_numpy()
-    require(
-        is_tested.mean() <= 0.5,
-        f"{is_tested.sum():,} of the {len(paths):,} images under --data.root are under --data.test_path too. Give "
-        "other images to test on, or no --data.test_path, and a share of them is held out",
-    )
-    if is_tested.any():
-        note(f"Training leaves out {is_tested.sum():,} images under --data.root that are under --data.test_path too")
-    return np.flatnonzero(~is_tested)
-
-
-def _contents(paths: Sequence[Path]) -> np.ndarray:
-    """Equal for equal files. Only those whose size recurs are read."""
-    sizes = pd.Series([path.stat().st_size for path in paths])
-    recurring = zip(paths, sizes.duplicated(keep=False), strict=True)
-    return np.array(
-        [file_digest(path) if recurs else number for number, (path, recurs) in enumerate(recurring)], object
-    )
+def copies_by_digest(digests: np.ndarray, strata: np.ndarray, what: str) -> np.ndarray | None:
+    """For rows that cannot be equal by chance. The note says that so many of `what`."""
+    groups = _groups(digests)
+    return _told(groups, strata, what) if _count(groups) else None
 
 
 def _told(groups: np.ndarray, strata: np.ndarray, what: str) -> np.ndarray:

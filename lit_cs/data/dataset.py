@@ -14,11 +14,11 @@ from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.copies import copies_among_rows, with_copies
 from lit_cs.data.dataset_rows import DatasetInputs, class_names_of
-from lit_cs.data.masks.dataset import looks_like_a_mask, masked_rows
 from lit_cs.data.reading import read_rows
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.errors import UserError, listed, require
-from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
+from lit_cs.parts import public_class, tool
+from lit_cs.targets import Classes, Numbers, Target
 
 _VALUES_TO_COMPARE = 2**26
 
@@ -86,14 +86,15 @@ class DatasetModule(WeightedDataModule):
         return by_split
 
     def load_splits(self) -> Splits:
-        target = self.needs.target
-        if target is None and self.collate_fn is None and looks_like_a_mask(self.datasets["train"]):
-            target = Pixels
-        if target and issubclass(target, Pixels):
+        target = self.requirements.target
+        if target is None and self.collate_fn is None and _holds_masks(self.datasets["train"]):
+            target = public_class("lit_cs.targets.Pixels")
+        if target and not target.one_score_a_row:
             require(
                 self.collate_fn is None, "images and masks take no collate_fn: for images of any size, give a crop_size"
             )
-            parts, names = masked_rows(self.datasets, self.class_names, self.ignore_value, self.crop_size)
+            masks = tool("masks of a Dataset", "a Dataset of masks")
+            parts, names = masks.masked_rows(self.datasets, self.class_names, self.ignore_value, self.crop_size)
         else:
             require(self.ignore_value is None and self.crop_size is None, "ignore_value and crop_size are for masks")
             parts, names, target = self._labelled_rows(target)
@@ -138,7 +139,7 @@ class DatasetModule(WeightedDataModule):
             return Classes
         is_binary = (np.isin(labels, (0, 1)) | np.isnan(labels)).all()
         if is_binary and labels.size > len(labels):
-            return Labels
+            return public_class("lit_cs.targets.Labels")
         return Classes if labels.dtype.kind != "f" or self.class_names or is_binary else Numbers
 
     def _names(self, target: type[Target], labels: Sequence[np.ndarray]) -> list[str]:
@@ -168,3 +169,10 @@ class DatasetModule(WeightedDataModule):
             torch.default_generator.manual_seed(0)
             x = torch.cat(list(read_rows(rows.x, torch.arange(len(rows)), 0))).reshape(len(rows), -1)
         return copies_among_rows(list(x.T.numpy()), target.strata(rows.y), "train")
+
+
+def _holds_masks(dataset: Any) -> bool:
+    item = dataset[0]
+    if not isinstance(item, tuple | list) or len(item) < 2:
+        return False
+    return np.asarray(item[1]).squeeze().ndim == 2 and not (np.asarray(item[1]) % 1).any()

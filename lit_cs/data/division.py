@@ -17,7 +17,7 @@ from lit_cs._util.stats import derived_seed
 from lit_cs.cross_fit import NO_FOLD
 from lit_cs.data import splitting
 from lit_cs.data.grouping import parts_a_group
-from lit_cs.data.needs import Needs
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.data.rows import Rows
 from lit_cs.data.seen import TEST, UNKNOWN, VAL, digests_of, places_of
 from lit_cs.data.splitting import Parts
@@ -30,8 +30,8 @@ ROWS_ARE_NEW = "If that model has seen none of these rows, give --model.rows_are
 class Division:
     """Of one load of the data. `seed` draws all that is not decided already."""
 
-    def __init__(self, needs: Needs, seed: int) -> None:
-        self.needs = needs
+    def __init__(self, requirements: DataRequirements, seed: int) -> None:
+        self.requirements = requirements
         self.seed = seed
         self._asked = ""
         self._parts: Parts | None = None
@@ -46,7 +46,7 @@ class Division:
             if rows.time is not None:
                 stands_for = None if rows.stands_for is None else rows.stands_for.numpy()
                 return splitting.time_ordered(rows.time.numpy(), val_fraction, test_fraction, stands_for)
-            if self.needs.seen_before:
+            if self.requirements.seen_before:
                 return self._around_known_rows(rows, target, val_fraction, test_fraction)
             return splitting.random_parts(target.strata(rows.y), rows.group, val_fraction, test_fraction, self.rng())
 
@@ -72,10 +72,10 @@ class Division:
             if train.time is not None or not parts_a_group(train.group, fold.numpy()):
                 return fold
         fold = train.cross_fit(target, folds, derived_seed(self.seed, "folds")).fold
-        if not self.needs.seen_before:
+        if not self.requirements.seen_before:
             return fold
         place = self._places(train, learned_only=True)
-        earlier = self.needs.starts_from
+        earlier = self.requirements.starts_from
         if earlier and earlier.folds != folds:
             place = place.masked_fill(place != UNKNOWN, NO_FOLD)
         return place.where(place != UNKNOWN, fold)
@@ -91,7 +91,7 @@ class Division:
         }
 
     def _stored(self) -> dict[str, Any] | None:
-        trained = self.needs.trained_on
+        trained = self.requirements.trained_on
         if trained and trained.split and (trained.split_seed, trained.split["asked"]) == (self.seed, self._asked):
             return trained.split
         return None
@@ -124,8 +124,8 @@ class Division:
 
     def _places(self, rows: Rows, *, learned_only: bool = False) -> Tensor:
         """Where each row's group lay. One that lay in several places has been learned from by every member."""
-        seen = self.needs.seen_before
-        earlier = self.needs.starts_from
+        seen = self.requirements.seen_before
+        earlier = self.requirements.starts_from
         assert seen and earlier
         place = places_of(seen, digests_of(rows, earlier), learned_only=learned_only)
         if rows.group is None or rows.time is not None:

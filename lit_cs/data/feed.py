@@ -10,8 +10,7 @@ from torch import Tensor
 from lit_cs._util import distributed
 from lit_cs.batch import Batch
 from lit_cs.data.loader import own_share
-from lit_cs.data.masks.rows import MaskReader
-from lit_cs.data.reading import Step, Workers, read_batch, with_features
+from lit_cs.data.reading import Step, StepReader, Workers, read_batch, with_features
 from lit_cs.data.rows import Rows
 
 
@@ -47,7 +46,7 @@ class Feed:
             self._batches[key] = read()
         return self._batches[key]
 
-    def crops(self, reader: MaskReader, weight: Tensor, count: int, *, shared: bool) -> Batch:
+    def crops(self, reader: StepReader, weight: Tensor, count: int, *, shared: bool) -> Batch:
         """`count` crops for each process that shares them out, which are drawn as training's are, but only once."""
         if (key := ("crops", count, shared)) not in self._batches:
             processes, rank = (distributed.world_size(), distributed.rank()) if shared else (1, 0)

@@ -8,11 +8,15 @@ from torch import Tensor
 
 from lit_cs.errors import warn
 
+FEW_LEVELS = 20
+"""A column with more may name people."""
+
 _MOST_IN_ONE_GROUP = 0.5
-_FEW_LEVELS = 20
+_ALIKE = 0.15
+"""The least correlation between the targets of two rows of one level."""
+_STANDARD_ERRORS = 3.0
 _ALMOST_PURE = 0.7
 """Of the way from chance to full agreement."""
-_LEAST_PURE_LEVELS = 3
 _BEYOND_CHANCE = 15.0
 """The negative log of the chance that so many levels are pure by luck."""
 _LARGEST_PERSON = 0.25
@@ -50,15 +54,42 @@ class TargetCodes(NamedTuple):
 
     codes: np.ndarray
     shares: np.ndarray
+    sizes: np.ndarray
+    """Standardized: the rank of a numeric target, and of any other whether it is not the commonest."""
 
     @classmethod
-    def of(cls, y: Tensor) -> "TargetCodes":
+    def of(cls, y: Tensor, *, numeric: bool) -> "TargetCodes":
         values = pd.DataFrame(y.reshape(len(y), -1).numpy())
         codes = pd.factorize(pd.util.hash_pandas_object(values, index=False))[0]
-        return cls(codes, np.bincount(codes) / len(codes))
+        shares = np.bincount(codes) / len(codes)
+        sizes = values[0].rank().to_numpy() if numeric else (codes != shares.argmax()).astype(float)
+        return cls(codes, shares, (sizes - sizes.mean()) / (sizes.std() or 1))
 
 
-def are_people(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | None, *, ordered: bool = False) -> bool:
+def cluster(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | None) -> bool:
+    """Whether rows of one level have alike targets, far beyond chance. The arguments are those of `are_people`."""
+    counts = _counted_once(levels, groups)
+    sizes = targets.sizes[counts]
+    rows = np.bincount(levels[counts])
+    products = np.bincount(levels[counts], sizes) ** 2 - np.bincount(levels[counts], sizes**2)
+    pairs = rows @ (rows - 1)
+    return bool(products.sum() > max(_ALIKE * pairs, _STANDARD_ERRORS * np.sqrt(products @ products)))
+
+
+def _counted_once(levels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    if groups is None:
+        return levels >= 0
+    return (levels >= 0) & ~pd.Series(levels.astype(np.int64) * len(groups) + groups).duplicated().to_numpy()
+
+
+def follow_their_order(levels: np.ndarray, targets: TargetCodes) -> bool:
+    """Whether neighbouring levels have alike targets, as the values of a quantity do."""
+    filled = levels >= 0
+    means = np.bincount(levels[filled], targets.sizes[filled]) / np.bincount(levels[filled])
+    return bool(np.mean(np.diff(means) ** 2) <= means.var())  # unrelated neighbours would give twice the variance
+
+
+def are_people(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | None, least_pure: int = 5) -> bool:
     """Whether a column's many levels each have almost only one target, as the rows of one person do.
 
     Only rows whose target is not the commonest can show that. A merchant's rows have both labels.
@@ -67,40 +98,29 @@ def are_people(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | No
         levels: Each row's level, from 0, or -1 if it has none.
         targets: The rows' targets.
         groups: Those that are known. A level's rows within one of them count once.
-        ordered: Whether the levels are numbers in order. If their neighbours share their target, they are a quantity.
+        least_pure: How many levels must show it.
     """
-    if levels.max() < _FEW_LEVELS:
+    if levels.max() < FEW_LEVELS:
         return False
-    counts = levels >= 0
-    if groups is not None:
-        counts &= ~pd.Series(levels.astype(np.int64) * len(groups) + groups).duplicated().to_numpy()
+    counts = _counted_once(levels, groups)
     levels = levels[counts]
     codes = targets.codes[counts]
     rows = np.bincount(levels)
     is_telling = codes != targets.shares.argmax()
-    usual = np.bincount(levels[~is_telling])
     # A column that is filled only for the rare rows, such as the day of a claim, is known afterwards, and no person.
-    has_usual_people = np.count_nonzero(usual) >= _LEAST_PURE_LEVELS or targets.shares.max() < _LARGEST_PERSON
+    has_usual_people = len(np.unique(levels[~is_telling])) >= least_pure or targets.shares.max() < _LARGEST_PERSON
     if not has_usual_people or rows.max() > _LARGEST_PERSON * len(levels):
         return False
 
     kinds = len(targets.shares)
     cells, alike = np.unique(levels[is_telling].astype(np.int64) * kinds + codes[is_telling], return_counts=True)
     level, code = np.divmod(cells, kinds)
-    chance = targets.shares[code]
-    if ordered:
-        beside = pd.Series(alike, cells).reindex
-        agreeing = sum(beside(cells + step * kinds, fill_value=0).to_numpy() for step in (-1, 1))
-        padded = np.pad(rows, 1)
-        chance = np.maximum(chance, agreeing / np.maximum(padded[level] + padded[level + 2], 1))
     mates = rows[level] - 1
-    weight = alike * (mates > 0)
     purity = (alike - 1) / np.maximum(mates, 1)
     is_pure = purity >= _ALMOST_PURE
-    surprise = -(alike - 1) * np.log(chance)
-    if is_pure.sum() < _LEAST_PURE_LEVELS or surprise[is_pure].sum() < _BEYOND_CHANCE:
+    surprise = -(alike - 1) * np.log(targets.shares[code])
+    if is_pure.sum() < least_pure or surprise[is_pure].sum() < _BEYOND_CHANCE:
         return False
-    usual_agreement = np.average(chance, weights=weight)
-    if ordered and usual_agreement > _ALMOST_PURE:
-        return False
-    return bool(np.average(purity, weights=weight) - usual_agreement >= _ALMOST_PURE * (1 - usual_agreement))
+    weight = alike * (mates > 0)
+    by_chance = np.average(targets.shares[code], weights=weight)
+    return bool(np.average(purity, weights=weight) - by_chance >= _ALMOST_PURE * (1 - by_chance))

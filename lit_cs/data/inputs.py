@@ -1,13 +1,13 @@
-"""From a new table, image folder or array to a trained model's inputs, a bounded number of rows at a time."""
+"""From new rows to a trained model's inputs, a bounded number of rows at a time."""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,18 +16,13 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from lit_cs._util.nested import map_parts, parts_of, row_count
-from lit_cs.data.images.files import ImageFiles, Tones, checked, find_images, read_whole_image
 from lit_cs.data.items import Collate, as_input, collated, stacked
-from lit_cs.data.table import labels
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.reading import Source
-from lit_cs.data.table.table import CellError, Table
 from lit_cs.description import DataDescription
-from lit_cs.errors import listed, require, warn
+from lit_cs.errors import UserError, listed, require
 from lit_cs.model import TrainedModel
+from lit_cs.parts import tool
 
-_TABLE_ROWS_PER_CHUNK = 8192
-_IMAGES_PER_CHUNK = 256
+_ARRAY_ROWS_PER_CHUNK = 8192
 _ITEMS_PER_CHUNK = 64
 _VALUES_PER_CHUNK = 2**22
 
@@ -68,17 +63,22 @@ class Inputs(ABC):
         """The rows in order, as `model` takes them."""
 
 
-def inputs_of(
-    source: Any,
-    trained: DataDescription,
-    table_encoding: TableEncoding | None,
-    *,
-    cells: bool = False,
-    collate_fn: Collate | None = None,
-    **reading: Any,
-) -> Inputs:
-    is_table = table_encoding and not isinstance(source, Inputs | Dataset | Tensor | np.ndarray)
-    require(not cells or is_table, "reasons need the rows as a table")
+class InputReader(Protocol):
+    """The seam of inputs: it turns a model's raw inputs, such as a table's file, into its x."""
+
+    def inputs(self, source: Any, *, cells: bool, **reading: Any) -> Inputs:
+        """With `cells`, the chunks hold the features as the source has them. `reading` overrules training's options."""
+
+
+def reader_of(trained: DataDescription) -> InputReader:
+    if trained.encoding:
+        return tool("table reader", "reading a table")(trained)
+    require(len(trained.input_shape) == 3, "this model was not trained on a table: give it an array, or a .npy file")
+    return tool("image reader", "reading image files")(trained)
+
+
+def inputs_in_memory(source: Any, trained: DataDescription, collate_fn: Collate | None) -> Inputs | None:
+    """For a source that already holds x, and so needs no reader."""
     if isinstance(source, Inputs):
         return source
     if isinstance(source, Dataset) or (isinstance(source, list) and (trained.collated or trained.inputs == "parts")):
@@ -93,18 +93,19 @@ def inputs_of(
         return _Parts(as_input(source) if kind == "dict" else map_parts(torch.as_tensor, source))
     if isinstance(source, Tensor | np.ndarray):
         return _Array(torch.as_tensor(source))
-    if table_encoding:
-        return _Table(source, table_encoding, cells, reading)
-    of_images = len(trained.input_shape) == 3
-    wanted = "a folder of images, or an array in Python" if of_images else "an array in Python"
-    require(
-        isinstance(source, str | PathLike) and of_images,
-        f"this model was not trained on a table: give it {wanted}",
-    )
-    return _Images(Path(str(source)).expanduser())
+    if isinstance(source, str | PathLike) and Path(source).suffix == ".npy":
+        return _Array(_read_array(Path(source).expanduser()))
+    return None
 
 
-def _chunk_rows(model: TrainedModel, most: int) -> int:
+def _read_array(path: Path) -> Tensor:
+    try:
+        return torch.from_numpy(np.load(path, allow_pickle=False))
+    except (ValueError, TypeError, EOFError) as error:
+        raise UserError(f"{path} holds no array of numbers ({error})") from error
+
+
+def rows_per_chunk(model: TrainedModel, most: int) -> int:
     if model.description.any_size:
         return 1
     return max(1, min(most, _VALUES_PER_CHUNK // math.prod(model.description.input_shape)))
@@ -116,7 +117,7 @@ class _Array(Inputs):
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
         check_shape(self.x, model.description)
-        return map(Chunk, self.x.split(_chunk_rows(model, _TABLE_ROWS_PER_CHUNK)))
+        return map(Chunk, self.x.split(rows_per_chunk(model, _ARRAY_ROWS_PER_CHUNK)))
 
 
 def check_shape(x: Any, trained: DataDescription) -> None:
@@ -158,7 +159,7 @@ class _Items(Inputs):
     collate_fn: Collate | None
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        for rows in torch.arange(len(self.dataset)).split(_chunk_rows(model, _ITEMS_PER_CHUNK)):
+        for rows in torch.arange(len(self.dataset)).split(rows_per_chunk(model, _ITEMS_PER_CHUNK)):
             items = [self.dataset[row] for row in rows.tolist()]
             if self.collate_fn:
                 x = collated(self.collate_fn, items)[0]
@@ -166,60 +167,3 @@ class _Items(Inputs):
                 x = stacked([as_input(item[0] if isinstance(item, tuple) else item) for item in items])
             check_shape(x, model.description)
             yield Chunk(x)
-
-
-@dataclass
-class _Images(Inputs):
-    source: Path
-
-    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        source = self.source
-        paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
-        require(paths, f"there are no images in {source}")
-        tones = Tones.of(model.description)
-        tones.warn_of_hidden(checked(paths))
-        if model.description.any_size:
-            for path in paths:
-                x = read_whole_image(path, tones, model.description.input_shape[0])
-                yield Chunk(x[None], pd.Series([path.relative_to(base).as_posix()], name="path"))
-            return
-        files = ImageFiles(paths, model.description.input_shape, tones)
-        for rows in torch.arange(len(paths)).split(_chunk_rows(model, _IMAGES_PER_CHUNK)):
-            names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]
-            yield Chunk(files[rows], pd.Series(names, name="path"))
-
-
-@dataclass
-class _Table(Inputs):
-    source: Source
-    encoding: TableEncoding
-    with_cells: bool
-    reading: dict[str, Any]
-
-    def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        encoding = self.encoding
-        reading = dict(self.reading)
-        id_column = reading.pop("id_column", encoding.id_column)
-        dialect = replace(encoding.dialect, **reading)
-        size = _chunk_rows(model, _TABLE_ROWS_PER_CHUNK)
-        names = [column.name for column in encoding.columns]
-        tables = encoding.chunks(self.source, dialect, size, [id_column or ""])
-        for number, (table, x) in enumerate(encoding.encoded(tables)):
-            ids = labels.ids(table, id_column) if id_column and id_column in table.frame else None
-            if ids is None and id_column and not number:
-                warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
-            amounts = list(labels.amounts(table, model.target.costs.columns).values())
-            cells = table.frame[names] if self.with_cells else None
-            weight = _weights(table, model.description.profile.get("weight_column"))
-            yield Chunk(
-                x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series(), weight
-            )
-
-
-def _weights(table: Table, column: str | None) -> Tensor | None:
-    if column is None or column not in table.frame:
-        return None
-    try:
-        return torch.tensor(labels.row_weights(table, column))
-    except CellError:  # predictions do not need it, so it may be blank or hold anything
-        return None

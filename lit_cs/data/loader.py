@@ -10,9 +10,9 @@ from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch
 from lit_cs.cross_fit import CrossFit
-from lit_cs.data.masks.rows import MaskReader
-from lit_cs.data.reading import Reader, Step, Workers
+from lit_cs.data.reading import Step, StepReader, Workers
 from lit_cs.data.samplers import Sampler
+from lit_cs.data.self_served import SelfServed
 
 _FLAT_ROWS_PER_SCORING_STEP = 1024
 
@@ -39,7 +39,7 @@ class BatchLoader:
 
     def __init__(
         self,
-        reader: Reader | MaskReader,
+        reader: StepReader,
         weight_in: Callable[[int], Tensor],
         *,
         order: Sampler,
@@ -127,7 +127,7 @@ class _InOrder(Sampler):
 
 
 def scoring_loader(
-    reader: Reader | MaskReader,
+    reader: StepReader,
     index: Tensor,
     weight: Tensor,
     batch_size: int,
@@ -137,7 +137,7 @@ def scoring_loader(
     """The rows that `index` numbers, with these weights."""
     rows = reader.rows
     of_all_rows = weight.new_zeros(len(rows)).index_put_((index,), weight)
-    if isinstance(reader, MaskReader):
+    if isinstance(rows.x, SelfServed):
         batch_size = 1  # whole images, of any size
     if isinstance(rows.x, Tensor):
         workers = Workers(0)

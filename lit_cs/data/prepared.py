@@ -1,19 +1,20 @@
 """All that is learned from the loaded splits: weights, folds, the standardizer, and their description."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lit_cs.cross_fit import CrossFit
-from lit_cs.data.division import ROWS_ARE_NEW
+from lit_cs.data.division import ROWS_ARE_NEW, Division
 from lit_cs.data.held_out import HeldOut
-from lit_cs.data.masks.rows import MaskedImages, fit_standardizer_on_pixels
 from lit_cs.data.mixing import mixes_rows
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.data.rows import LazyInputs, Splits
 from lit_cs.data.seen import Seen, seen_in
+from lit_cs.data.self_served import SelfServed
 from lit_cs.data.standardizing import fit_standardizer
 from lit_cs.data.weights import RowWeights
 from lit_cs.description import DataDescription
@@ -21,9 +22,7 @@ from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY
 from lit_cs.targets import Classes, Numbers, Target
-
-if TYPE_CHECKING:
-    from lit_cs.data.base import WeightedDataModule
+from lit_cs.weighting import Weighting
 
 _SCALING_OPTIONS = (
     "standardize",
@@ -35,15 +34,40 @@ _SCALING_OPTIONS = (
 )
 
 
+class Options(Protocol):
+    """What is read of the DataModule, which explains each."""
+
+    requirements: DataRequirements
+    division: Division
+    seed: int
+    weighting: Weighting | None
+    temper: float
+    weights_from_epoch: int
+    folds: int
+    standardize: bool
+    weighted_standardization: bool
+    min_std: float
+    standardize_per_channel: bool
+    channel_axis: int | None
+    ranks: bool
+    augmentation: list[nn.Module]
+    num_workers: int
+
+    @property
+    def may_fold(self) -> bool: ...
+
+    def cycles_of_dates(self) -> dict[str, Tensor]: ...
+
+
 class Prepared:
     """Each part is computed when it is first asked for, by the module's options and its needs at loading."""
 
-    def __init__(self, module: "WeightedDataModule", splits: Splits) -> None:
+    def __init__(self, module: Options, splits: Splits) -> None:
         self.module = module
-        self.needs = module.needs
+        self.requirements = module.requirements
         self.splits = splits
         self.division = module.division
-        self.target = _target_of(splits, self.needs.target)
+        self.target = _target_of(splits, self.requirements.target)
         for rows in filter(None, (splits.train, splits.val, splits.test)):
             self.target.check(rows.y, splits.names)
 
@@ -53,7 +77,7 @@ class Prepared:
             return None
         fold = self.division.folds(self.splits.train, self.target, self.module.folds)
         require(
-            fold.max() >= 0 or not self.needs.seen_before,
+            fold.max() >= 0 or not self.requirements.seen_before,
             "init_from: that model has learned from all these rows, and had other folds or none, so no row can be "
             f"scored out of fold. Give its --data.folds, or add rows that it has never seen. {ROWS_ARE_NEW}",
         )
@@ -68,14 +92,9 @@ class Prepared:
         weighting, temper = self.target.weighting_of_rows(
             module.weighting or self.target.default_weighting(), module.temper
         )
-        if not self.needs.trained_on:
+        if not self.requirements.trained_on:
             weighting.check_suits(self.splits.train.y, self.splits.names)
         return RowWeights(self.splits, weighting, temper, module.weights_from_epoch, self.splits.train.counts())
-
-    @property
-    def pixel_weights(self) -> Tensor | None:
-        """Of masks: what a pixel of each class weighs in training."""
-        return getattr(self.weights.weighting, "pixel_weights", None)
 
     @cached_property
     def held_out(self) -> HeldOut:
@@ -102,7 +121,7 @@ class Prepared:
         module = self.module
         inputs = self._about_inputs()
         about_y = self.target.describe(self.splits.names, self.weights)
-        basis = self.needs.basis
+        basis = self.requirements.basis
         if basis and basis.description.names == self.splits.names:
             about_y |= {name: getattr(basis.description, name) for name in self.target.kept_by_init_from}
         wants_calibration = (
@@ -115,15 +134,16 @@ class Prepared:
         return DataDescription(
             **inputs,
             encoding=self.splits.encoding,
+            derived_inputs=list(self.splits.derived_inputs),
             profile=self.splits.profile,
             white=self.splits.white,
             ground=self.splits.ground,
             scaling=self._scaling,
             seed=module.seed,
-            split_seed=module.seed_of_split,
+            split_seed=self.division.seed,
             split=self.division.record(self._fold, module.folds),
             fingerprint=self.fingerprint,
-            origin=self.needs.origin,
+            origin=self.requirements.origin,
             figures=self.weights.figures(),
             folds=self.cross_fit.folds if self.cross_fit else 0,
             temper=module.temper,
@@ -160,9 +180,8 @@ class Prepared:
         x = self.splits.train.x
         first = x[torch.tensor([0])]
         found: dict[str, Any] = {"collated": isinstance(x, LazyInputs) and x.collated}
-        if isinstance(x, MaskedImages):
-            found["any_size"] = x.crop_size is not None
-            found["input_shape"] = x.input_shape()
+        if isinstance(x, SelfServed):
+            found |= x.describe()
             found["standardizer"] = self._standardizer(found["input_shape"])
         elif isinstance(first, Tensor):
             dtype = x.dtype if isinstance(x, Tensor) else x.given_dtype
@@ -179,7 +198,7 @@ class Prepared:
 
     def _standardizer(self, shape: list[int]) -> dict[str, Tensor]:
         module = self.module
-        if basis := self.needs.basis:
+        if basis := self.requirements.basis:
             earlier = basis.description
             scale = earlier.standardizer["scale"].shape
             broadcasts = all(size in (1, own) for size, own in zip(scale[::-1], shape[::-1], strict=False))
@@ -195,18 +214,16 @@ class Prepared:
                 min_std=module.min_std, per_channel=per_channel, channel_axis=module.channel_axis or 0
             )
         train = self.splits.train
-        if unfitted and self.pixel_weights is not None:
-            class_weights = (
-                self.pixel_weights if module.weighted_standardization else torch.ones_like(self.pixel_weights)
-            )
-            return dict(fit_standardizer_on_pixels(unfitted, train, class_weights).state_dict())
+        if unfitted and isinstance(train.x, SelfServed):
+            weighting = self.weights.weighting if module.weighted_standardization else None
+            return dict(train.x.fit_standardizer(unfitted, train, weighting).state_dict())
         weight = self.weights.train if module.weighted_standardization else self.weights.counts.float()
-        ranks = module.ranks if self.needs.ranks is None else self.needs.ranks
+        ranks = module.ranks if self.requirements.ranks is None else self.requirements.ranks
         state = dict(
             fit_standardizer(unfitted, train.x, weight, ranks=ranks, num_workers=module.num_workers).state_dict()
         )
         # Prototypes, which ask for ranks themselves, are read in the table's own columns.
-        if "ranked" in state and self.needs.ranks is None:
+        if "ranked" in state and self.requirements.ranks is None:
             state |= module.cycles_of_dates()
         return state
 

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -23,9 +23,17 @@ class Step(NamedTuple):
     seed: int
 
 
+class StepReader(Protocol):
+    """Makes a step's batch of some of its rows."""
+
+    rows: Rows
+
+    def __getitem__(self, step: Step) -> Batch: ...
+
+
 @dataclass
 class Reader:
-    """Makes a step's batch. Mixup needs to know the `target` and its `names`."""
+    """The usual `StepReader`. Mixup needs to know the `target` and its `names`."""
 
     rows: Rows
     standardizer: Callable[[Tensor], Tensor] | None = None

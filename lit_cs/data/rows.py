@@ -182,6 +182,7 @@ class Splits:
     """Inputs from where the model will be used, for `DensityRatio`."""
     encoding: dict[str, Any] | None = None
     profile: dict[str, Any] = field(default_factory=dict)
+    derived_inputs: Sequence[int] = ()
     text_inputs: Sequence[int] = ()
     """The scores of free text. Their last digits depend on the machine, so no fingerprint holds them."""
     white: int = DataDescription.white

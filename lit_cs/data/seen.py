@@ -14,7 +14,6 @@ from torch import Tensor
 from lit_cs._util.nested import parts_of, row_count
 from lit_cs.cross_fit import NO_FOLD
 from lit_cs.data.rows import LazyInputs, Rows, Splits
-from lit_cs.data.table.encoding import TableEncoding
 from lit_cs.description import DataDescription
 
 # A row's place is its fold, NO_FOLD if every member learned from it, or one of these.
@@ -175,7 +174,5 @@ def digests_of_values(x: Any, data: DataDescription) -> Tensor:
     parts = [part.detach().cpu().float() for part in parts_of(x)]
     values = torch.cat([part.reshape(rows, -1) for part in parts if part.numel() % rows == 0], 1)
     factors = torch.randint(2**62, values.shape[1:], generator=torch.Generator().manual_seed(0)) * 2 + 1
-    for column, span in TableEncoding.from_dict(data.encoding).spans() if data.encoding else ():
-        if column.effects or column.kind == "text":  # they depend on the other rows
-            factors[span][column.effect_inputs] = 0
+    factors[data.derived_inputs or []] = 0
     return (values.view(torch.int32).long() * factors).sum(1)

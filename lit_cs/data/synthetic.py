@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.rows import Rows, Splits
-from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.description import columns_of_numbers
 from lit_cs.errors import require
 
 _GMM300 = [
@@ -62,9 +62,9 @@ class GaussianMixtureDataModule(WeightedDataModule):
     def load_splits(self) -> Splits:
         rng = self.rng()
         train, val, test = (self._draw(size, rng) for size in self.sizes)
-        encoding = TableEncoding.of_numbers([f"x{axis + 1}" for axis in range(self.means[0].shape[1])])
+        encoding = columns_of_numbers([f"x{axis + 1}" for axis in range(self.means[0].shape[1])])
         names = [str(number) for number in range(len(self.means))]
-        return Splits(train=train, val=val, test=test, class_names=names, encoding=encoding.as_dict())
+        return Splits(train=train, val=val, test=test, class_names=names, encoding=encoding)
 
     def _draw(self, size: int, rng: np.random.Generator) -> Rows:
         counts = np.diff(np.round(self.priors.cumsum() * size).astype(int), prepend=0)

@@ -10,12 +10,12 @@ from sklearn.utils import check_array, check_consistent_length, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from lit_cs._util.imports import modules_named_in
 from lit_cs.errors import listed, require
 from lit_cs.estimators.training import own_torch_state, trained
 from lit_cs.inference.predictor import Predictor
 from lit_cs.model.blueprint import load_model
 from lit_cs.model.checkpoints import KEY
-from lit_cs.model.imports import modules_named_in
 
 
 class _FromRecipe(BaseEstimator):

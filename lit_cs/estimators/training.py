@@ -1,6 +1,7 @@
 """Running a recipe on a DataFrame, with no output and no file left behind."""
 
 import logging
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,7 +19,8 @@ from lit_cs._util.nested import plain
 from lit_cs.errors import DataWarning, UserError, listed, require
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import KEY
-from lit_cs.running import Options, Run
+from lit_cs.running.options import Options
+from lit_cs.running.run import Run
 
 _OWN_FLAGS = [
     "--trainer.accelerator=cpu",
@@ -41,18 +43,18 @@ def trained(
     taken = [key for key in options if key.removeprefix("data.") in own]
     require(not taken, f"options: the estimator sets {listed(taken)} itself")
     flags = [f"--{key}={_as_typed(value)}" for key, value in options.items()]
-    with own_torch_state(), _quiet(), TemporaryDirectory() as folder:
+    with own_torch_state(), _quiet(), _naming_options(), TemporaryDirectory() as folder:
         parsed, model_config = _parsed(recipe, tuple(flags))
         config = parsed.config.clone()
         config.trainer.default_root_dir = folder
         for name, value in (table | {"test_fraction": 0.0, "seed": seed}).items():
             config.data.init_args[name] = value
+        if costs:
+            config.model.init_args.costs = costs
         torch.manual_seed(seed)
         run = Run(parsed.parser, config)
-        run.task.construction.configs = dict(model_config)
-        if costs:
-            run.task.cost_sensitive.decisions.costs = costs
-        run.data.serve(run.task.needs)
+        run.task.construction.configs = model_config | ({"costs": costs} if costs else {})
+        run.data.configure(run.task.cost_sensitive.requirements())
         run.data.splits = replace(run.data.splits, class_names=class_names)
         run.fit()
         checkpoint: dict[str, Any] = {}
@@ -88,6 +90,16 @@ def own_torch_state() -> Iterator[None]:
             yield
         finally:
             torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def _naming_options() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        if flags := re.findall(r"--((?:data|model)\.[\w.]*\w)", str(error)):
+            error.args = (f"{error}. An estimator takes such a flag in `options`, under a key such as {flags[-1]!r}",)
+        raise
 
 
 @contextmanager

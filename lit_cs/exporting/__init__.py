@@ -1,1 +1,1 @@
-"""Models that run without lit_cs. Only cli/export.py uses this package, so a fork can delete both."""
+"""The `export` command: models that run without lit_cs."""

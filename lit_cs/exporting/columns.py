@@ -10,17 +10,17 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor, nn
 
-from lit_cs.data.table.cells import NO_VALUE
-from lit_cs.data.table.columns import Column
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.headers import clean_name
-from lit_cs.data.table.table import Dialect, Table
 from lit_cs.errors import listed, require
 from lit_cs.exporting.encoder import Encoder
 from lit_cs.exporting.program import Program
 from lit_cs.exporting.tracing import as_onnx
 from lit_cs.exporting.trees import ML_DOMAIN, ML_VERSION
 from lit_cs.model import TrainedModel
+from lit_cs.tables.cells import NO_VALUE
+from lit_cs.tables.columns import Column
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.headers import clean_name
+from lit_cs.tables.table import Dialect, Table
 from lit_cs.targets import Classes
 
 _UNSEEN = -2.0

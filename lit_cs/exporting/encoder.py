@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from lit_cs.data.table.columns import Column
-from lit_cs.data.table.dates import days
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.numbers import LARGEST, numbers_among
-from lit_cs.data.table.table import CellError, Dialect, Table
+from lit_cs.tables.columns import Column
+from lit_cs.tables.dates import days
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.numbers import LARGEST, numbers_among
+from lit_cs.tables.table import CellError, Dialect, Table
 
 _LAST_DAY = 2_932_896
 """Of the year 9999. A larger number is a date in another form, such as seconds or 20240131."""

@@ -4,13 +4,11 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-
-from lit_cs.model.blend import Blend
 
 if TYPE_CHECKING:
     import onnx
@@ -28,13 +26,13 @@ def as_pt2(module: nn.Module, inputs: Mapping[str, Tensor], *, any_size: bool) -
 
 
 def as_onnx(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], blend: Blend, *, any_size: bool = False
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], blend: Any, *, any_size: bool = False
 ) -> "onnx.ModelProto":
     from onnxscript import ir  # here, since ONNX is an extra
 
     from lit_cs.exporting import trees
 
-    with _quiet(), trees.as_single_nodes(blend):
+    with _quiet(), trees.as_single_nodes(blend) if blend else nullcontext():
         program = torch.onnx.export(
             module,
             tuple(inputs.values()),

@@ -10,10 +10,10 @@ from onnxscript import ir
 from torch import Tensor
 
 from lit_cs.learners import Boosting
-from lit_cs.learners.base import Fitted
 from lit_cs.learners.boosting import coded
 from lit_cs.learners.trees import thresholds_of
-from lit_cs.model.blend import Blend
+from lit_cs.model.learner import Fitted
+from lit_cs.tables.blend.model import Blend
 
 ML_DOMAIN = "ai.onnx.ml"
 ML_VERSION = 3

@@ -1,3 +1,1 @@
 """Predictions for new rows, from a checkpoint or from any model's scores. Nothing here needs Lightning."""
-
-from lit_cs.inference.predictor import Predictor as Predictor

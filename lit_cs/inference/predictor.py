@@ -1,21 +1,20 @@
 """Predictions for new rows."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from lit_cs.analysis import tool
-from lit_cs.data.inputs import Chunk, inputs_of
-from lit_cs.data.table.encoding import TableEncoding
+from lit_cs.data.inputs import Chunk, InputReader, inputs_in_memory, reader_of
+from lit_cs.data.items import Collate
 from lit_cs.errors import require, warn
 from lit_cs.model import TrainedModel
 from lit_cs.nn.recalibration import evaluating
+from lit_cs.parts import missing, tool
 
 _FAR = 30
 
@@ -40,6 +39,11 @@ class Predictor:
             self._make_task = None
         return getattr(self.model.network, "module", self.model) if self._scorer is self.model else self._scorer
 
+    def to(self, device: Any) -> Self:
+        """Move the model to a device."""
+        self._scorer.to(device)
+        return self
+
     def predict(
         self, source: Any, *, top: int | None = None, reasons: int = 0, contributions: bool = False, **reading: Any
     ) -> pd.DataFrame:
@@ -58,12 +62,10 @@ class Predictor:
         self.model.warn_if_stale()
         output = Output(self.model, self._scorer, top=top, reasons=reasons, contributions=contributions)
         tables = []
-        # The first is faster. The second suits any module of the user's, such as one that caches a tensor.
-        without_gradients = torch.inference_mode if self._encoding else torch.no_grad
         with evaluating(self._scorer):
             for chunk in self.chunks(source, cells=bool(reasons), **reading):
                 self._check_scale(chunk.x)
-                with without_gradients():
+                with torch.no_grad():
                     scores = self.model.target.score(self._scorer, self.model.moved(chunk.x))
                     predictions = self.model.table(scores, chunk.amounts)
                 tables += output.add(chunk, predictions)
@@ -86,17 +88,21 @@ class Predictor:
                 "Images from files go from 0 to 1"
             )
 
-    def chunks(self, source: Any, *, cells: bool = False, **reading: Any) -> Iterator[Chunk]:
+    def chunks(
+        self, source: Any, *, cells: bool = False, collate_fn: Collate | None = None, **reading: Any
+    ) -> Iterator[Chunk]:
         """The model's inputs for `source`, a bounded number of rows at a time."""
-        chunks = inputs_of(source, self.model.description, self._encoding, cells=cells, **reading).chunks(self.model)
-        drift = tool("drift")
-        return drift.watched(chunks, self.model.description) if drift else chunks
+        trained = self.model.description
+        inputs = inputs_in_memory(source, trained, collate_fn)
+        require(not cells or inputs is None, "reasons need the rows as a table")
+        chunks = (inputs or self._reader.inputs(source, cells=cells, **reading)).chunks(self.model)
+        watched = tool("drift") if trained.profile and not missing("tables") else None
+        return watched(chunks, trained) if watched else chunks
 
     @cached_property
-    def _encoding(self) -> TableEncoding | None:
-        """It is kept between calls, as a column may have very many levels to look up."""
-        saved = self.model.description.encoding
-        return TableEncoding.from_dict(saved) if saved else None
+    def _reader(self) -> InputReader:
+        """It is kept between calls, as a table's column may have very many levels to look up."""
+        return reader_of(self.model.description)
 
 
 class Output:
@@ -106,12 +112,11 @@ class Output:
         self, model: TrainedModel, scorer: nn.Module, *, top: int | None, reasons: int, contributions: bool
     ) -> None:
         require(reasons >= 0, f"--reasons must not be negative, got {reasons}")
-        self.top = None if top is None else tool("review", "--top").Top(model, top)
+        self.top = None if top is None else tool("top", "--top")(model, top)
         self.reasons = None
         if reasons or contributions:
-            option = "--reasons" if reasons else "--contributions"
-            parts = tool("contributions", option).Contributions(model, scorer, option.lstrip("-"))
-            self.reasons = tool("reasons", option).Reasons(parts, reasons, with_contributions=contributions)
+            reasons_of = tool("reasons", "--reasons" if reasons else "--contributions")
+            self.reasons = reasons_of(model, scorer, reasons, with_contributions=contributions)
         self.rows = 0
 
     def add(self, chunk: Chunk, table: pd.DataFrame) -> list[pd.DataFrame]:
@@ -141,6 +146,4 @@ class Output:
 
 
 def _is_finite(table: pd.DataFrame) -> bool:
-    if len(table) == 1:  # to pick columns would take as long as the trees do
-        return all(math.isfinite(cell) for cell in table.to_numpy(object)[0] if isinstance(cell, float))
     return bool(np.isfinite(table.select_dtypes("number")).all(axis=None))

@@ -54,7 +54,7 @@ class ScorePredictor:
         self._origin: Tensor | float
         self._origin, self._unit = (0.0, 1.0) if decisions.calibrator else _origin_and_unit(scores)
         rows = Scored(self._rescaled(scores), y, weight, torch.arange(len(y)), group)
-        rows = self.target.as_in_use(rows)
+        rows = self.target.reweighted(rows)
         self.target.calibrator.fit(rows)
         self.target.fit_rule(rows)
         if self.target.calibrator.learned.get("temperature", 0) >= _FLAT:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from lit_cs.errors import require
-from lit_cs.learners.base import Examples, Fitted, Learner, column_edges
-from lit_cs.learners.trees import Tree, as_tensors, joined, summed_leaves
+from lit_cs.learners.trees import Tree, as_tensors, column_edges, joined, summed_leaves
+from lit_cs.model.learner import Examples, Fitted, Learner
 
 _BINS = 255
 _LEAST_ROUNDS = 15
@@ -47,7 +47,7 @@ class Boosting(Learner):
         self.trees = trees
         self.rate = rate
         self.leaves = leaves
-        self.input_share = input_share
+        self.input_share = float(input_share)  # scikit-learn would take a whole number for a count
 
     def refusal(self, rows: Examples) -> str | None:
         if rows.outputs > 1 and self.trees < _LEAST_ROUNDS * rows.outputs:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_cs.learners.base import Examples, Fitted, Learner
+from lit_cs.model.learner import Examples, Fitted, Learner
 from lit_cs.nn.ranks import interpolated
 
 _KNOTS = 33

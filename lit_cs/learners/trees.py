@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from lit_cs.learners.base import Fitted
+from lit_cs.model.learner import Fitted
 
 _MOST_EDGES = 255
 _NO_EDGE = torch.finfo(torch.float32).max
@@ -135,3 +135,14 @@ def _summed(trees: Fitted, leaf: Tensor) -> Tensor:
     values = trees["values"]
     found = values.flatten(0, 1).gather(1, leaf.long())
     return found.unflatten(0, values.shape[:2]).sum(0).T
+
+
+def column_edges(column: Tensor, most: int) -> Tensor:
+    """Fewer than `most` thresholds that lie between the column's values, and cut it into about equal parts."""
+    values, counts = column.unique(return_counts=True)
+    below = torch.arange(len(values) - 1)
+    if len(values) > most:
+        quantiles = torch.linspace(0, len(column), most + 1)[1:-1]
+        below = torch.searchsorted(counts.cumsum(0), quantiles).clamp(max=len(values) - 2).unique()
+    middle = values[below] / 2 + values[below + 1] / 2
+    return middle.where(middle < values[below + 1], values[below])

@@ -1,10 +1,9 @@
 """Losses for each row. A task multiplies them by the rows' weights."""
 
+from lit_cs import parts
 from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import LDAM, BalancedSoftmax, CrossEntropy, Focal
-from lit_cs.losses.pixels import DiceCrossEntropy
 from lit_cs.losses.targets import Absolute, BalancedMSE, Huber, Squared
-from lit_cs.losses.totals import FrequencyAndSeverity
 
 __all__ = [
     "LDAM",
@@ -12,10 +11,11 @@ __all__ = [
     "BalancedMSE",
     "BalancedSoftmax",
     "CrossEntropy",
-    "DiceCrossEntropy",
     "Focal",
-    "FrequencyAndSeverity",
     "Huber",
     "Loss",
     "Squared",
 ]
+__all__ += parts.names_in(__name__)
+
+__getattr__ = parts.lookup_for(__name__)

@@ -87,7 +87,7 @@ class _Given(Loss):
 def is_row_by_row(loss: Loss) -> bool:
     """Whether a row's loss is known to depend on that row alone. One of the user's may compare rows."""
     if not isinstance(loss, _Given):
-        return type(loss).forward.__module__.startswith("lit_cs.losses.")
+        return type(loss).forward.__module__.startswith("lit_cs.")
     return _torch_name(loss) is not None
 
 

@@ -12,6 +12,7 @@ def better_direction(key: str) -> Literal["min", "max"] | None:
     """Of a figure such as `mae`, `val/auroc` or `val/recall/bad`. None if it is not one of ours."""
     parts = key.split("/")
     name = parts[1] if len(parts) > 1 and parts[0] in ("train", "val", "test") else parts[0]
+    name = name.removeprefix("argmax_")
     if name in _HIGHER:
         return "max"
     return "min" if name in _LOWER else None

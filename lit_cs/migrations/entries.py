@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
+from lit_cs._util.imports import TRUSTED_MODULES
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.priors import real_priors
 from lit_cs.description import DataDescription
-from lit_cs.model.imports import TRUSTED_MODULES
 
 _TARGETS = {"Classifier": "Classes", "Regressor": "Numbers", "PrototypeClassifier": "Classes"}
 
@@ -94,7 +94,17 @@ def migrated_description(saved: dict[str, Any]) -> dict[str, Any]:
         description["split_seed"] = description["seed"]
     if encoding := description.get("encoding"):  # formats 1 and 2 read some cells in another way, and do not say so
         description["encoding"] = encoding | {"dialect": {"legacy": True} | encoding["dialect"]}
+        description["derived_inputs"] = list(_derived_inputs(encoding["columns"]))
     return description
+
+
+def _derived_inputs(columns: list[dict[str, Any]]) -> Iterator[int]:
+    start = 0
+    for column in columns:
+        derived = len(column.get("scored") or next(iter((column.get("effects") or {}).values()), ()))
+        start += len(column.get("categories", ())) if column["kind"] in ("category", "text") else 1
+        yield from range(start, start + derived)
+        start += derived + column.get("flags_empty", False)
 
 
 def _prototypes_of(estimator: dict[str, Any]) -> int:

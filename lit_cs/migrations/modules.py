@@ -10,6 +10,12 @@ from typing import Any
 _MOVED = {
     "lit_cs.model.trained": "lit_cs.migrations.pickles",
     **{f"lit_cs.model.{name}": f"lit_cs.decisions.{name}" for name in ("calibrators", "costs", "rules", "threshold")},
+    "lit_cs.model.blend": "lit_cs.tables.blend.model",
+    "lit_cs.learners.text": "lit_cs.tables.blend.text",
+    "lit_cs.nn.table_ensemble": "lit_cs.tables.ensemble",
+    "lit_cs.nn.table_net": "lit_cs.tables.table_net",
+    "lit_cs.targets.totals": "lit_cs.tables.totals.target",
+    "lit_cs.decisions.totals": "lit_cs.tables.totals.calibrator",
 }
 
 

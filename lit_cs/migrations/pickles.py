@@ -7,7 +7,6 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.migrations.entries import migrated_description
 from lit_cs.model import trained_model
-from lit_cs.model.blend import Blend
 from lit_cs.nn.members import Members
 from lit_cs.targets import Classes, Numbers, Target
 
@@ -27,5 +26,5 @@ class TrainedModel(trained_model.TrainedModel):
         vars(target).update(calibrator=calibrator, rule=rule, costs=costs, priors=priors)
         vars(target).update(_prior_shift=state.pop("_prior_shift"))
         del state["names"]
-        super().__setstate__(state | {"target": target, "blend": Blend(), "members": Members(description.folds)})
+        super().__setstate__(state | {"target": target, "blend": None, "members": Members(description.folds)})
         self.__class__ = trained_model.TrainedModel  # type: ignore[assignment]

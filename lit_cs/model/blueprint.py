@@ -8,12 +8,12 @@ import torch
 from jsonargparse import ArgumentError, ArgumentParser
 from torch import Tensor, nn
 
+from lit_cs._util.imports import importing_only_allowed
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require
-from lit_cs.learners import Learner
 from lit_cs.model.checkpoints import own_entry
-from lit_cs.model.imports import importing_only_allowed
+from lit_cs.model.learner import Learner
 from lit_cs.model.networks import OwnNetwork, network_for, prototypes_for
 from lit_cs.model.options import still_in_force
 from lit_cs.model.trained_model import TrainedModel

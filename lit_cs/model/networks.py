@@ -7,14 +7,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from lit_cs._util.nested import moved_like
+from lit_cs._util.scores import checked_scores
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
-from lit_cs.nn import CNN, MLP, Backbone, FrozenBackbone, SmallResNet, TableEnsemble, TableNet, convert_batchnorm
-from lit_cs.nn.copies import Layout, checked_scores, for_folds
+from lit_cs.nn import MLP, convert_batchnorm
+from lit_cs.nn.copies import Layout, for_folds
 from lit_cs.nn.cycles import INPUTS_OF_A_CYCLE
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes
-
-_OF_ONE_TENSOR = (MLP, CNN, SmallResNet, TableEnsemble, TableNet, Backbone, FrozenBackbone)
 
 
 def network_for(
@@ -26,7 +25,7 @@ def network_for(
         shape = data.part_shapes
         named = [factory, getattr(factory, "func", None), *getattr(factory, "args", ())]
         require(
-            not any(one is kind for one in named for kind in _OF_ONE_TENSOR),
+            not any(isinstance(one, type) and vars(one).get("takes_one_tensor") for one in named),
             "x is a dict or tuple of tensors, and lit_cs's networks take one tensor: give a network= of your own",
         )
     else:

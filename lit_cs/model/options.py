@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from lit_cs.decisions.stage import Stage
-from lit_cs.learners import Learner
 from lit_cs.losses import Loss
 from lit_cs.mbb import PosteriorEstimator
+from lit_cs.model.learner import Learner
+from lit_cs.parts import with_public_paths
 
 _REQUIREMENTS = {"required_recall", "required_precision"}
 
@@ -56,7 +57,7 @@ def import_path(kind: type) -> str:
     parts = kind.__module__.split(".")
     modules = (".".join(parts[:length]) for length in range(1, len(parts) + 1))
     public = (module for module in modules if getattr(sys.modules.get(module), kind.__name__, None) is kind)
-    return f"{next(public, kind.__module__)}.{kind.__qualname__}"
+    return with_public_paths(f"{next(public, kind.__module__)}.{kind.__qualname__}")
 
 
 def _plain(value: Any) -> Any:

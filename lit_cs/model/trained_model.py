@@ -1,8 +1,9 @@
 """The whole model, from raw inputs to decisions."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 import torch
@@ -10,18 +11,46 @@ from torch import Tensor, nn
 
 from lit_cs._util.nested import moved_like
 from lit_cs._util.per_device import MovesAnywhere
+from lit_cs._util.scores import checked_scores
+from lit_cs._util.setting import setting
 from lit_cs.decisions.calibrators import Calibrator
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, warn
-from lit_cs.learners import Learner
-from lit_cs.model.blend import Blend
-from lit_cs.nn.copies import Copies, checked_scores
+from lit_cs.model.learner import Learner
+from lit_cs.nn.copies import Copies
 from lit_cs.nn.members import Members
 from lit_cs.nn.ranks import IDENTITY, standardizer_from
+from lit_cs.parts import tool
 from lit_cs.targets import Classes, Numbers, Target
 from lit_cs.targets.kept import packed
+
+
+class Blend(Protocol):
+    """The seam of scores: it joins other learners' scores to the network's."""
+
+    shares: dict[str, list[float]]
+    """By learner, the network included, and by output."""
+
+    @property
+    def in_use(self) -> list[str]:
+        """The learners that have a share, the network apart."""
+
+    def __call__(self, of_network: Tensor, x: Tensor, target: Target, members: Members) -> Tensor: ...
+
+    def finish(self) -> None:
+        """Training is over."""
+
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...
+
+
+def blend_for(
+    learners: Sequence[str | Learner] | None, monotone: dict[Any, int] | None, data: DataDescription
+) -> Blend | None:
+    return tool("blend", "model.blend")(learners, monotone, data) if learners else None
 
 
 class TrainedModel(MovesAnywhere):
@@ -40,6 +69,7 @@ class TrainedModel(MovesAnywhere):
     gives_flat_scores = False
     """Whether each of the network's copies returns (rows,), so that the last axis of their scores is our own."""
 
+    is_network_only = False
     steps_since_validation = 0
     fitted_on_a_sample = False
     """Whether the calibration rests on the sample of the held-out rows that is scored between epochs."""
@@ -62,7 +92,7 @@ class TrainedModel(MovesAnywhere):
         scales_itself = any(getattr(part, "standardizes", False) for part in network.modules())
         self.standardizer = standardizer_from(IDENTITY if scales_itself else description.standardizer)
         self.network = network
-        self.blend = Blend(blend, data=description)
+        self.blend = blend_for(blend, None, description)
         self.members = Members(description.folds)
         if description.folds:
             self.members.watch(network)
@@ -83,6 +113,22 @@ class TrainedModel(MovesAnywhere):
     def input_dtype(self) -> torch.dtype:
         return self.standardizer.mean.dtype
 
+    @property
+    def is_blended(self) -> bool:
+        return bool(self.blend and self.blend.in_use) and not self.is_network_only
+
+    def network_only(self) -> AbstractContextManager[None]:
+        """Inside the block, the scores are the network's alone."""
+        return setting(self, "is_network_only", True)
+
+    def members_apart(self) -> AbstractContextManager[None]:
+        """Inside the block, an ensemble's scores are (rows, members, outputs), and not their mean."""
+        return setting(self.members, "is_apart", True)
+
+    def members_drawn(self) -> AbstractContextManager[None]:
+        """Inside the block, each row gets the scores of one of an ensemble's members, at random."""
+        return setting(self.members, "is_drawing", True)
+
     def moved(self, x: Any) -> Any:
         """Raw inputs on the model's device, and in its precision."""
         return moved_like(x, self.standardizer.mean)
@@ -97,7 +143,7 @@ class TrainedModel(MovesAnywhere):
         They are the blend's, but in training they are the network's alone.
         """
         scores = self.scores_of(self.standardized(x))
-        if self.training or not self.blend.is_on or self.members.is_apart:
+        if self.training or not (self.blend and self.is_blended) or self.members.is_apart:
             return scores
         blended = self.blend(self.target.scores(scores), x, self.target, self.members)
         if scores.dim() == 2 and scores.shape[1] == blended.shape[1]:
@@ -113,7 +159,7 @@ class TrainedModel(MovesAnywhere):
             self.gives_flat_scores = True
             merged = self.members.merged(scores[:, :, None])
             return merged[:, 0] if merged.dim() == 2 else merged
-        if scores.dim() != 3 and self.members.chooses:
+        if scores.dim() != 3 and self.members.folds and self.members.chooses:
             raise UserError("a network with a `folds` attribute must return (rows, members, outputs)")
         # An ensemble's (rows, members, outputs) become the members' mean.
         return self.members.merged(scores) if scores.dim() == 3 else scores
@@ -144,7 +190,7 @@ class TrainedModel(MovesAnywhere):
             "weights": weights,
             "steps_since_validation": self.steps_since_validation,
             "fitted_on_a_sample": self.fitted_on_a_sample,
-            "blend": self.blend.state(),
+            "blend": self.blend.state() if self.blend else {},
             "kept": None if self.target.kept is None else packed(self.target.kept),
             **self.target.state(),
         }
@@ -153,6 +199,12 @@ class TrainedModel(MovesAnywhere):
         description = replace(self.description, **state.get("weights", {}))
         self.target = type(self.target)(description, self.target.decisions)
         self.target.restore(state)
-        self.blend.restore(state.get("blend", {}))
+        of_blend = state.get("blend", {})
+        if self.blend is None and (
+            of_blend.get("shares") or of_blend.get("monotone")
+        ):  # so that it names what is lacking
+            self.blend = tool("blend", "this checkpoint")((), None, description)
+        if self.blend:
+            self.blend.restore(of_blend)
         self.steps_since_validation = state.get("steps_since_validation", 0)
         self.fitted_on_a_sample = state.get("fitted_on_a_sample", False)

@@ -1,13 +1,13 @@
 """Making any network fit for cross-fitting."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from lit_cs.errors import UserError
+from lit_cs._util.scores import checked_scores
 
 
 class Layout(tuple[int, ...]):
@@ -34,17 +34,6 @@ class Copies(nn.ModuleList):
         if scores[0].dim() == 3:  # each is an ensemble itself
             return torch.cat(scores, 1)
         return torch.stack(scores, 1)
-
-
-def checked_scores(outputs: Any) -> Tensor:
-    if isinstance(outputs, Mapping) and "out" in outputs:  # as torchvision's segmentation models give them
-        return outputs["out"]
-    if not isinstance(outputs, Tensor):
-        raise UserError(
-            f"the network must return a tensor of scores, but returned a {type(outputs).__name__}. "
-            "Of a Hugging Face model's output, return its .logits"
-        )
-    return outputs
 
 
 def copies_of(network: nn.Module) -> list[nn.Module]:

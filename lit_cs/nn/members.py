@@ -1,11 +1,12 @@
 """From the scores of an ensemble's members to one score for each row."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from lit_cs._util.setting import setting
 
 
 class Members:
@@ -14,47 +15,37 @@ class Members:
     Under cross-fitting, each of the `folds` has an equal run of the members, and `CrossFit` says which of them count.
     """
 
+    is_apart = False
+    """Whether every member's scores come through."""
+    is_drawing = False
+    """Whether each row gets a random member's scores. Any loss is then, on average, each member's own."""
     _recorded: list[Tensor] | None = None
 
     def __init__(self, folds: int = 0) -> None:
         self.folds = folds
         self.most_rows = 0
         """That the network has scored at once under `only`."""
-        self._apart = False
-        self._drawing = False
         self._counted: Tensor | None = None
         self._only: Tensor | None = None
 
-    def apart(self) -> AbstractContextManager[None]:
-        """Inside the block, every member's scores come through."""
-        return self._while("_apart", True)
-
-    def drawing(self) -> AbstractContextManager[None]:
-        """Inside the block, each row gets a random member's scores. Any loss is then, on average, each member's own."""
-        return self._while("_drawing", True)
-
     def counting(self, counted: Tensor) -> AbstractContextManager[None]:
         """Inside the block, a (rows, folds) mask says whose members count for each row of the batch."""
-        return self._while("_counted", counted)
+        return setting(self, "_counted", counted)
 
     def only(self, folds: Tensor) -> AbstractContextManager[None]:
         """Inside the block, the network returns the scores of the first of these folds alone, however it is called.
 
-        Within `apart`, it returns those of all of them.
+        While `is_apart`, it returns those of all of them.
         """
-        return self._while("_only", folds)
+        return setting(self, "_only", folds)
 
     def recording(self, into: list[Tensor]) -> AbstractContextManager[None]:
         """Inside the block, each call of the network adds its scores by fold, as (rows, folds, ...)."""
-        return self._while("_recorded", into)
+        return setting(self, "_recorded", into)
 
     def watch(self, network: nn.Module) -> None:
         """Make `only` and `recording` hold for this network."""
         network.register_forward_hook(self._drop_others)
-
-    @property
-    def is_apart(self) -> bool:
-        return self._apart
 
     @property
     def chooses(self) -> bool:
@@ -65,13 +56,13 @@ class Members:
         """(rows, members, ...) scores, without the members that `only` leaves out."""
         if self._only is None:
             return scores
-        folds = self._only if self._apart else self._only[:1]
+        folds = self._only if self.is_apart else self._only[:1]
         return scores.unflatten(1, (self.folds, -1)).index_select(1, folds.to(scores.device)).flatten(1, 2)
 
     def merged(self, scores: Tensor) -> Tensor:
-        if self._apart:
+        if self.is_apart:
             return scores
-        if not self._drawing:
+        if not self.is_drawing:
             return self.mean(scores)
         draws = torch.rand(scores.shape[:2], device=scores.device)
         if self._counted is not None:
@@ -96,12 +87,3 @@ class Members:
         if self._only is not None:
             self.most_rows = max(self.most_rows, len(scores))
         return self.taking_part(scores)
-
-    @contextmanager
-    def _while(self, name: str, value: Any) -> Iterator[None]:
-        before = getattr(self, name)
-        setattr(self, name, value)
-        try:
-            yield
-        finally:
-            setattr(self, name, before)

@@ -22,6 +22,8 @@ class MLP(nn.Sequential):
         dropout: The dropout rate after each hidden layer.
     """
 
+    takes_one_tensor = True
+
     def __init__(
         self,
         input_shape: Sequence[int],
@@ -47,6 +49,8 @@ class CNN(nn.Sequential):
         channels: Each convolution's output channels.
         dropout: The dropout rate before the last layer.
     """
+
+    takes_one_tensor = True
 
     def __init__(
         self,
@@ -75,6 +79,8 @@ class SmallResNet(nn.Sequential):
         num_outputs: The number of classes or targets.
         depth: The number of layers: 8, 14, 20, 26, 32, ...
     """
+
+    takes_one_tensor = True
 
     def __init__(self, input_shape: Sequence[int], num_outputs: int, *, depth: int = 32) -> None:
         require(len(input_shape) == 3, f"SmallResNet needs images, but a row has shape {tuple(input_shape)}")

@@ -6,7 +6,16 @@ from contextlib import contextmanager
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
 
-from lit_cs.callbacks.tracking import errors_as_warnings
+from lit_cs.errors import warn
+
+
+@contextmanager
+def errors_as_warnings() -> Iterator[None]:
+    """Tracking is never worth a run."""
+    try:
+        yield
+    except Exception as error:
+        warn(f"tracking failed, and the run goes on: {error}")
 
 
 def tolerate_errors(logger: Logger) -> None:

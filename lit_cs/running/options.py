@@ -1,7 +1,9 @@
 """Parsing a run's options with LightningCLI."""
 
+import os
 import re
 from numbers import Number
+from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
@@ -9,8 +11,9 @@ from jsonargparse import Namespace
 from jsonargparse.typing import register_type
 from pytorch_lightning.cli import LightningArgumentParser, LightningCLI
 
-from lit_cs.callbacks.checkpointing import BestAndLast
+from lit_cs import parts
 from lit_cs.errors import UserError
+from lit_cs.running.checkpointing import BestAndLast
 from lit_cs.tasks import WeightedTask
 
 _TRAINER_DEFAULTS = {
@@ -48,6 +51,9 @@ register_type(Number, serializer=lambda number: number, deserializer=float, type
 
 
 class _Parser(LightningArgumentParser):
+    def dump(self, *args: Any, **kwargs: Any) -> str:
+        return parts.with_public_paths(super().dump(*args, **kwargs))
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """One line, without the pages of usage and of rejected types that would surround it."""
         if not self.exit_on_error:
@@ -63,6 +69,15 @@ def _right_form(message: str) -> str | None:
     if not found or found[1] not in _FORMS:
         return None
     return f"--model.{found[1]} takes {_FORMS[found[1]]}; not {message.rpartition('Given value: ')[2]}"
+
+
+def _with_configs(text: str, words: list[str], folder: Path) -> str:
+    """The text, and that of each config among its words, and of those that they name in turn, without comments."""
+    for word in words:
+        if word.endswith((".yaml", ".yml", ".json")) and os.path.isfile(path := folder / word):
+            inner = re.sub(r"(?m)(^|\s)#.*", "", path.read_text(encoding="utf-8", errors="replace"))
+            text += " " + _with_configs(inner, re.findall(r"(?m):\s+(\S+\.ya?ml)$", inner), path.parent)
+    return text
 
 
 class Options(LightningCLI):
@@ -86,6 +101,14 @@ class Options(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         if self.fits:
             parser.add_class_arguments(BestAndLast, "checkpoints")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if any(word in ("-h", "--help") or word.partition("=")[0].endswith(".help") for word in args):
+            parts.load_all_classes()
+        parts.load_classes_named_in(
+            _with_configs(" ".join(args), [word.partition("=")[2] or word for word in args], Path())
+        )
+        super().parse_arguments(parser, args)
 
     def instantiate_classes(self) -> None:
         pass

@@ -8,11 +8,11 @@ from jsonargparse import ArgumentParser, Namespace
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers.logger import DummyLogger
 
-from lit_cs.callbacks.checkpointing import BestAndLast, WholeCheckpointIO
 from lit_cs.data import WeightedDataModule
 from lit_cs.errors import UserError, require
 from lit_cs.model.checkpoints import read_checkpoint
 from lit_cs.running import hardware, loggers
+from lit_cs.running.checkpointing import BestAndLast, WholeCheckpointIO
 from lit_cs.tasks import WeightedTask
 
 HPC_CHECKPOINTS = "hpc_ckpt_*.ckpt"
@@ -91,18 +91,18 @@ class Run:
             self.data.train_dataloader()
         if trainer.is_global_zero and when_ready:
             when_ready()
-        self.task.cost_sensitive.checks.at_end_of_training = False
+        self.task.cost_sensitive.defer_checks()
         trainer.fit(self.task, datamodule=self.data, ckpt_path=self.ckpt_path)
         if self.keeper:
             self.best_epoch = self.keeper.restore_best(trainer, self.task)
-        self.task.evaluations.clear()
         if self.data.validates and trainer.limit_val_batches:
             with loggers.silenced(trainer):
                 (self.validated,) = trainer.validate(self.task, datamodule=self.data, verbose=False)
-        self.task.model.blend.is_final = True
+        if blend := self.task.model.blend:
+            blend.finish()
         if self.keeper and self.best_epoch is not None and trainer.is_global_zero:
             self.keeper.renew_best(trainer, self.task)
-        self.task.cost_sensitive.checks.after_training(will_be_tested=self.has_test_rows)
+        self.task.cost_sensitive.check_training(will_be_tested=self.has_test_rows)
 
     def test(self) -> Mapping[str, float]:
         """Score the test rows after `fit`. The loggers get the figures at the last step, and under no epoch."""

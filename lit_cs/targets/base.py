@@ -1,11 +1,11 @@
-"""What the rest of lit_cs asks about y.
+"""The base class of the kinds of y.
 
 A saved model predicts with this package, so what only training needs is imported where it is used.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -26,8 +26,9 @@ from lit_cs.errors import UserError, listed, require
 from lit_cs.targets.kept import unpacked
 
 if TYPE_CHECKING:
-    from lit_cs.data.weights import RowWeights
     from lit_cs.weighting import Weighting
+
+DRIFT = "These rows have probably drifted from the training rows: train again on recent ones"
 
 RowLosses = Callable[[Tensor, Tensor], Tensor]
 """From (rows, outputs) scores and y to each row's loss."""
@@ -41,13 +42,13 @@ class Evaluation(NamedTuple):
     baseline: dict[str, float]
     baseline_name: str
 
-    def overridden(self, figures: dict[str, float]) -> "Evaluation":
+    def overridden(self, metrics: dict[str, float]) -> "Evaluation":
         """With more figures, or others under the same names, which the baseline's then no longer match."""
-        baseline = {name: value for name, value in self.baseline.items() if name not in figures}
-        return self._replace(figures=self.figures | figures, baseline=baseline)
+        baseline = {name: value for name, value in self.baseline.items() if name not in metrics}
+        return self._replace(figures=self.figures | metrics, baseline=baseline)
 
 
-class Problem(NamedTuple):
+class Subtask(NamedTuple):
     """One thing that a learner beside the network must learn of y. `Examples` has more on each field."""
 
     kind: Literal["classes", "number", "size"]
@@ -67,6 +68,19 @@ class Outcomes(NamedTuple):
     """Rows that share this number are not independent."""
     main: int
     """The column that `bias` is of."""
+    cause_of_bias: str = DRIFT
+
+
+class RowWeights(Protocol):
+    """The training rows and their fitted weighting, as `lit_cs.data.weights` has them."""
+
+    splits: Any
+    weighting: "Weighting"
+    train: Tensor
+    counts: Tensor
+    from_epoch: int
+
+    def class_factors(self) -> tuple[Tensor, bool]: ...
 
 
 class Target(ABC):
@@ -79,8 +93,12 @@ class Target(ABC):
     """Whether y is read as numbers, with `target_names`, or as the names of classes, with `class_names`."""
     one_score_a_row = True
     """If so, scores with three axes are an ensemble's, and held-out rows can go to the user's metrics."""
+    scales_y = False
+    """Whether `row_losses` standardizes y, so that it may need float64 until then."""
     kept_by_init_from: tuple[str, ...] = ()
     """The fields of the description that the scores' meaning depends on, so that fine-tuning keeps them."""
+    extensions: ClassVar[dict[str, str]] = {}
+    """Where a part finds what it needs for this kind, such as its "columns" in a table: see `parts.for_kind`."""
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         self.check_decisions(decisions)
@@ -146,7 +164,7 @@ class Target(ABC):
         return {}
 
     @classmethod
-    def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
+    def describe(cls, names: list[str], weights: RowWeights) -> dict[str, Any]:
         """The fields of the `DataDescription` that are about y."""
         rows = weights.splits.train
         summary = cls.summarize(rows.y, rows.column_weight())
@@ -196,25 +214,13 @@ class Target(ABC):
 
     # Learners beside the network.
 
-    def problems(self, y: Tensor) -> list[Problem]:
+    def problems(self, y: Tensor) -> list[Subtask]:
         """With none, the network trains alone."""
         return []
 
     def from_learner(self, outputs: Tensor) -> Tensor:
         """Scores like the network's, from the problems' outputs side by side, or from their mean over the folds."""
         return outputs
-
-    def weights_of_learners(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
-        """From the rows' weights for the network."""
-        return weight
-
-    def objective_of_blend(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
-        """The held-out rows' weights and losses, by which the learners get their shares."""
-        return weighted.weight, losses
-
-    def rising_direction(self) -> int:
-        """1 if the problems' outputs rise with what `monotone` speaks of, or else -1."""
-        return 1
 
     # Held-out rows. Once a split is complete, they are in float64 on the CPU.
 
@@ -229,13 +235,9 @@ class Target(ABC):
         """What is kept of a scored batch until its split is complete."""
         return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), batch.y, batch.weight, batch.index)
 
-    def as_in_use(self, rows: Scored) -> Scored:
-        """Held-out rows, weighted to stand for those that the model will meet."""
+    def reweighted(self, rows: Scored, *, always: bool = False) -> Scored:
+        """Held-out rows, weighted to the class frequencies that the model assumes, if those were given or `always`."""
         return rows
-
-    def as_averaged(self, rows: Scored) -> Scored:
-        """Out-of-fold rows, with scores that the calibrator reads as it does the members' mean for a new row."""
-        return rows._replace(scores=self.calibrator.as_averaged(rows.scores)) if self.calibrator else rows
 
     def sample_to_keep(self, rows: Scored) -> Scored | None:
         """A bounded sample of the validation rows, on which to tune new thresholds and to compare a later test."""
@@ -263,6 +265,10 @@ class Target(ABC):
             rows, {"loss": self.mean_loss(rows, losses)} | self.figures(rows), baseline={}, baseline_name=""
         )
 
+    def metrics_of_network(self, rows: Scored) -> dict[str, float]:
+        """Those of the network's own scores, with no blend, calibration or rule."""
+        return {}
+
     def check_fit(self, *, validates: bool) -> None:  # noqa: B027
         """Before training, refuse options that cannot be met."""
 
@@ -274,13 +280,6 @@ class Target(ABC):
 
     def outcomes(self, rows: Scored) -> Outcomes | None:
         return None
-
-    def at_own_priors(self, rows: Scored) -> Scored:
-        """Rows that were drawn class by class, weighted to the frequencies that the model assumes."""
-        return rows
-
-    def cause_of_bias(self) -> str:
-        return "These rows have probably drifted from the training rows: train again on recent ones"
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
         """A named figure that is 1 for a perfect model, and does not depend on the classes' frequencies."""

@@ -1,13 +1,11 @@
 """One class for each row: scores > calibrator > probabilities > rule > decision."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
-from pandas.api.internals import create_dataframe_from_blocks
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
@@ -26,11 +24,10 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
-from lit_cs.targets.base import Evaluation, Outcomes, Problem, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
-    from lit_cs.data.weights import RowWeights
     from lit_cs.weighting import Weighting
 
 _MAX_CLASSES = 100_000
@@ -110,7 +107,7 @@ class Classes(Target):
         return InverseClassFrequency()
 
     @classmethod
-    def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
+    def describe(cls, names: list[str], weights: RowWeights) -> dict[str, Any]:
         y = weights.splits.train.y
         column = weights.splits.train.column_weight().double()
         priors = y.bincount(column, minlength=len(names)) / column.sum()
@@ -182,10 +179,10 @@ class Classes(Target):
         pairs = zip(self.data.class_priors, self.data.class_weights, strict=True)
         return [number for number, (prior, weight) in enumerate(pairs) if prior and weight]
 
-    def problems(self, y: Tensor) -> list[Problem]:
+    def problems(self, y: Tensor) -> list[Subtask]:
         learned = torch.tensor(self._learned_classes)
         outputs = len(learned) if len(learned) > 2 else 1
-        return [Problem("classes", torch.searchsorted(learned, y), torch.isin(y, learned), outputs)]
+        return [Subtask("classes", torch.searchsorted(learned, y), torch.isin(y, learned), outputs)]
 
     def from_learner(self, outputs: Tensor) -> Tensor:
         learned = self._learned_classes
@@ -196,21 +193,13 @@ class Classes(Target):
             logits = torch.stack([columns.get(number, never) for number in range(len(self.names))], 1)
         return logits + class_log_factors(self.data).to(logits)
 
-    def weights_of_learners(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
-        """Without the classes' factors. A learner sees all its rows at once, and calibration moves it as well."""
-        return weight / class_log_factors(data).exp()[y]
-
-    def objective_of_blend(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
-        return milder_weights(weighted, self.data)[0], partial(cross_entropy, reduction="none")
-
-    def rising_direction(self) -> int:
-        require(len(self.names) == 2, "model.monotone is for two classes or a numeric target")
-        return 1 if self.rarest == 1 else -1
-
     # Held-out rows.
 
-    def as_in_use(self, rows: Scored) -> Scored:
-        return self.at_own_priors(rows) if self.decisions.class_priors else rows
+    def reweighted(self, rows: Scored, *, always: bool = False) -> Scored:
+        if not (always or self.decisions.class_priors):
+            return rows
+        weight = rows.weight * (self.priors / rows.y.bincount(rows.weight, len(self.names)))[rows.y]
+        return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
 
     def sample_to_keep(self, rows: Scored) -> Scored:
         # A precision rests on those few of the commonest class's rows that look like another class.
@@ -277,12 +266,19 @@ class Classes(Target):
     def _figures_of(self, rows: Scored, log_probabilities: Tensor, answers: Tensor) -> dict[str, float]:
         """Each is a weighted torchmetrics metric of `lit_cs.metrics`: `loss` is the log loss, `balanced_accuracy` the
         mean of the classes' recalls, and docs/reference.md defines the others."""
-        from lit_cs.metrics.figures import class_figures
+        from lit_cs.metrics.measuring import class_metrics
 
         costs = self.costs.incurred(rows.y, rows.amounts)
-        return class_figures(
+        return class_metrics(
             rows, log_probabilities, answers, self.names, costs, positive=self.rarest, priced=self.costs.given
         )
+
+    def metrics_of_network(self, rows: Scored) -> dict[str, float]:
+        is_right = (rows.scores.argmax(1) == rows.y).double()
+        mass = rows.y.bincount(rows.weight)
+        recalls = rows.y.bincount(rows.weight * is_right)[mass > 0] / mass[mass > 0]
+        error = weighted_mean(1 - is_right, rows.weight)
+        return {"argmax_error": error, "argmax_balanced_accuracy": float(recalls.mean())}
 
     def check_fit(self, *, validates: bool) -> None:
         require(
@@ -326,13 +322,10 @@ class Classes(Target):
     def outcomes(self, rows: Scored) -> Outcomes:
         truth = one_hot(rows.y, len(self.names)).double()
         weight = rows.weight[:, None].expand_as(truth)
-        return Outcomes(self.log_probabilities(rows.scores).exp(), truth, weight, rows.units(), self.rarest)
+        expected = self.log_probabilities(rows.scores).exp()
+        return Outcomes(expected, truth, weight, rows.units(), self.rarest, self._cause_of_bias())
 
-    def at_own_priors(self, rows: Scored) -> Scored:
-        weight = rows.weight * (self.priors / rows.y.bincount(rows.weight, len(self.names)))[rows.y]
-        return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
-
-    def cause_of_bias(self) -> str:
+    def _cause_of_bias(self) -> str:
         if not (self.calibrator.learned or self.decisions.calibrator):
             return "They are not calibrated on held-out rows: give --data.folds 5"
         return (
@@ -380,14 +373,9 @@ class Classes(Target):
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
         found = self.predictions(scores, amounts)
-        places = np.arange(len(self._header))
-        blocks = [(self._named(found["prediction"]), places[:1]), (found["probabilities"].numpy().T, places[1:])]
-        # For one record, the usual constructor takes as long as the network.
-        return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(scores)), self._header.view())
-
-    @cached_property
-    def _header(self) -> pd.Index:
-        return pd.Index(["prediction", *(f"probability_{name}" for name in self.names)])
+        table = pd.DataFrame(found["probabilities"].numpy(), columns=[f"probability_{name}" for name in self.names])
+        table.insert(0, "prediction", self._named(found["prediction"]))
+        return table
 
     def truth(self, y: Tensor) -> pd.DataFrame:
         return pd.DataFrame({"truth": self._named(y)})
@@ -421,7 +409,7 @@ class Classes(Target):
                     "checkpoint keeps no held-out rows to tune it on again: fit with the new priors"
                 )
             return
-        rows = self.as_in_use(self.kept)
+        rows = self.reweighted(self.kept)
         threshold.fit(self.calibrator(rows.scores), rows)
         self.learned = self.learned | {"tuned_for_priors": self.priors.tolist()}
         for caveat in threshold.caveats() if threshold.is_tuned else ():

@@ -17,11 +17,10 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import warn
 from lit_cs.losses import Squared
 from lit_cs.nn.standardizer import Standardizer
-from lit_cs.targets.base import Evaluation, Outcomes, Problem, RowLosses, Target
+from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
 
 if TYPE_CHECKING:
-    from lit_cs.data.weights import RowWeights
     from lit_cs.weighting import Weighting
 
 _HISTOGRAM_POINTS = 129
@@ -31,7 +30,12 @@ _ROWS_FOR_A_STANDARD_ERROR = 20
 class Numbers(Target):
     """y is (rows, targets). Scores and losses are in standard deviations of each target, so that all count alike."""
 
+    scales_y = True
     kept_by_init_from: tuple[str, ...] = ("target_mean", "target_std")
+    cause_of_bias = (
+        "Weights for rare values, and an absolute or Huber loss, move predictions away from the mean. If totals "
+        "matter, use configs/table_totals.yaml, or NetTotalsRegressor. Otherwise these rows may have drifted"
+    )
     calibrator: Calibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
@@ -47,7 +51,7 @@ class Numbers(Target):
         return InverseKDE()
 
     @classmethod
-    def describe(cls, names: list[str], weights: "RowWeights") -> dict[str, Any]:
+    def describe(cls, names: list[str], weights: RowWeights) -> dict[str, Any]:
         from lit_cs.metrics.regression import common_ranges
 
         rows = weights.splits.train
@@ -94,8 +98,8 @@ class Numbers(Target):
     def from_own_module(self, outputs: Tensor) -> Tensor:
         return self.standardized(self.scores(outputs))
 
-    def problems(self, y: Tensor) -> list[Problem]:
-        return [Problem("number", values.float(), values.isfinite()) for values in self.standardized(y).T]
+    def problems(self, y: Tensor) -> list[Subtask]:
+        return [Subtask("number", values.float(), values.isfinite()) for values in self.standardized(y).T]
 
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
         if isinstance(self.calibrator, TargetUnits):
@@ -123,9 +127,9 @@ class Numbers(Target):
 
     def _figures_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
         """mae, rmse, balanced_mae, mae_common and mae_rare."""
-        from lit_cs.metrics.figures import target_figures
+        from lit_cs.metrics.measuring import target_metrics
 
-        return target_figures(rows, predicted, self.data)
+        return target_metrics(rows, predicted, self.data)
 
     def _single_answer(self, rows: Scored) -> Tensor:
         return rows.scores.new_tensor(self.data.target_median).expand_as(rows.y)
@@ -135,13 +139,7 @@ class Numbers(Target):
 
     def outcomes(self, rows: Scored) -> Outcomes:
         weight = rows.weight[:, None].expand_as(rows.y)
-        return Outcomes(self._predicted(rows.scores), rows.y.double(), weight, rows.units(), main=0)
-
-    def cause_of_bias(self) -> str:
-        return (
-            "Weights for rare values, and an absolute or Huber loss, move predictions away from the mean. If totals "
-            "matter, use configs/table_totals.yaml, or NetTotalsRegressor. Otherwise these rows may have drifted"
-        )
+        return Outcomes(self._predicted(rows.scores), rows.y.double(), weight, rows.units(), 0, self.cause_of_bias)
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
         single = weighted_mean(self.errors(rows, self._single_answer(rows)), rows.weight)

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import pandas as pd
@@ -18,14 +19,18 @@ from lit_cs._util.per_device import MovesAnywhere, has_float64, moved
 from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks import CostSensitive
 from lit_cs.callbacks.scoring import collected
+from lit_cs.callbacks.workarounds import callbacks_of, trainer_of
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.needs import Needs
+from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.seen import Seen
+from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
-from lit_cs.targets import Classes, Evaluation, Numbers, Target
+from lit_cs.targets import Classes, Evaluation, Target
 from lit_cs.tasks import attaching, resuming, saving
+from lit_cs.tasks.host import TaskHost
 
 
 class WeightedTask(LightningModule, MovesAnywhere, ABC):
@@ -36,7 +41,6 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
     """
 
     target_kind: type[Target] = Classes
-    callback_class: type[CostSensitive] = CostSensitive
     needs_whole_set = False
     """Whether every step gets all the training rows."""
     model: TrainedModel
@@ -53,8 +57,13 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         """Of the data that the model was built for."""
         self.logged_names: set[str] = set()
         """What a subclass or a callback has logged."""
-        self.cost_sensitive = self.callback_class(target=self.target_kind, weighted_batch_norm=False, metrics=metrics)
-        self.cost_sensitive.task = self
+        self.decisions = Decisions()
+        self.callback_options: dict[str, Any] = {"weighted_batch_norm": False, "metrics": metrics}
+        """Of `CostSensitive`. A subclass's constructor adds to them."""
+
+    @cached_property
+    def cost_sensitive(self) -> CostSensitive:
+        return CostSensitive.for_host(TaskHost(self), **self.callback_options, **vars(self.decisions))
 
     # Building the model, once the data is known.
 
@@ -62,7 +71,7 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
     def build_network(self, data: DataDescription) -> nn.Module: ...
 
     def build_model(self, data: DataDescription) -> TrainedModel:
-        decisions = vars(self.cost_sensitive.decisions)
+        decisions = vars(self.decisions)
         return TrainedModel(description=data, network=self.build_network(data), target=self.target_kind, **decisions)
 
     def build(self, data: DataDescription) -> None:
@@ -75,43 +84,51 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         self.model = self.build_model(data)
         self.description = data
 
-    @property
-    def needs(self) -> Needs:
-        return replace(self.cost_sensitive.needs, whole_set=self.needs_whole_set)
+    def build_for(self, data: WeightedDataModule) -> Seen | None:
+        """Build a new run's model. Return the rows that it starts out knowing."""
+        self.build(data.description)
+        return None
+
+    def data_requirements(self, of_callback: DataRequirements) -> DataRequirements:
+        return replace(
+            of_callback, target=self.target_kind, trained_on=self.description, whole_set=self.needs_whole_set
+        )
 
     def prepare_for(self, data: WeightedDataModule) -> None:
-        """Tell the data what is needed, and build a model for it unless there is one."""
-        data.serve(self.needs)
-        if self.description is None:
-            self.build(data.description)
-            data.serve(self.needs)
+        """Configure the data, and build a model for it unless there is one."""
+        self.cost_sensitive.prepare(data, builds=True)
 
     def configure_callbacks(self) -> Sequence[Callback]:
         return attaching.not_yet_attached(self.trainer, self._callbacks())
 
     def configure_model(self) -> None:
         self._attach()
-        if self._trainer and self.trainer.state.fn == "fit":
+        if self.is_fitting:
             with _defaults_for_data():
                 self.prepare_for(self.data)
         else:
-            self._tell_needs()
+            self._configure_data()
 
     def on_train_start(self) -> None:
-        if self.cost_sensitive not in self.trainer.callbacks:  # type: ignore[attr-defined]  # the Tuner drops them all
+        if self.cost_sensitive not in callbacks_of(self.trainer):  # the Tuner drops them all
             self._attach()
             self.cost_sensitive.on_train_start(self.trainer, self)
 
+    @property
+    def is_fitting(self) -> bool:
+        trainer = trainer_of(self)
+        return trainer is not None and trainer.state.fn == "fit"
+
     def _attach(self) -> None:
-        if self._trainer:  # a subclass's configure_callbacks may have left ours out
-            attaching.attach(self.trainer, self._callbacks())
+        if trainer := trainer_of(self):  # a subclass's configure_callbacks may have left ours out
+            attaching.attach(trainer, self._callbacks())
 
     def _callbacks(self) -> list[Callback]:
         return [self.cost_sensitive]
 
-    def _tell_needs(self) -> None:
-        if self._trainer and isinstance(getattr(self.trainer, "datamodule", None), WeightedDataModule):
-            self.data.serve(self.needs)
+    def _configure_data(self) -> None:
+        if isinstance(data := getattr(trainer_of(self), "datamodule", None), WeightedDataModule):
+            self.cost_sensitive.prepare(data, builds=False)
 
     # Scoring.
 
@@ -132,16 +149,14 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> pd.DataFrame:
         """This step's predictions from all devices, in input order."""
         rows = collected([self.score(batch)])
-        if self.model.target.costs.columns and not self.cost_sensitive.scored.plain_rows:
+        if self.model.target.costs.columns and not self.cost_sensitive.has_plain_rows:
             source: Any = self.trainer.predict_dataloaders
             rows = (source if hasattr(source, "held_out") else self.data).held_out(rows, "test")
         return self.model.table(rows.scores, rows.amounts)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Batch:
         """A plain DataLoader can be scored too."""
-        if isinstance(batch, Batch):
-            return batch
-        return self.cost_sensitive.scored.as_batch(batch, self.model.target, labelled=not self.trainer.predicting)
+        return batch if isinstance(batch, Batch) else self.cost_sensitive.as_batch(batch)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         if has_float64(device) or not isinstance(batch, Batch):
@@ -151,14 +166,14 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
 
     def _y_on(self, device: torch.device, y: Tensor) -> Tensor:
         """Numbers that need float64, such as timestamps, stay where they have it until they are standardized."""
-        needs_float64 = y.dtype == torch.float64 and isinstance(self.model.target, Numbers)
+        needs_float64 = y.dtype == torch.float64 and self.model.target.scales_y
         return y if needs_float64 and not has_float64(device) else moved(y, device)
 
     # What CostSensitive asks of a task, and what it keeps for it.
 
     @property
     def needs_calibrator(self) -> bool:
-        """Whether the scores must be calibrated on held-out rows. Only for some steps and losses will a formula do."""
+        """Whether to warn if no held-out rows calibrate the scores. For some steps and losses a formula will do."""
         return True
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
@@ -176,8 +191,11 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
             f"the checkpoint could not hold {listed(self.construction.lost)}: to go on training, pass it on loading",
         )
 
-    def check_restored(self) -> None:
-        """A task restores its callback itself."""
+    def after_steps(self) -> None:
+        """Before any validation, test or checkpoint that follows a step."""
+
+    def after_training(self) -> None:
+        """At its end."""
 
     @property
     def data(self) -> WeightedDataModule:
@@ -201,10 +219,10 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         saving.save(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self._trainer and self.trainer.state.fn == "fit":
+        if self.is_fitting:
             self.check_can_resume(checkpoint)
         saving.restore(self, checkpoint)
-        self._tell_needs()
+        self._configure_data()
 
     def check_can_resume(self, checkpoint: dict[str, Any]) -> None:
         entry = own_entry(checkpoint)

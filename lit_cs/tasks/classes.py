@@ -5,7 +5,6 @@ from typing import Any
 from torchmetrics import Metric
 
 from lit_cs.decisions.options import Decisions
-from lit_cs.metrics.figures import OwnMetrics
 from lit_cs.model import Calibrator, DecisionRule
 from lit_cs.tasks.base import WeightedTask
 
@@ -25,7 +24,7 @@ class ClassTask(WeightedTask):
         confidence: The chance with which a required recall must hold on new rows. 0 asks only that it holds on the
             validation rows.
         logit_adjustment: Without costs, subtract this multiple of the log prior from the scores.
-        calibrator: From scores to probabilities. By default TemperatureAndBias, fitted where the scores need it.
+        calibrator: From scores to probabilities. By default TemperatureAndBias, fitted on held-out rows.
         rule: A decision rule of your own. Costs then only price its decisions.
         probability_metrics: More torchmetrics metrics, by name, which get the probabilities.
     """
@@ -58,8 +57,8 @@ class ClassTask(WeightedTask):
             rule=rule,
         )
         self.target_kind.check_decisions(decisions)
-        self.cost_sensitive.decisions = decisions
-        self.cost_sensitive.probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
+        self.decisions = decisions
+        self.callback_options["probability_metrics"] = probability_metrics
 
     @property
     def scores_are_log_odds(self) -> bool:

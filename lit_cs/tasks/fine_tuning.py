@@ -1,25 +1,28 @@
 """Starting a new run from an earlier checkpoint, and training only some modules."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.division import ROWS_ARE_NEW
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.data.seen import Seen, by_every_member, overlap, sampled_digests
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, note, require
-from lit_cs.model.blend import STOCK
 from lit_cs.model.blueprint import instantiated, state_under, unfitting_keys
-from lit_cs.model.checkpoints import own_entry, read_checkpoint
+from lit_cs.model.checkpoints import KEY, own_entry, read_checkpoint
 from lit_cs.nn.copies import copies_of
+from lit_cs.parts import LEARNERS
 
-if TYPE_CHECKING:
-    from lit_cs.tasks.network import NetworkTask
+log = logging.getLogger(__name__)
 
 LAST = "last"
 
@@ -35,8 +38,8 @@ class EarlierRun:
     def exists(self) -> bool:
         return self.path.is_file()
 
-    def start(self, task: "NetworkTask", data: WeightedDataModule) -> None:
-        """Build the task's model on the earlier encoding and scaling, and give it the earlier weights."""
+    @cached_property
+    def _checkpoint(self) -> dict[str, Any]:
         checkpoint = read_checkpoint(self.path)
         entry = own_entry(checkpoint)
         blueprint = entry["blueprint"]
@@ -45,6 +48,20 @@ class EarlierRun:
             f"init_from: {self.path} holds no network of a lit_cs task",
         )
         require(entry["trained"], f"init_from: {self.path} was saved before any training")
+        return {"state_dict": checkpoint["state_dict"], KEY: entry}
+
+    def requirements(self, of_task: DataRequirements) -> DataRequirements:
+        """The data must keep the earlier encoding and scaling, and the places of the rows that the model knows."""
+        entry = self._checkpoint[KEY]
+        lists_its_rows = not self.rows_are_new and entry["seen"] and entry["seen"]["share"] == 1
+        earlier = DataDescription(**entry["description"])
+        return replace(of_task, starts_from=earlier, seen_before=entry["seen"] if lists_its_rows else None)
+
+    def start(self, task: Any, data: WeightedDataModule) -> Seen | None:
+        """Build a NetworkTask's model, and give it the earlier weights. Return the rows that those have learned."""
+        checkpoint = self._checkpoint
+        del self._checkpoint  # it may be large
+        entry = checkpoint[KEY]
         earlier = DataDescription(**entry["description"])
         is_free = task.monotone is None
         self.inherit(task, entry)
@@ -52,11 +69,13 @@ class EarlierRun:
             note(
                 f"This model keeps the earlier model.monotone {task.monotone}. To drop it, give --model.monotone '{{}}'"
             )
-        seen = None if self.rows_are_new else entry["seen"]
-        knows_its_rows = seen is not None and seen["share"] == 1
-        data.serve(replace(task.needs, starts_from=earlier, seen_before=seen if knows_its_rows else None))
-        if seen and knows_its_rows:
+        if seen := data.requirements.seen_before:
             _refuse_learned_rows(seen, data)
+            own = data.prepared_rows.seen["digest"]
+            known = int(torch.isin(own, seen["digest"]).sum())
+            log.info(
+                f"The model of init_from knows {known:,} of these {len(own):,} rows, which keep their split and fold"
+            )
         elif not self.rows_are_new:
             require(
                 earlier.fingerprint == data.description.fingerprint,
@@ -64,7 +83,6 @@ class EarlierRun:
                 f"and this run's rows or split are not the same, so it may know held-out rows. {ROWS_ARE_NEW}",
             )
         task.build(data.description)
-
         new_head = earlier.names != data.description.names or earlier.class_names != data.description.class_names
         outputs = task.target_kind.num_outputs(data.description)
         state = checkpoint["state_dict"]
@@ -74,18 +92,17 @@ class EarlierRun:
             _load_member(network, members[number % len(members)], outputs=outputs if new_head else None)
         of_task = {key: value for key, value in task.state_dict().items() if not key.startswith(("model.", "loss."))}
         task.load_state_dict({key: state[key] for key in of_task.keys() - unfitting_keys(of_task, state)}, strict=False)
-        task.cost_sensitive.seen = entry["seen"]
-        if entry["seen"] and earlier.folds != data.description.folds:
-            task.cost_sensitive.seen = by_every_member(entry["seen"])
+        has_other_folds = entry["seen"] and earlier.folds != data.description.folds
+        return by_every_member(entry["seen"]) if has_other_folds else entry["seen"]
 
-    def inherit(self, task: "NetworkTask", entry: dict[str, Any]) -> None:
+    def inherit(self, task: Any, entry: dict[str, Any]) -> None:
         """The checkpoint's kind of network and its directions, unless the task has its own."""
         if self.gives_network:
             _take_network(task, entry)
         monotone = entry["model"].get("blend", {}).get("monotone")
         if monotone and task.monotone is None:
             task.monotone = monotone
-            task.learners = task.learners or list(STOCK)
+            task.learners = task.learners or list(LEARNERS)
 
 
 def _refuse_learned_rows(seen: Seen, data: WeightedDataModule) -> None:
@@ -103,7 +120,7 @@ def _refuse_learned_rows(seen: Seen, data: WeightedDataModule) -> None:
             )
 
 
-def _take_network(task: "NetworkTask", entry: dict[str, Any]) -> None:
+def _take_network(task: Any, entry: dict[str, Any]) -> None:
     """Make the task's network as the checkpoint's was made."""
     advice = "init_from: that model's network is one of your own: give it again, as network= or --model.network"
     config = entry["blueprint"]["options"].get("network")

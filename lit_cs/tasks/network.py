@@ -15,19 +15,21 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lit_cs._util import distributed
 from lit_cs.batch import PADDING, Batch
-from lit_cs.callbacks.averaging import MovingAverage
+from lit_cs.callbacks.workarounds import trainer_of
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.needs import Needs
+from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.seen import Seen
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.learners import Learner
 from lit_cs.losses import Loss
 from lit_cs.losses.base import as_loss, is_row_by_row
 from lit_cs.model import TrainedModel
-from lit_cs.model.blend import STOCK, Blend
 from lit_cs.model.checkpoints import KEY, own_entry
+from lit_cs.model.learner import Learner
 from lit_cs.model.networks import network_for
-from lit_cs.nn import MLP, FrozenBackbone, convert_batchnorm
+from lit_cs.model.trained_model import blend_for
+from lit_cs.nn import MLP, convert_batchnorm
+from lit_cs.parts import LEARNERS
 from lit_cs.tasks import fine_tuning, optimization
 from lit_cs.tasks.base import WeightedTask
 from lit_cs.tasks.own_code import MAKE_THE_MODEL, may_mix_rows, overrides, transforms_batches
@@ -91,7 +93,7 @@ class NetworkTask(WeightedTask):
         self.scheduler_interval = scheduler_interval
         self.loss = as_loss(self.target_kind.default_loss() if loss is None else loss)
         self.compiles = compile
-        self.learners = list(STOCK) if monotone and not blend else blend
+        self.learners = list(LEARNERS) if monotone and not blend else blend
         self.monotone = monotone
         self.learning_rate: float | None = None
         """Takes the place of the optimizer's own. `Tuner.lr_find` sets it."""
@@ -102,14 +104,14 @@ class NetworkTask(WeightedTask):
             )
         self.train_only = [train_only] if isinstance(train_only, str) else train_only
         self.optimizer_upkeep = optimization.OptimizerUpkeep()
-        self.cost_sensitive.weighted_batch_norm = weighted_batch_norm
-        self.cost_sensitive.average = MovingAverage(averaging)
+        self.weighted_batch_norm = weighted_batch_norm
+        self.callback_options |= {"weighted_batch_norm": weighted_batch_norm, "averaging": averaging}
 
     # The step. Under cross-fitting its batch holds rows of all folds, so it must never mix rows: see cross_fit.py.
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         # An ensemble, such as one network for each fold, then gives (rows, members, outputs). One network is as it is.
-        with self.model.members.apart():
+        with self.model.members_apart():
             scores = self(batch.x)
         weighted = self.row_losses(scores, batch.y) * batch.weight
         # The divisor is the number of rows. The batch's own weight sum would undo most of the weighting.
@@ -161,20 +163,18 @@ class NetworkTask(WeightedTask):
 
     def build_network(self, data: DataDescription) -> nn.Module:
         outputs = self.target_kind.num_outputs(data)
-        return network_for(self.make_network, data, outputs, weighted=self.cost_sensitive.weighted_batch_norm)
+        return network_for(self.make_network, data, outputs, weighted=self.weighted_batch_norm)
 
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         model = super().build_model(self.loss.as_trained(data))
-        model.blend = Blend(self.learners, self.monotone, model.description)
+        model.blend = blend_for(self.learners, self.monotone, model.description)
         fine_tuning.freeze(model.network, self.train_only, self.target_kind.num_outputs(data))
         self._convert_plain_batch_norm(model)
         return model
 
-    def prepare_for(self, data: WeightedDataModule) -> None:
-        if self.earlier_run and self.description is None:
-            self.earlier_run.start(self, data)
-        super().prepare_for(data)
+    def build_for(self, data: WeightedDataModule) -> Seen | None:
+        return self.earlier_run.start(self, data) if self.earlier_run else super().build_for(data)
 
     def configure_model(self) -> None:
         if self.earlier_run and self.description is None and not self.earlier_run.exists():
@@ -187,9 +187,8 @@ class NetworkTask(WeightedTask):
 
     def _convert_plain_batch_norm(self, model: TrainedModel) -> None:
         """With weights of 1 or 0 and the biased variance, WBN is plain batch norm over the rows that count."""
-        fitting = self._trainer is not None and self.trainer.state.fn == "fit"
-        if fitting and (self.trainer.world_size > 1 or model.description.folds):
-            convert_batchnorm(model, unbiased=self.cost_sensitive.weighted_batch_norm)
+        if self.is_fitting and (self.trainer.world_size > 1 or model.description.folds):
+            convert_batchnorm(model, unbiased=self.weighted_batch_norm)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -197,16 +196,19 @@ class NetworkTask(WeightedTask):
             fine_tuning.keep_statistics(self.model.network, self.train_only)
         return self
 
-    @property
-    def needs(self) -> Needs:
+    def data_requirements(self, of_callback: DataRequirements) -> DataRequirements:
         mixed = [split for split in ("train", "val") if may_mix_rows(self, NetworkTask, split)]
         if not is_row_by_row(self.loss):
             mixed.append("train")
-        return replace(super().needs, one_fold_batches=tuple(mixed), features=self.fixed_features())
+        found = super().data_requirements(of_callback)
+        if self.earlier_run and self.description is None:
+            found = self.earlier_run.requirements(found)
+        return replace(found, one_fold_batches=tuple(mixed), features=self._fixed_features())
 
-    def fixed_features(self) -> Callable[[Tensor], Tensor] | None:
+    def _fixed_features(self) -> Callable[[Tensor], Tensor] | None:
         """A frozen backbone's, which the data computes once."""
-        if not (self._trainer and self.description and isinstance(network := self.model.network, FrozenBackbone)):
+        network: Any = self.model.network if self.description else None
+        if not (trainer_of(self) and getattr(network, "has_fixed_features", False)):
             return None
 
         def features(images: Tensor) -> Tensor:
@@ -238,7 +240,7 @@ class NetworkTask(WeightedTask):
                 f"all folds' members share the parameter {listed(shared)}, which learns from every row, so "
                 "out-of-fold scores may be too good. Make it a part of the network, which is copied for each fold"
             )
-        if self.model.description.folds and "train" in self.data.needs.one_fold_batches:
+        if self.model.description.folds and "train" in self.data.requirements.one_fold_batches:
             log.info("Code of your own meets the batches, so each is drawn from one fold")
         if self.compiles:
             self.model.compile()
@@ -258,7 +260,7 @@ class NetworkTask(WeightedTask):
             "target": self.target_kind,
             "network": self.make_network,
             "blend": self.learners,
-            "weighted_batch_norm": self.cost_sensitive.weighted_batch_norm,
+            "weighted_batch_norm": self.weighted_batch_norm,
             **vars(self.model.target.decisions),
         }
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
+from lit_cs.callbacks.workarounds import callbacks_of
 from lit_cs.errors import require
 
 _NO_SETTINGS: dict[str, Any] = {"kind": None, "groups": []}
@@ -52,7 +53,7 @@ class OptimizerUpkeep(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.saved = _NO_SETTINGS
         if getattr(pl_module, "optimizer_upkeep", None) is not self:  # the Trainer has gone on to another module
-            trainer.callbacks = [one for one in trainer.callbacks if one is not self]  # type: ignore[attr-defined]
+            trainer.callbacks = [one for one in callbacks_of(trainer) if one is not self]  # type: ignore[attr-defined]
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         follows_loss = any(

@@ -6,6 +6,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule
 
 from lit_cs.callbacks import CostSensitive
+from lit_cs.callbacks.workarounds import trainer_of
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.mixing import mixes_rows
 
@@ -24,7 +25,7 @@ def overrides(instance: Any, stock: type, names: Iterable[str]) -> bool:
 
 def transforms_batches(task: LightningModule, stock: type) -> bool:
     """Whether a batch may be changed on its way from the rows to the step."""
-    data = getattr(task._trainer, "datamodule", None)
+    data = getattr(trainer_of(task), "datamodule", None)
     if overrides(task, stock, TRANSFER_HOOKS):
         return True
     return isinstance(data, WeightedDataModule) and overrides(data, WeightedDataModule, [*TRANSFER_HOOKS, *LOADERS])
@@ -32,7 +33,7 @@ def transforms_batches(task: LightningModule, stock: type) -> bool:
 
 def may_mix_rows(task: LightningModule, stock: type, split: str) -> bool:
     """Whether anything but `stock`'s own code meets the batches of "train" or "val" before or in their step."""
-    data = getattr(task._trainer, "datamodule", None)
+    data = getattr(trainer_of(task), "datamodule", None)
     if split == "train":
         hook = "on_train_batch_start"
         methods = ["training_step", "row_losses"]
@@ -41,7 +42,7 @@ def may_mix_rows(task: LightningModule, stock: type, split: str) -> bool:
     else:
         hook = "on_validation_batch_start"
         methods = ["validation_step", "score"]
-    callbacks = getattr(task._trainer, "callbacks", ())
+    callbacks = getattr(trainer_of(task), "callbacks", ())
     return (
         overrides(task, stock, ["forward", hook, *methods])
         or transforms_batches(task, stock)

@@ -5,15 +5,13 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple, cast
 
 import torch
-from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed, heavy_row_sample
 from lit_cs.batch import Batch
-from lit_cs.callbacks import CostSensitive
 from lit_cs.cross_fit import CrossFit
-from lit_cs.data.needs import Needs
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
 from lit_cs.mbb import Oriented, PosteriorEstimator
@@ -36,17 +34,6 @@ class _Rows(NamedTuple):
     weight: Tensor
 
 
-class _AroundPrototypes(CostSensitive):
-    task: "PrototypeClassifier"
-
-    def refresh_from_training_rows(self) -> None:
-        self.task.finish_prototypes()
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        super().on_train_end(trainer, pl_module)
-        self.task.warn_of_collapse()
-
-
 class PrototypeClassifier(ClassTask):
     """Answers the nearest prototype's class, and moves prototypes until classes are equally likely on the boundary.
 
@@ -60,7 +47,6 @@ class PrototypeClassifier(ClassTask):
         relevance: Learn a scale for each column, and how many prototypes to use, up to the estimator's number.
     """
 
-    callback_class = _AroundPrototypes
     needs_whole_set = True
 
     def __init__(
@@ -87,10 +73,9 @@ class PrototypeClassifier(ClassTask):
     def _sets(self) -> list[Prototypes]:
         return cast(list[Prototypes], [self.prototypes, *self.fold_sets])
 
-    @property
-    def needs(self) -> Needs:
+    def data_requirements(self, of_callback: DataRequirements) -> DataRequirements:
         one_fold = ("val",) if may_mix_rows(self, PrototypeClassifier, "val") else ()
-        return replace(super().needs, ranks=self.relevance, one_fold_batches=one_fold)
+        return replace(super().data_requirements(of_callback), ranks=self.relevance, one_fold_batches=one_fold)
 
     @property
     def scores_are_log_odds(self) -> bool:
@@ -191,7 +176,7 @@ class PrototypeClassifier(ClassTask):
             for one, _, objective in moving:
                 loss, gap = objective.loss(one.in_use, weighted=self.weighted_loss)
                 if step == first and one is self.prototypes:
-                    self.cost_sensitive.log_figures(
+                    self.cost_sensitive.log_metrics(
                         "train", {"loss": loss.item(), "boundaryness": 1 - gap.mean().item()}
                     )
                 one.centres.grad = objective.step(torch.autograd.grad(loss, one.centres)[0], step / estimator.steps)
@@ -204,7 +189,7 @@ class PrototypeClassifier(ClassTask):
             # Step 2 is cheap, so every process runs it. This keeps rounding from driving them apart.
             distributed.copy_from_first(one.centres)
 
-    def finish_prototypes(self) -> None:
+    def after_steps(self) -> None:
         """Drop the prototypes that win no row; or, where no scales were learned, fit a temperature."""
         with torch.autocast(self.device.type, enabled=False):
             for one, rows in zip(self._sets, self._rows, strict=True):
@@ -213,7 +198,7 @@ class PrototypeClassifier(ClassTask):
                 else:
                     one.temperature.fill_(best_temperature(one.centres, *rows))
 
-    def warn_of_collapse(self) -> None:
+    def after_training(self) -> None:
         answers = nearest_prototypes(self._rows[0].x, self.prototypes.in_use)[0].argmax(1).unique()
         if len(answers) == 1:
             warn(f"the model collapsed: it answers {self.model.names[int(answers)]!r} for every training row")

@@ -8,9 +8,9 @@ from typing import Any
 
 from lit_cs._util.nested import plain
 from lit_cs.errors import listed, require
-from lit_cs.model.blend import STOCK
-from lit_cs.model.options import import_path
+from lit_cs.parts import LEARNERS
 
+_USED_IN_EACH_STEP = ("dropout", "noise")
 _ONLY_FOR_SPEED = ("fused", "foreach", "capturable")
 
 
@@ -31,6 +31,14 @@ def _changes(saved: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     if now.get("init_from") and os.path.abspath(now["init_from"]) != os.path.abspath(saved.get("init_from") or ""):
         yield "init_from"
 
+    # The network's parameters are restored, whatever they would have started as.
+    if saved.get("network") and now.get("network"):
+        yield from (
+            f"network.{name}".rstrip(".")
+            for name in _differences(saved["network"], now["network"])
+            if name not in _USED_IN_EACH_STEP
+        )
+
     # OptimizerUpkeep puts new numbers in place, and refuses another class.
     for name, value in _differences(saved.get("optimizer"), now.get("optimizer")).items():
         if isinstance(value, bool) and name not in _ONLY_FOR_SPEED:
@@ -43,7 +51,7 @@ def _changes(saved: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _by_class(learners: Any) -> dict[str, Any]:
-    configs = [{"class_path": import_path(STOCK[one])} if isinstance(one, str) else one for one in learners or ()]
+    configs = [{"class_path": LEARNERS[one]} if isinstance(one, str) else one for one in learners or ()]
     return {_class_name(config): config for config in configs}
 
 
@@ -59,4 +67,9 @@ def _differences(saved: Any, now: Any) -> dict[str, Any]:
     defaults = {one.name: plain(one.default) for one in arguments if one.default is not one.empty}
     before = defaults | saved.get("init_args", {})
     after = defaults | now.get("init_args", {})
-    return {name: value for name, value in after.items() if name in before and plain(before[name]) != plain(value)}
+    return {name: value for name, value in after.items() if name in before and _listed(before[name]) != _listed(value)}
+
+
+def _listed(value: Any) -> Any:
+    """A config holds a tuple as a list."""
+    return [_listed(one) for one in value] if isinstance(value, list | tuple) else plain(value)

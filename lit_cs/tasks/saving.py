@@ -2,21 +2,18 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 from pytorch_lightning import LightningModule
 from pytorch_lightning.utilities.parsing import collect_init_args
 
+from lit_cs._util.imports import importing_only_allowed
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, require
 from lit_cs.model.blueprint import load_state
 from lit_cs.model.checkpoints import KEY, own_entry, task_config
-from lit_cs.model.imports import importing_only_allowed
 from lit_cs.model.options import blueprint_config, config_of, import_path, still_in_force
-
-if TYPE_CHECKING:
-    from lit_cs.tasks.base import WeightedTask
 
 _NEEDED_TO_PREDICT = ("network", "blend", "calibrator", "rule")
 
@@ -33,14 +30,14 @@ class Construction:
         """Options that training had, and that the checkpoint could not hold."""
 
 
-def options_of(task: "WeightedTask") -> tuple[dict[str, Any], list[str]]:
+def options_of(task: Any) -> tuple[dict[str, Any], list[str]]:
     """The task's options as plain values, and the names of those that no config can hold."""
     made = task.construction
     options, unsaved = config_of({name: value for name, value in made.given.items() if name not in made.configs})
     return options | made.configs, unsaved
 
 
-def save(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
+def save(task: Any, checkpoint: dict[str, Any]) -> None:
     options, unsaved = options_of(task)
     config = {"model": {"class_path": import_path(type(task)), "init_args": options}}
     checkpoint[KEY] = task.cost_sensitive.entry() | {
@@ -53,7 +50,7 @@ def save(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
     checkpoint.pop(task.CHECKPOINT_HYPER_PARAMS_KEY, None)
 
 
-def blueprint_of(task: "WeightedTask") -> dict[str, Any]:
+def blueprint_of(task: Any) -> dict[str, Any]:
     options = task.blueprint()
     if options is None:
         return {"options": {}, "unsaved": [], "made_by": "task"}
@@ -65,7 +62,7 @@ def blueprint_of(task: "WeightedTask") -> dict[str, Any]:
     return saved if set(saved["unsaved"]) <= set(unchanged) else saved | {"made_by": "task"}
 
 
-def restore(task: "WeightedTask", checkpoint: dict[str, Any]) -> None:
+def restore(task: Any, checkpoint: dict[str, Any]) -> None:
     """Build the task's model for the checkpoint's data, and give it the checkpoint's state."""
     entry = own_entry(checkpoint)
     task_config(entry)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -79,3 +80,12 @@ class ClassWeights(_PerClass):
         for number, weight in by_class_number(self.weights, names, "weighting.weights").items():
             table[number] = weight
         return table
+
+
+def weights_of_counts(weighting: Weighting, names: Sequence[str], counts: Tensor) -> Tensor:
+    """Each class's weight, from its count alone. The weighting sees one row that stands for all of a class."""
+    present = counts.nonzero()[:, 0]
+    weighting.class_names = names
+    weighting.stands_for = counts[present].double()
+    weights = weighting.fit_weights(torch.empty(len(present), 0), present)
+    return torch.zeros(len(counts), dtype=torch.float64).index_put_((present,), weights.double())

@@ -15,9 +15,9 @@ from lit_cs import UserError
 from lit_cs.cli.repeated import joined_flags
 from lit_cs.data import DatasetModule, TableDataModule
 from lit_cs.decisions.costs import Costs
-from lit_cs.decisions.labels import LabelCosts
 from lit_cs.learners import Boosting
 from lit_cs.losses import BalancedSoftmax
+from lit_cs.multilabel.decisions import LabelCosts
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier, Regressor
 from lit_cs.weighting import InverseKDE, Uniform

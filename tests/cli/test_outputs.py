@@ -29,6 +29,8 @@ def test_predict_replaces_its_own_kind_of_file_alone(run, cli, loans):
     pd.read_csv("out.csv").assign(reviewed="yes").to_csv("out.csv", index=False)
     loans.to_parquet("out.parquet")
     Path("old.tsv").write_bytes("größe\t1".encode("utf-16"))
+    pd.read_csv("new.csv")[["id"]].assign(prediction_other=1).to_csv("theirs.csv", index=False)
+    assert_spared("theirs.csv", cli, *predict, "--output=theirs.csv")
     for path in (
         run.config["data"]["init_args"]["path"],
         run.folder / "held_out.csv",

@@ -8,8 +8,9 @@ from helpers import CLASSIFIER, assert_as_written, each_task, make_loans
 from sklearn.metrics import log_loss, precision_score, recall_score
 
 import lit_cs
-from lit_cs.data import TableDataModule, inputs
+from lit_cs.data import TableDataModule
 from lit_cs.inference.predictor import Output
+from lit_cs.tables import inputs
 
 
 @each_task

@@ -9,8 +9,8 @@ from sklearn.tree import DecisionTreeRegressor
 from torch.nn.functional import cross_entropy
 
 from lit_cs.learners import Boosting, Examples, Linear
-from lit_cs.learners.shares import fitted_shares
 from lit_cs.learners.trees import Tree, as_tensors, summed_leaves
+from lit_cs.tables.blend.shares import fitted_shares
 
 
 def examples(kind, outputs=1, rows=4000, inputs=3, seed=0):

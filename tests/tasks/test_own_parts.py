@@ -101,7 +101,7 @@ def test_overridden_steps_train_an_ensemble_and_what_they_log_is_kept(cli, loans
 def test_an_overridden_step_gives_each_member_its_own_loss():
     class Watched(OwnSteps):
         def training_step(self, batch, batch_idx):
-            with self.model.members.apart():
+            with self.model.members_apart():
                 members = self(batch.x)
             self.drawn = (self(batch.x)[:, None] == members).all(2)
             return super().training_step(batch, batch_idx)

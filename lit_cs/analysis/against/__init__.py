@@ -8,14 +8,16 @@ import pandas as pd
 from torch import Tensor
 
 from lit_cs.analysis.against.scoring import scored_by
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.luck import Interval, margins, with_one_more_case
+from lit_cs.analysis.confidence import Interval, margins, with_one_more_case
 from lit_cs.analysis.wording import gain, main_figures, name_of, spoken
 from lit_cs.batch import Scored
 from lit_cs.decisions.rules import Balanced
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.errors import listed, require
-from lit_cs.targets import Classes, Labels, Numbers, Pixels, Target
+from lit_cs.multilabel.target import Labels
+from lit_cs.running.findings import Findings
+from lit_cs.segmentation.target import Pixels
+from lit_cs.targets import Classes, Numbers, Target
 
 if TYPE_CHECKING:
     from lit_cs.tasks import WeightedTask
@@ -84,7 +86,7 @@ def _differences(
     """Our figures less theirs, and the paired intervals of those."""
 
     def of_rows(**changed: Tensor) -> dict[str, float]:
-        rows = ours.as_in_use(our_rows._replace(**changed))
+        rows = ours.reweighted(our_rows._replace(**changed))
         own = ours.figures(rows)
         others = theirs.figures(their_rows._replace(**changed | {"weight": rows.weight}))
         return {name: value - others[name] for name, value in own.items() if name in others and "/" not in name}

@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 import pandas as pd
 import torch
 
-from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.source import table_of
 from lit_cs.batch import Scored
-from lit_cs.data import Rows, TableDataModule
-from lit_cs.data.images.files import ImageFiles, Tones
+from lit_cs.data import Rows
 from lit_cs.data.inputs import check_shape
-from lit_cs.data.masks.rows import MaskedImages, MaskReader
 from lit_cs.data.reading import Reader, Step
 from lit_cs.data.seen import sampled_digests, trained_on
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.table import Dialect
-from lit_cs.data.table.text.identity import text_digests
 from lit_cs.description import DataDescription
 from lit_cs.errors import DataWarning, UserError, require, warn
+from lit_cs.images.files import ImageFiles, Tones
+from lit_cs.running.findings import Findings
+from lit_cs.segmentation.rows import MaskedImages, MaskReader
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.module import TableDataModule
+from lit_cs.tables.table import Dialect
+from lit_cs.tables.text.identity import text_digests
 
 if TYPE_CHECKING:
     from lit_cs.tasks import WeightedTask
@@ -107,7 +108,7 @@ def _about_the_other(findings: Findings) -> Iterator[None]:
             raise UserError(f"--against: {error}") from error
     for warning in caught:
         if warning.category is DataWarning:
-            findings.doubts.append(f"for the model of --against, {warning.message}")
-            warn(findings.doubts[-1])
+            findings.warnings.append(f"for the model of --against, {warning.message}")
+            warn(findings.warnings[-1])
         else:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)

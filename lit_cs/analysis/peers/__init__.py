@@ -2,20 +2,21 @@
 
 import copy
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.peers.verdict import Entry, compared
 from lit_cs.batch import Scored
 from lit_cs.cross_fit import NO_FOLD
-from lit_cs.data import TableDataModule
-from lit_cs.data.learning import Lessons
 from lit_cs.learners import Linear
 from lit_cs.model import TrainedModel
-from lit_cs.model.blend import NETWORK, STOCK, Blend
+from lit_cs.parts import LEARNERS
+from lit_cs.running.findings import Findings
+from lit_cs.tables.blend.fold_data import FoldData
+from lit_cs.tables.blend.model import NETWORK, Blend
+from lit_cs.tables.module import TableDataModule
 
 _FOLDS = 3
 """Where the run holds no rows out."""
@@ -32,7 +33,10 @@ class _Peer(NamedTuple):
 def analyse(findings: Findings, *, fit_more: bool = True) -> None:
     """With `fit_more`, a model that has no blend is compared with the stock learners all the same."""
     task = findings.task
-    shares = {name: sum(values) / len(values) for name, values in task.model.blend.shares.items()}
+    shares = {
+        name: sum(values) / len(values)
+        for name, values in (task.model.blend.shares if task.model.blend else {}).items()
+    }
     if not (shares or fit_more):
         return
     peers = list(_of_blend(findings) if shares else _fitted_now(findings))
@@ -66,7 +70,7 @@ def analyse(findings: Findings, *, fit_more: bool = True) -> None:
 
 def _of_blend(findings: Findings) -> Iterator[_Peer]:
     task = findings.task
-    model = task.model
+    model: Any = task.model
     if "val" not in task.evaluations:
         return
     scores = task.cost_sensitive.blending.scores
@@ -89,15 +93,15 @@ def _fitted_now(findings: Findings) -> Iterator[_Peer]:
     if not data.splits.val:
         fold = data.cross_fit.fold if data.cross_fit else data.folded(_FOLDS)
     index = (fold != NO_FOLD).nonzero()[:, 0]
-    lessons = Lessons(data, target, {}, fold)
-    blend = Blend(list(STOCK))
+    fold_data = FoldData(data, target, {}, fold)
+    blend = Blend(list(LEARNERS))
     for name, learner in blend.learners.items():
-        if not (len(index) and lessons.can_teach) or lessons.refusal(learner):
+        if not (len(index) and fold_data.is_enough) or fold_data.refusal(learner):
             continue
-        blend.add(learner, lessons.fitted(learner, shared_out=False))
+        blend.add(learner, fold_data.fitted(learner, shared_out=False))
         scores = blend.out_of_fold(name, rows.x[index], fold[index], target).double()
         held_out = rows.annotated(Scored(scores, rows.y[index], rows.column_weight()[index].double(), index), ())
-        yield _Peer(name, learner.title, target.as_in_use(held_out), _test_scores(findings, blend, name))
+        yield _Peer(name, learner.title, target.reweighted(held_out), _test_scores(findings, blend, name))
 
 
 @torch.no_grad()
@@ -109,14 +113,14 @@ def _test_scores(findings: Findings, blend: Blend, name: str) -> Tensor | None:
     parts = (findings.data.tested.x[rows] for rows in task.evaluations["test"].rows.index.split(_ROWS_AT_ONCE))
     if name != NETWORK:
         return torch.cat([blend.by_fold(name, x, model.target).mean(1) for x in parts]).double()
-    with blend.off():
+    with model.network_only():
         return torch.cat([model.target.score(task, model.moved(x)).cpu() for x in parts]).double()
 
 
 def _calibrated(findings: Findings, rows: Scored) -> TrainedModel:
     """A model of no network, whose calibrator and rule are fitted to these scores."""
     task = findings.task
-    decisions = copy.deepcopy(vars(task.cost_sensitive.decisions) | {"calibrator": None})
+    decisions = copy.deepcopy(vars(task.decisions) | {"calibrator": None})
     kind = type(task.model.target)
     model = TrainedModel(description=task.model.description, network=torch.nn.Identity(), target=kind, **decisions)
     weighted = rows._replace(weight=findings.data.prepared_rows.held_out.weight[rows.index].double())

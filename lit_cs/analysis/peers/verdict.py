@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from lit_cs._util.estimates import Estimate, stratified_mean
-from lit_cs.analysis.luck import Interval, with_one_more_case
+from lit_cs.analysis.confidence import Interval, with_one_more_case
 from lit_cs.analysis.wording import decimals, gain, name_of, spoken
 from lit_cs.batch import Scored
 from lit_cs.metrics.regression import BALANCED_BINS
 from lit_cs.model import TrainedModel
-from lit_cs.targets import Classes, Totals
+from lit_cs.tables.totals.target import Totals
+from lit_cs.targets import Classes
 
 _ERRORS_IN_95 = 1.96
 

@@ -11,15 +11,18 @@ import yaml
 
 from lit_cs._util.files import write_whole
 from lit_cs._util.formatting import formatted
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.report import classes, common, labels, segments, summary, targets, worth
+from lit_cs.analysis.report import classes, common, segments, summary, targets, worth
 from lit_cs.analysis.report.boundary import boundary_picture
 from lit_cs.analysis.report.common import Plot
-from lit_cs.analysis.report.overlays import overlays
 from lit_cs.analysis.report.thumbnails import thumbnails
-from lit_cs.model.blend import NETWORK
+from lit_cs.multilabel import report as labels
+from lit_cs.multilabel.target import Labels
 from lit_cs.nn.prototypes import Prototypes
-from lit_cs.targets import Classes, Labels, Numbers, Pixels
+from lit_cs.running.findings import Findings
+from lit_cs.segmentation.report import overlays
+from lit_cs.segmentation.target import Pixels
+from lit_cs.tables.blend.model import NETWORK
+from lit_cs.targets import Classes, Numbers
 
 _SPLIT_NAMES = {"test": "test", "val": "validation"}
 
@@ -58,8 +61,9 @@ def page_of(findings: Findings) -> str:
 
 
 def _peers(findings: Findings) -> list[str]:
+    blend = findings.task.model.blend
     names = dict.fromkeys(key.split("/")[1] for key in findings.figures if key.startswith("peer/"))
-    return [name for name in names if name != NETWORK or findings.task.model.blend.shares]
+    return [name for name in names if name != NETWORK or (blend and blend.shares)]
 
 
 def _cell(value: Any) -> str:

@@ -8,8 +8,8 @@ import torch
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.findings import classes_of
-from lit_cs.analysis.luck import share_interval
+from lit_cs.analysis.classes import classes_of
+from lit_cs.analysis.confidence import share_interval
 from lit_cs.analysis.report.common import Plot, legend, plot_of
 from lit_cs.batch import Scored
 from lit_cs.decisions.threshold import Threshold, log_odds

@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.report.common import Plot, plot_of
 from lit_cs.analysis.wording import name_of, spoken
+from lit_cs.running.findings import Findings
 
 _SEGMENTS_DRAWN = 25
 _FLAGS = ["is_worse", "is_biased"]

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import own_weights
-from lit_cs.analysis.luck import Interval
+from lit_cs.analysis.confidence import Interval
 from lit_cs.analysis.wording import amount, gain, main_figures, name_of, spoken
-from lit_cs.targets import Classes, Evaluation, Pixels, Target, Totals
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import own_weights
+from lit_cs.segmentation.target import Pixels
+from lit_cs.tables.totals.target import Totals
+from lit_cs.targets import Classes, Evaluation, Target
 
 _FEW_ROWS = 30
 _MEANINGS = {
@@ -51,7 +53,7 @@ def summary_of(findings: Findings) -> Summary | None:
 
 
 def worries(findings: Findings) -> list[str]:
-    found = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in findings.doubts]
+    found = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in findings.warnings]
     found = [*findings.remarks, *found, *findings.weak_segments]
     target = findings.task.model.target
     if findings.split == "val":

@@ -5,8 +5,8 @@ import io
 import torch
 from PIL import Image
 
-from lit_cs.analysis.findings import Findings
-from lit_cs.analysis.held_out import source_rows
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import source_rows
 
 _SIDE = 128
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.findings import Findings
 from lit_cs.analysis.report.common import Plot, legend, plot_of
+from lit_cs.running.findings import Findings
 
 _COLUMNS_SHOWN = 12
 _CAPTIONS = {

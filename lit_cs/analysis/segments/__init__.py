@@ -8,18 +8,19 @@ import pandas as pd
 import torch
 from scipy.stats import norm
 
-from lit_cs.analysis.findings import Findings, segment_name
-from lit_cs.analysis.held_out import source_rows
 from lit_cs.analysis.segments.cutting import Cut, cut
 from lit_cs.analysis.segments.standing_out import excess, harm_of, standard_scores
 from lit_cs.analysis.source import table_of
-from lit_cs.analysis.wording import amount, gain, name_of, spoken
+from lit_cs.analysis.wording import amount, gain, name_of, segment_name, spoken
 from lit_cs.batch import Scored
-from lit_cs.data import Rows, TableDataModule, WeightedDataModule
-from lit_cs.data.table.encoding import TableEncoding
-from lit_cs.data.table.headers import clean_name
+from lit_cs.data import Rows, WeightedDataModule
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
+from lit_cs.running.findings import Findings
+from lit_cs.running.held_out import source_rows
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.headers import clean_name
+from lit_cs.tables.module import TableDataModule
 from lit_cs.targets import Classes, Target
 from lit_cs.targets.base import Outcomes
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lit_cs.data.table import cells
-from lit_cs.data.table.columns import Column
-from lit_cs.data.table.dates import days
-from lit_cs.data.table.kinds import kind_of
-from lit_cs.data.table.numbers import numbers
-from lit_cs.data.table.table import Table
+from lit_cs.tables import cells
+from lit_cs.tables.columns import Column
+from lit_cs.tables.dates import days
+from lit_cs.tables.kinds import kind_of
+from lit_cs.tables.numbers import numbers
+from lit_cs.tables.table import Table
 
 _MOST_LEVELS = 100
 _MOST_IN_ORDER = 24

@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from lit_cs.batch import Scored
-from lit_cs.targets import Classes, Labels, Numbers, Target, Totals
+from lit_cs.multilabel.target import Labels
+from lit_cs.tables.totals.target import Totals
+from lit_cs.targets import Classes, Numbers, Target
 
 
 class Harm(NamedTuple):

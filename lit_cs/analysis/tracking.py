@@ -1,0 +1,47 @@
+"""What Weights & Biases gets of the analysis."""
+
+from dataclasses import replace
+from typing import Any
+
+import wandb
+
+from lit_cs._util.privacy import CROWD
+from lit_cs.analysis import report
+from lit_cs.analysis.wording import segment_name
+from lit_cs.running.findings import Findings
+
+_MOST_SEGMENTS = 25
+"""Of a column. More may be people."""
+
+
+def panels(findings: Findings, *, with_rows: bool) -> dict[str, Any]:
+    findings = findings if with_rows else _aggregates(findings)
+
+    def table(name: str) -> Any:  # a new one for each use, as a Table stays bound to its first key
+        return wandb.Table(dataframe=findings.tables[name].reset_index(drop=True))
+
+    shown: dict[str, Any] = {name: table(name) for name in findings.tables}
+    if "importance" in findings.tables:
+        shown["importance_bars"] = wandb.plot.bar(table("importance"), "column", "importance", "Importance")
+    for name in findings.tables["review"].columns[1:] if "review" in findings.tables else ():
+        shown[name.replace(" ", "_")] = wandb.plot.line(table("review"), "rows reviewed", name, title=name)
+    if (findings.folder / "report.html").exists():
+        shown["report"] = wandb.Html(report.page_of(findings), inject=False)
+    return {f"analysis/{name}": value for name, value in shown.items()}
+
+
+def _aggregates(findings: Findings) -> Findings:
+    """All that names or shows no single row, and no small set of them: what may go to a tracker."""
+    tables = {name: table for name, table in findings.tables.items() if name != "mistakes"}
+    weak_segments = findings.weak_segments
+    if (prototypes := tables.get("prototypes")) is not None:
+        columns = [name for name in prototypes if not name.startswith("nearest_")]
+        tables["prototypes"] = prototypes.loc[prototypes["rows"] >= CROWD, columns]
+    if (segments := tables.pop("segments", None)) is not None:
+        levels = segments.groupby("column")["value"].transform("size")
+        is_shown = (segments["rows"] >= CROWD) & (levels <= _MOST_SEGMENTS)
+        hidden = tuple(segment_name(*one) for one in segments.loc[~is_shown, ["column", "value"]].to_numpy())
+        weak_segments = [sentence for sentence in weak_segments if not sentence.startswith(hidden)]
+        if is_shown.any():
+            tables["segments"] = segments[is_shown]
+    return replace(findings, tables=tables, weak_segments=weak_segments, mistakes=[], shows_rows=False)

@@ -1,0 +1,46 @@
+"""Learning from held-out rows: their scores go in, and a fitted calibrator and decision rule come out."""
+
+from copy import deepcopy
+from typing import NamedTuple
+
+from torch import Tensor
+
+from lit_cs.batch import Scored
+from lit_cs.targets import Target
+from lit_cs.targets.base import RowLosses
+
+
+class HeldOutScores(NamedTuple):
+    """The same validation or out-of-fold rows, in three forms."""
+
+    weighted: Scored
+    """Under the weighting, as training counts them."""
+    by_column: Scored
+    """Under the weight column alone, as the metrics count them."""
+    by_fold: Tensor | None = None
+    """Under cross-fitting, every member's (rows, folds, outputs) scores."""
+
+
+def fit_to_held_out(target: Target, scores: HeldOutScores, losses: RowLosses, *, calibrate: bool = True) -> Scored:
+    """Fit the target's calibrator and then its rule. Return the rows as the metrics are to count them."""
+    rows = target.reweighted(scores.by_column)
+    if calibrate:
+        target.fit_calibrator(rows, scores.weighted, losses)
+        if target.calibrator and scores.by_fold is not None:
+            target.calibrator.allow_for_averaging(scores.by_fold, rows)
+    rows = as_averaged(target, rows)
+    target.fit_rule(rows)
+    target.kept = target.sample_to_keep(as_averaged(target, scores.by_column))
+    return rows
+
+
+def loss_once_calibrated(target: Target, scores: HeldOutScores, losses: RowLosses) -> float:
+    """`val/loss` for scores that get a calibration of their own, as a blend's network does. `target` stays as it is."""
+    scratch = type(target)(target.data, deepcopy(target.decisions, {id(target.data): target.data}))
+    scratch.fit_calibrator(scratch.reweighted(scores.by_column), scores.weighted, losses)
+    return scratch.validation_loss(scores.weighted, losses)
+
+
+def as_averaged(target: Target, rows: Scored) -> Scored:
+    """Out-of-fold rows, with scores that the calibrator reads as it does the members' mean for a new row."""
+    return rows._replace(scores=target.calibrator.as_averaged(rows.scores)) if target.calibrator else rows

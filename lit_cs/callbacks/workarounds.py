@@ -1,0 +1,68 @@
+"""Where Lightning has no public way to keep a promise of the manual. Each says which promise."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities.model_helpers import is_overridden
+
+
+class MeetsModuleEarly(Callback):
+    """A module with no `test_step` can be tested. Lightning would refuse it before it calls any hook.
+
+    What it does before that is to give each callback the module's `log` method.
+    """
+
+    def on_meeting(self, module: LightningModule) -> None:
+        raise NotImplementedError
+
+    @property
+    def log(self) -> Any:
+        return self._log
+
+    @log.setter
+    def log(self, of_module: Any) -> None:
+        self._log = of_module
+        self.on_meeting(of_module.__self__)
+
+
+def add_missing_steps(module: LightningModule, predict_step: Callable[..., Any]) -> None:
+    """A module needs only a training step. Without another, Lightning would skip the loop that scores its rows."""
+    for step in ("validation_step", "test_step"):
+        if not is_overridden(step, module):
+            setattr(module, step, _no_step)
+    if not is_overridden("predict_step", module) or isinstance(module.predict_step, partial):
+        module.predict_step = partial(predict_step)  # type: ignore[method-assign]
+
+
+def _no_step(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+@contextmanager
+def apart_from_own_logs(module: LightningModule) -> Iterator[None]:
+    """A module may log a name that the callback logs too.
+
+    Lightning refuses one name twice from one hook, and the module's own hook of this name is yet to run.
+    """
+    hook = module._current_fx_name
+    module._current_fx_name = hook and hook.replace("epoch_end", "epoch_start")
+    try:
+        yield
+    finally:
+        module._current_fx_name = hook
+
+
+def callbacks_of(trainer: Trainer) -> list[Callback]:
+    """The Trainer's own list, to read or to change.
+
+    A task keeps its callback though a subclass or the Tuner drops it, and a Trainer may go on to another task.
+    """
+    return trainer.callbacks  # type: ignore[attr-defined]
+
+
+def trainer_of(module: LightningModule) -> Trainer | None:
+    """A task also works with no Trainer, and the property then raises."""
+    return module._trainer

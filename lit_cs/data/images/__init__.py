@@ -1,1 +1,0 @@
-"""Images: your own files, and the standard sets."""

@@ -1,1 +1,0 @@
-"""Images with a class for each pixel."""

@@ -1,1 +1,0 @@
-"""Users' tables: files become frames (reading), cells become values (cells, numbers, dates), and those inputs."""

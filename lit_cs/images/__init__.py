@@ -1,0 +1,1 @@
+"""Image folders, and pretrained backbones."""

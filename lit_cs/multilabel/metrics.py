@@ -1,0 +1,53 @@
+"""The metrics of several labels."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lit_cs.metrics import probabilities
+
+
+def label_metrics(
+    y: Tensor, weight: Tensor, logits: Tensor, answers: Tensor, names: list[str], costs: Tensor | None
+) -> dict[str, float]:
+    """From (rows, labels) tensors. Means are over the labels that some of these rows have, and some lack.
+
+    `costs` holds what it costs not to answer each label in each row, and to answer it.
+    """
+    with_label = weight * (y == 1)
+    without = weight * (y == 0)
+    total = weight.sum(0)
+    hits = (with_label * answers).sum(0)
+    false_alarms = (without * answers).sum(0)
+    recall = hits / with_label.sum(0)
+    truth = (y == 1).double()
+    by_label = {
+        "loss": (binary_cross_entropy_with_logits(logits, truth, reduction="none") * weight).sum(0) / total,
+        "brier": ((logits.sigmoid() - truth).square() * weight).sum(0) / total,
+        "error": (with_label.sum(0) - hits + false_alarms) / total,
+        "balanced_accuracy": (recall + 1 - false_alarms / without.sum(0)) / 2,
+        "macro_f1": 2 * hits / (with_label.sum(0) + hits + false_alarms),
+        "recall": recall,
+        "precision": (hits / (hits + false_alarms)).nan_to_num(0.0),
+    }
+    scored = (with_label.any(0) & without.any(0)).nonzero()[:, 0].tolist()
+    for name, metric in (("auroc", probabilities.AUROC()), ("average_precision", probabilities.AveragePrecision())):
+        by_label[name] = torch.full_like(total, torch.nan)
+        for number in scored:
+            counts = weight[:, number] > 0
+            by_label[name][number] = metric.of_class(
+                y[counts, number] == 1, logits[counts, number], weight[counts, number]
+            )
+    figures = {
+        name: float(values[scored].mean()) for name, values in by_label.items() if name not in ("recall", "precision")
+    }
+    if costs is not None:
+        mean_costs = (costs * weight / total).nan_to_num(0.0)
+        cost = torch.where(answers.bool(), mean_costs[1], mean_costs[0]).sum(0).sum()
+        single = mean_costs.sum(1).amin(0).sum()
+        figures |= {"expected_cost": float(cost), "savings": float((single - cost) / single.abs())}
+    for name in ("recall", "precision", "average_precision"):
+        figures |= {f"{name}/{names[number]}": float(by_label[name][number]) for number in scored}
+    return {name: value for name, value in figures.items() if math.isfinite(value)}

@@ -1,0 +1,35 @@
+"""Weights for a row's labels."""
+
+import torch
+from torch import Tensor
+
+from lit_cs.weighting.base import Weighting
+from lit_cs.weighting.classes import weights_of_counts
+
+FEW_ROWS = 10
+
+
+def cell_weights(y: Tensor, label_weights: Tensor) -> Tensor:
+    """A cell that has its label weighs as that label does, and any other 1."""
+    return torch.where(y == 1, label_weights, 1.0)
+
+
+class OfLabels(Weighting):
+    """Each label gets a weight, and a row weighs as its heaviest cell."""
+
+    def __init__(self, of_classes: Weighting) -> None:
+        super().__init__()
+        self.of_classes = of_classes
+
+    def fit(self, x: Tensor, y: Tensor) -> None:
+        stands_for = torch.ones(len(y)) if self.stands_for is None else self.stands_for
+        present = y == 1
+        # The rows with no label form one more class. However few they are, they are not the rare cases.
+        counts = stands_for.double() @ torch.cat([present, ~present.any(1, keepdim=True)], 1).double()
+        counts[-1] = counts.max()
+        # A label with a few stray rows must not take the weight from the others.
+        weights = weights_of_counts(self.of_classes, [*(self.class_names or ()), ""], counts.clamp(min=FEW_ROWS))
+        self.label_weights = weights[:-1] / weights[-1]
+
+    def raw_weights(self, x: Tensor, y: Tensor) -> Tensor:
+        return cell_weights(y, self.label_weights).amax(1)

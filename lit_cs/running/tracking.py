@@ -1,0 +1,130 @@
+"""Starting a Weights & Biases run, and what it gets beyond the logged figures."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pytorch_lightning import Callback
+from pytorch_lightning.loggers import WandbLogger
+from pytorch_lightning.loggers.logger import DummyLogger
+from pytorch_lightning.utilities import rank_zero_only
+from sklearn.metrics import confusion_matrix
+
+from lit_cs.batch import Scored
+from lit_cs.errors import warn
+from lit_cs.model import TrainedModel
+from lit_cs.parts import for_kind, tool
+from lit_cs.running.findings import Findings
+from lit_cs.running.loggers import errors_as_warnings
+from lit_cs.targets import Classes, Evaluation, Target
+
+_DATA_FOLDER = "WANDB_DATA_DIR"
+
+
+def _panels_of_classes(model: TrainedModel, test: Evaluation | None) -> dict[str, Any]:
+    import wandb
+
+    data = model.description
+    classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)
+    panels = {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}
+    return panels | ({"test/confusion_matrix": _confusion_matrix(model, test.rows)} if test else {})
+
+
+def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
+    """wandb's own takes no weights, and lists every pair of classes, which with many is more than a table holds."""
+    import wandb
+
+    answers = model.predictions(rows.scores, rows.amounts)["prediction"]
+    matrix = confusion_matrix(rows.y, answers, labels=range(len(model.names)), sample_weight=rows.weight)
+    cells = [[model.names[true], model.names[answer], matrix[true, answer]] for true, answer in np.argwhere(matrix)]
+    names: list[Any] = ["Actual", "Predicted", "nPredictions"]
+    table = wandb.Table(names, data=sorted(cells, key=lambda cell: -cell[2])[: wandb.Table.MAX_ROWS])
+    return wandb.plot_table("wandb/confusion_matrix/v1", table, dict(zip(names, names, strict=True)), {"title": "Test"})
+
+
+class WandbTracking(Callback):
+    """Logs the whole config, and keeps the run's id in checkpoints so that a resumed run goes on in it.
+
+    Unless it `uploads_rows`, W&B gets no single row, and not the terminal's output, whose messages quote cells.
+    """
+
+    def __init__(self, logger: WandbLogger, *, uploads_rows: bool) -> None:
+        self.logger = logger
+        self.uploads_rows = uploads_rows
+        self.run_id: str | None = None
+        self._usual_data_folder = os.environ.get(_DATA_FOLDER)
+
+    @classmethod
+    def saved_run_id(cls, checkpoint: dict[str, Any]) -> str | None:
+        return checkpoint.get("callbacks", {}).get(cls.__qualname__, {}).get("run_id")
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"run_id": self.run_id}
+
+    def start(self, folder: Path, config: dict[str, Any]) -> None:
+        """Start the run online if it can be, else offline, and else not at all."""
+        # Tables wait in the data folder until they are uploaded. By default that is in the home folder.
+        os.environ[_DATA_FOLDER] = str(folder.absolute() / "wandb")
+        with errors_as_warnings():
+            run = self._online_or_offline()
+            self.run_id = run.id
+            run.config.update(config, allow_val_change=True)
+        if self.logger._experiment is None:  # Lightning would try again, and raise
+            self.logger._experiment = DummyLogger().experiment  # type: ignore[assignment]
+
+    def _online_or_offline(self) -> Any:
+        import wandb
+
+        mode = self.logger._wandb_init.get("mode") or wandb.setup().settings.mode
+        if self.logger._offline or mode in ("offline", "dryrun"):
+            return self._started("offline")
+        if mode == "disabled":
+            return self._started(mode)
+        try:
+            if wandb.login(prompt=False, verify=True):  # it gives up after 10 seconds, and starting a run after 90
+                return self._started(mode)
+            warn("no W&B login was found, so this run is offline. Later: `wandb login`, then `wandb sync RUN/wandb`")
+        except wandb.Error as error:
+            warn(f"W&B did not start online, so this run is offline. Later: `wandb sync RUN/wandb`. It said: {error}")
+        return self._started("offline")
+
+    def _started(self, mode: str) -> Any:
+        options = self.logger._wandb_init
+        options["mode"] = mode
+        if not self.uploads_rows:
+            options["settings"] = {"console": "off"} | dict(options.get("settings") or {})
+        return self.logger.experiment
+
+    @rank_zero_only
+    @errors_as_warnings()
+    def log_outcome(self, findings: Findings, results: dict[str, float]) -> None:
+
+        if self.run_id is None:
+            return
+        run = self.logger.experiment
+        run.summary.update(results)
+        model = findings.task.model
+        if of_kind := for_kind(type(model.target), "tracker", {Classes: _panels_of_classes, Target: None}):
+            run.log(of_kind(model, findings.task.evaluations.get("test")))
+        if panels := tool("tracker panels"):
+            run.log(panels(findings, with_rows=self.uploads_rows))
+
+    @rank_zero_only
+    @errors_as_warnings()
+    def log_checkpoint(self, path: Path, *, is_final: bool) -> None:
+        """As the logger's `log_model` says: true is for the final best.ckpt, and all for each new one too."""
+        wanted = self.logger._log_model
+        if self.run_id and path.exists() and (wanted == "all" or (wanted and is_final)):
+            name = self.logger._checkpoint_name or f"model-{self.run_id}"
+            self.logger.experiment.log_artifact(str(path), name=name, type="model", aliases=["best"])
+
+    @rank_zero_only
+    def finish(self, *, succeeded: bool) -> None:
+        import wandb
+
+        with errors_as_warnings():
+            wandb.finish(exit_code=int(not succeeded))
+        os.environ.pop(_DATA_FOLDER, None)
+        if self._usual_data_folder:
+            os.environ[_DATA_FOLDER] = self._usual_data_folder

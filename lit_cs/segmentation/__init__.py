@@ -1,0 +1,1 @@
+"""A class for each pixel. It rests on `lit_cs.images`."""

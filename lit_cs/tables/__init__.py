@@ -1,0 +1,1 @@
+"""Tables: files and frames, their columns, free text, the table networks, the blend and totals."""

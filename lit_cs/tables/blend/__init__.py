@@ -1,0 +1,1 @@
+"""Other learners' scores, blended with the network's."""

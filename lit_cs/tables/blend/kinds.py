@@ -1,0 +1,62 @@
+"""What a blend does differently for each kind of target."""
+
+from functools import partial
+
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lit_cs.batch import Scored
+from lit_cs.decisions.calibrators import class_log_factors, milder_weights
+from lit_cs.description import DataDescription
+from lit_cs.errors import require
+from lit_cs.parts import for_kind
+from lit_cs.targets import Classes, Target
+from lit_cs.targets.base import RowLosses
+
+_NEARLY_HALF = 0.35
+
+
+class BlendOf:
+    """For numbers, and for a kind of the user's."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def learner_weights(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
+        """From the rows' weights for the network."""
+        return weight
+
+    def objective(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
+        """The held-out rows' weights and losses, by which the learners get their shares."""
+        return weighted.weight, losses
+
+    def rising_direction(self) -> int:
+        """1 if the learners' outputs rise with what `monotone` speaks of, or else -1."""
+        return 1
+
+    def what_is_monotone(self) -> tuple[str, bool]:
+        """Its name in a sentence, and whether the user may have meant something else."""
+        return "the prediction", False
+
+
+class _OfClasses(BlendOf):
+    target: Classes
+
+    def learner_weights(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
+        """Without the classes' factors. A learner sees all its rows at once, and calibration moves it as well."""
+        return weight / class_log_factors(data).exp()[y]
+
+    def objective(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
+        return milder_weights(weighted, self.target.data)[0], partial(cross_entropy, reduction="none")
+
+    def rising_direction(self) -> int:
+        require(len(self.target.names) == 2, "model.monotone is for two classes or a numeric target")
+        return 1 if self.target.rarest == 1 else -1
+
+    def what_is_monotone(self) -> tuple[str, bool]:
+        rarest = self.target.names[self.target.rarest]
+        return f"the probability of {rarest!r}", bool(self.target.priors.min() > _NEARLY_HALF)
+
+
+def blend_of(target: Target) -> BlendOf:
+    return for_kind(type(target), "blend", {Classes: _OfClasses, Target: BlendOf})(target)

@@ -1,0 +1,73 @@
+"""Rows that a program hands over as dicts, or in Arrow's format."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import is_list_like
+
+from lit_cs.errors import UserError, require
+from lit_cs.tables.headers import clean_name, column_names, distinct_names
+from lit_cs.tables.table import Dialect, Table
+
+Records: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[Any, Any]]
+
+
+def records_table(source: Records | pd.Series, dialect: Dialect, needed: Sequence[str]) -> Table:
+    """Of one record, a list of them, or a dict of columns. Cells stay as given, so that none depends on the others."""
+    if isinstance(source, pd.Series):
+        source = source.to_dict()
+    if not isinstance(source, Mapping):
+        name = "the list of records"
+        keys, cells = _cells_of_records(source, needed)
+    elif _holds_columns(source, needed):
+        name = "the dict of columns"
+        keys, cells = _cells_of_columns(source)
+    else:
+        name = "the record"
+        keys, cells = _cells_of_records([source], needed)
+    names = pd.Index(distinct_names(column_names(keys), name, needed), dtype=object)
+    return Table(pd.DataFrame(cells, columns=names, dtype=object), name, dialect, typed=True, of_records=True)
+
+
+def _cells_of_records(records: Sequence[Any], needed: Sequence[str]) -> tuple[list[Any], np.ndarray]:
+    require(records, "the list of records is empty")
+    keys: dict[Any, Any] = {}
+    for number, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise UserError(f"record {number} is a {type(record).__name__}: give a dict from column names to values")
+        keys.update(record)
+    for number, record in enumerate(records):
+        # A misspelled key must not pass for an empty cell.
+        if len(record) < len(keys) and (absent := [k for k in keys if k not in record and clean_name(k) in needed]):
+            raise UserError(f"record {number} has no key {absent[0]!r}. If it has no such value, give None")
+    cells = np.fromiter((record.get(key) for record in records for key in keys), object)
+    return list(keys), cells.reshape(len(records), len(keys))
+
+
+def _holds_columns(source: Mapping[Any, Any], needed: Sequence[str]) -> bool:
+    """A record may hold lists too, under keys that the model does not read."""
+    lists = {clean_name(key) for key, value in source.items() if _is_column(value)}
+    return bool(lists) and lists.issuperset(name for name in map(clean_name, source) if name in needed)
+
+
+def _is_column(value: Any) -> bool:
+    return is_list_like(value, allow_sets=False) and not isinstance(value, Mapping)
+
+
+def _cells_of_columns(source: Mapping[Any, Any]) -> tuple[list[Any], np.ndarray]:
+    columns = {key: np.fromiter(values, object) for key, values in source.items() if _is_column(values)}
+    lengths = sorted({len(values) for values in columns.values()})
+    require(len(lengths) == 1, f"the dict's columns differ in length, from {lengths[0]:,} to {lengths[-1]:,}")
+    return list(columns), np.column_stack(list(columns.values()))
+
+
+def arrow_frames(batches: Iterable[pa.RecordBatch], *, first_row: int) -> Iterator[pd.DataFrame]:
+    """With the rows numbered through, and without the index that pandas may have stored."""
+    for batch in batches:
+        index = [name for name in batch.schema.names if name.startswith("__index_level_")]
+        frame = batch.drop_columns(index).to_pandas(ignore_metadata=True, integer_object_nulls=True, split_blocks=True)
+        yield frame.set_axis(column_names(frame.columns), axis=1).set_axis(frame.index + first_row)
+        first_row += len(frame)

@@ -1,0 +1,423 @@
+"""The DataModule for your own table."""
+
+import logging
+from dataclasses import asdict, fields, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lit_cs._util.stats import derived_seed, in_enough_digits
+from lit_cs.data import splitting
+from lit_cs.data.base import WeightedDataModule
+from lit_cs.data.grouping import groups_of
+from lit_cs.data.rows import Rows, Splits
+from lit_cs.description import DataDescription
+from lit_cs.errors import listed, note, require, warn
+from lit_cs.multilabel.target import Labels
+from lit_cs.tables import cells, features
+from lit_cs.tables.calendar import telling_cycles
+from lit_cs.tables.casting import CastAhead
+from lit_cs.tables.columns import Fitted, Training
+from lit_cs.tables.effects import Evidence
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.headers import clean_name
+from lit_cs.tables.kinds import Kind
+from lit_cs.tables.missing_codes import refuse_missing_codes
+from lit_cs.tables.profile import profile_of, text_inputs_by_class
+from lit_cs.tables.reading import read_chunks
+from lit_cs.tables.relations import Relations
+from lit_cs.tables.roles import Roles
+from lit_cs.tables.sampling import CHUNK_ROWS, joined, sampled
+from lit_cs.tables.table import CellError, Dialect, Table
+from lit_cs.tables.targets import TargetColumns, target_columns
+from lit_cs.tables.text.identity import text_digests
+from lit_cs.targets import Classes, Numbers, Target
+
+log = logging.getLogger(__name__)
+
+_EFFECT_FOLDS = 10
+_TEXT_FOLDS = 5
+
+
+class TableDataModule(WeightedDataModule):
+    """A CSV, TSV, Parquet or xlsx file, a folder of them, or a DataFrame, of numbers, categories, dates and text.
+
+    Args:
+        path: The table. In Python it may be a DataFrame, as may `test_path` and `unlabeled_path`.
+        target: The column to predict; for several numbers or labels, a list of columns.
+        label_separator: The mark between a row's labels, where one column lists them.
+        test_path: A table to test on, in place of a share of `path`.
+        unlabeled_path: Rows from where the model will be used, for the DensityRatio weighting.
+        weight_column: A column that says how much each row counts, in training and in every score.
+        id_column: A column that predictions repeat, and that is no feature. Rows with the same id are a group.
+        group_column: Keep the rows of each group, such as one patient's, in the same split.
+        time_column: Train on the earliest rows, validate on the next, and test on the latest. With a `val_fraction` of
+            0, the `folds` are blocks of time.
+        features: The columns to use. By default, all that have no other role.
+        exclude: Columns to leave out.
+        categorical: Columns to read as categories, whatever they look like.
+        numbers: Columns that hold real quantities, whatever they look like: no ids, codes or codes for no value.
+        text: Columns to read as free text, by their words.
+        val_fraction: The share of the rows that validates, in place of `folds`. By default 0.15, or none with those.
+        test_fraction: The share of the rows that tests, unless there is a `test_path`.
+        numeric_target: Whether the target is a number, not a class. By default the task decides.
+        max_rows: Of a larger table, keep the rows whose target is rare and a weighted sample of the others.
+        separator: The character between cells. By default a comma, semicolon or tab.
+        encoding: The text encoding, such as cp1252, cp932 or utf-16.
+        skip_rows: The number of rows above the header.
+        header: false if the file has none. The columns are then named 1, 2, ...
+        sheet: The sheet of an xlsx file. By default the first.
+        decimal: The decimal mark, '.' or ','.
+        thousands: The thousands mark.
+        missing_values: Cells that mean "no value", beside empty ones.
+        date_format: How dates are written, such as '%d/%m/%Y'.
+        first_year: Two-digit years lie in the hundred years from this one.
+        ignore_case: Whether labels and categories that differ only in case, width or a last full stop are the same.
+    """
+
+    def __init__(
+        self,
+        *,
+        path: str | Path | pd.DataFrame,
+        target: str | list[str | int],
+        label_separator: str | None = None,
+        test_path: str | Path | pd.DataFrame | None = None,
+        unlabeled_path: str | Path | pd.DataFrame | None = None,
+        weight_column: str | None = None,
+        id_column: str | None = None,
+        group_column: str | None = None,
+        time_column: str | None = None,
+        features: str | list[str | int] | None = None,
+        exclude: str | list[str | int] | None = None,
+        categorical: str | list[str | int] | None = None,
+        numbers: str | list[str | int] | None = None,
+        text: str | list[str | int] | None = None,
+        val_fraction: float | None = None,
+        test_fraction: float = 0.2,
+        numeric_target: bool | None = None,
+        max_rows: int | None = 1_000_000,
+        separator: str | None = None,
+        encoding: str = "utf-8",
+        skip_rows: int = 0,
+        header: bool | None = None,
+        sheet: str | None = None,
+        decimal: str | None = None,
+        thousands: str | None = None,
+        missing_values: str | list[str | int | float] | None = None,
+        date_format: str | None = None,
+        first_year: int | None = None,
+        ignore_case: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.path = path
+        self.test_path = test_path
+        self.unlabeled_path = unlabeled_path
+        self.label_separator = label_separator
+        require(max_rows is None or max_rows >= 50, f"--data.max_rows must be 50 or more, or null; got {max_rows}")
+        self.targets = _names(target)
+        self.numeric_target = numeric_target
+        self.max_rows = max_rows
+        self.weight_column, self.id_column, self.group_column, self.time_column = (
+            clean_name(name) or None for name in (weight_column, id_column, group_column, time_column)
+        )
+        self.features = _names(features)
+        self.exclude = _names(exclude)
+        self.categorical = _names(categorical)
+        self.numbers = _names(numbers)
+        self.text = _names(text)
+        self.val_fraction = val_fraction
+        self.test_fraction = test_fraction if test_path is None else 0.0
+        self.dialect = Dialect(
+            separator="\t" if separator == r"\t" else separator,
+            encoding=encoding,
+            skip_rows=skip_rows,
+            header=header,
+            sheet=sheet,
+            decimal=decimal,
+            thousands=thousands,
+            missing_values=tuple(_names(missing_values)),
+            date_format=date_format,
+            first_year=first_year,
+            ignore_case=ignore_case,
+        )
+        splitting.check_fractions(self.val_fraction, self.test_fraction)
+        self._roles.check()
+
+    @property
+    def _roles(self) -> Roles:
+        return Roles(**{field.name: getattr(self, field.name) for field in fields(Roles)})
+
+    @property
+    def _target(self) -> type[Target]:
+        wanted = self.requirements.target
+        if wanted and self.numeric_target in (None, wanted.numeric):
+            return wanted
+        if self.numeric_target:
+            return Numbers
+        return Labels if wanted is None and (self.label_separator or len(self.targets) > 1) else Classes
+
+    @property
+    def _target_columns(self) -> TargetColumns:
+        return target_columns(self._target, self.targets, self.label_separator)
+
+    def load_splits(self) -> Splits:
+        targets = self._target_columns
+        kept = self._kept_encoding(self.requirements.basis.description) if self.requirements.basis else None
+        table = self._read(targets, kept)
+        names, notes = self._roles.feature_names(table)
+        free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
+        plain = [name for name in names if name not in free_text]
+        try:
+            y_names = targets.names(table)
+            table, rows = self._labelled(table, y_names, is_new=self.requirements.trained_on is None)
+            if kept:
+                rows = self._as_encoded_before(table, rows, kept)
+            relations = Relations(table, rows, self._roles, self._target)
+        except CellError as error:  # the features' problems belong in the same message
+            _, others = features.fit_columns(table, plain, Training(np.arange(0)), self._asked_kinds)
+            raise self._one_error([error, *others]) from None
+        if kept:
+            notes |= dict.fromkeys(names, "left out, as in the model of init_from")
+
+        said: dict[str, str] = {}
+        rows = relations.rows
+        parts = self._split(table, rows, y_names)
+        found = self._fitted_columns(table, plain, kept, rows, parts.train, said)
+        relations.find(found, free_text, may_leave_out=not kept)
+        table, related = self._apart_from_test(relations)
+        if related is not rows:
+            rows = related
+            parts = self._split(table, rows, y_names)
+            found = self._fitted_columns(table, plain, kept, rows, parts.train, said)
+        found |= relations.left_out
+        for name, message in said.items():
+            if message and name not in relations.left_out:
+                note(message)
+        if free_text:
+            found |= self._fitted_text(table, free_text, kept, rows, parts.train, y_names)
+            found = {name: found[name] for name in ([column.name for column in kept.columns] if kept else names)}
+        self._warn_of_doubts(rows, parts)
+        encoding, x = features.encode(table, found, notes, parts, self.id_column)
+        rows = replace(rows, text_digest=text_digests(table, list(encoding.text_columns)))
+        train, val, test = (
+            replace(rows.take(part), x=inputs)
+            for part, inputs in zip(parts, x.split(list(map(len, parts))), strict=True)
+        )
+        return Splits(
+            train=train,
+            val=val,
+            test=test if self.test_path is None else self._separate_test(encoding, y_names),
+            unlabeled=None if self.unlabeled_path is None else self._unlabeled(encoding),
+            class_names=[] if self._target.numeric else y_names,
+            target_names=y_names if self._target.numeric else [],
+            target=self._target,
+            encoding=encoding.as_dict(),
+            profile=self._profile(encoding, found, train, y_names) if len(train) else {},
+            derived_inputs=encoding.derived_inputs(),
+            text_inputs=[place for place, _ in encoding.text_inputs()],
+        )
+
+    def _read(self, targets: TargetColumns, kept: TableEncoding | None) -> Table:
+        text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
+        text |= set(self.targets) if targets.are_text else set()
+        text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
+        dialect = replace(self.dialect, legacy=kept.dialect.legacy) if kept else self.dialect
+        may_be_feature = self._roles.may_be_feature
+        ahead = CastAhead(
+            dialect.decimal, dialect.thousands, lambda name: may_be_feature(name) and name not in text, self.max_rows
+        )
+        chunks = read_chunks(
+            self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS, ahead=ahead
+        )
+        seed = derived_seed(self.seed_of_split, "sample")
+        with ahead:
+            return sampled(map(self._roles.found_in, chunks), self.max_rows, targets.strata(), seed, self.weight_column)
+
+    def _profile(
+        self, encoding: TableEncoding, found: dict[str, Fitted | str], train: Rows, y_names: list[str]
+    ) -> dict[str, Any]:
+        assert isinstance(train.x, torch.Tensor)
+        expected = replace(train, x=features.as_expected(train.x, encoding, found))
+        profile = profile_of(encoding, expected, self.weight_column)
+        if encoding.text_columns and issubclass(self._target, Classes):
+            profile["text_inputs"] = text_inputs_by_class(encoding, y_names)
+        return profile
+
+    def _labelled(self, table: Table, names: list[str], *, is_new: bool) -> tuple[Table, Rows]:
+        """The rows that count. The targets of a table that `is_new` have yet to be accepted."""
+        table, rows = self._roles.labelled(table, self._target_columns, names, self.requirements.cost_columns)
+        require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
+        if rows.y.dtype == torch.float64:
+            for name, values in zip(self.targets, rows.y.T.numpy(), strict=True) if is_new else ():
+                refuse_missing_codes(table, name, values, self.numbers)
+            rows = replace(rows, y=in_enough_digits(rows.y))
+        if rows.weight is not None and not rows.weight.all():
+            counting = rows.weight.nonzero()[:, 0].numpy()
+            log.info(f"{table.name}: left out {len(rows) - len(counting):,} of {len(rows):,} rows, whose weight is 0")
+            return table.take(counting), rows.take(counting)
+        return table, rows
+
+    def _as_encoded_before(self, table: Table, rows: Rows, kept: TableEncoding) -> Rows:
+        """With the earlier model's inputs, by which it knows its rows again."""
+        table.require_columns([column.name for column in kept.columns], "the model of init_from was trained on it")
+        ((_, x),) = kept.encoded([table])
+        return replace(rows, x=x, text_digest=text_digests(table, list(kept.text_columns)))
+
+    def _apart_from_test(self, relations: Relations) -> tuple[Table, Rows]:
+        """Without the people whom a separate test file has too."""
+        table = relations.table
+        if self.test_path is None or not relations.people:
+            return table, relations.rows
+        chunks = read_chunks(
+            self.test_path, table.dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
+        )
+        tested = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
+        apart = np.arange(len(table))
+        for name in tested.frame:
+            apart = np.intersect1d(apart, relations.apart_from(name, cells.text(tested, name).values, tested.name))
+        return (table, relations.rows) if len(apart) == len(table) else (table.take(apart), relations.rows.take(apart))
+
+    @property
+    def _asked_kinds(self) -> dict[str, Kind]:
+        kinds: dict[str, Kind] = dict.fromkeys(self.numbers, "number")
+        return kinds | dict.fromkeys(self.categorical, "category")
+
+    def _fitted_columns(
+        self,
+        table: Table,
+        names: list[str],
+        kept: TableEncoding | None,
+        rows: Rows,
+        train: np.ndarray,
+        said: dict[str, str],
+    ) -> dict[str, Fitted | str]:
+        groups = None if rows.group is None else rows.group.numpy()[train]
+        training = Training(train, groups, cache(lambda: self._evidence(rows.take(train))), said)
+        if kept:
+            found, errors = features.keep_columns(table, kept, training)
+        else:
+            found, errors = features.fit_columns(table, names, training, self._asked_kinds)
+        if errors:
+            raise self._one_error(errors)
+        return found
+
+    def _fitted_text(
+        self,
+        table: Table,
+        names: list[str],
+        kept: TableEncoding | None,
+        rows: Rows,
+        train: np.ndarray,
+        y_names: list[str],
+    ) -> dict[str, Fitted | str]:
+        from lit_cs.tables.text.fitting import TextLearning, questions_about
+
+        rows = rows.take(train)
+        # The run's own folds, so that a member's held-out rows have scores from a model that never saw any of them.
+        fold = rows.cross_fit(self._target, _TEXT_FOLDS, derived_seed(self.seed_of_split, "folds")).fold
+        if self.folds:
+            fold = self.division.folds(rows, self._target, self.folds)
+        groups = None if rows.group is None else rows.group.numpy()
+        learning = TextLearning(train, fold.numpy(), groups, questions_about(rows, self._target, y_names))
+        return {name: learning.fitted(table, name, kept.text_columns[name] if kept else None) for name in names}
+
+    def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
+        require(earlier.encoding, "init_from: that model was not trained on a table")
+        encoding = TableEncoding.from_dict(earlier.encoding or {})
+        barred = [*self.targets, *self.exclude, self.weight_column, self.id_column]
+        lost = [column.name for column in encoding.columns if column.name in barred]
+        require(not lost, f"init_from: that model takes the column {listed(lost)} as a feature, so it must stay one")
+        new = [name for name in self.text if name not in encoding.text_columns]
+        require(not new, f"init_from: that model does not read {listed(new)} as text, so --data.text cannot name it")
+        return encoding
+
+    def _one_error(self, errors: list[CellError]) -> Exception:
+        missing = list(self.dialect.missing_values)
+        given = {"exclude": self.exclude, "categorical": self.categorical, "missing_values": missing}
+        return CellError.of_all(errors, given)
+
+    def _evidence(self, train: Rows) -> Evidence:
+        train = train if self.may_fold else replace(train, time=None)
+        fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.seed_of_split, "effects")).fold
+        return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
+
+    def reading_options(self) -> dict[str, Any]:
+        return asdict(self.dialect) | {"id_column": self.id_column}
+
+    def cycles_of_dates(self) -> dict[str, torch.Tensor]:
+        train = self.splits.train
+        encoding = TableEncoding.from_dict(self.splits.encoding or {})
+        return telling_cycles(encoding, cast(torch.Tensor, train.x), cache(lambda: self._evidence(train)))
+
+    def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
+        if self._target is Numbers and len(rows.y[:10_000].unique()) == 2:
+            warn(
+                f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
+                "give --model Classifier"
+            )
+        if not (len(parts.val) or self.may_fold or self.requirements.whole_set):
+            warn(
+                "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
+                "off. Raise --data.val_fraction, or give --data.folds 5"
+            )
+
+    @property
+    def may_fold(self) -> bool:
+        # Folds in time train on rows that are later than those they score, so they must be asked for.
+        folds_in_time = self.val_fraction == 0
+        return super().may_fold and (folds_in_time or not self.time_column)
+
+    def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
+        fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
+        parts = self.division.split(rows, self._target, *fractions)
+        late = []
+        if rows.time is not None and issubclass(self._target, Classes):
+            late = [names[number] for number in np.setdiff1d(rows.y, rows.y[parts.train])]
+        require(
+            not late,
+            f"{table.name}: class {listed(late)} first occurs after the training period. "
+            "Lower --data.val_fraction and --data.test_fraction",
+        )
+        return parts
+
+    def test_rows(self, trained: DataDescription) -> Rows | None:
+        if self.test_path is None or (self._prepared and self.splits.encoding is trained.encoding):
+            return super().test_rows(trained)
+        require(trained.encoding, "this model was not trained on a table")
+        return self._separate_test(TableEncoding.from_dict(trained.encoding or {}), trained.names)
+
+    def _separate_test(self, encoding: TableEncoding, names: list[str]) -> Rows:
+        assert self.test_path is not None
+        targets = self._target_columns
+        chunks = encoding.chunks(self.test_path, self.dialect, CHUNK_ROWS, self.targets if targets.are_text else ())
+        seed = derived_seed(self.seed, "test sample")
+        table = sampled(chunks, self.max_rows, targets.strata(), seed, self.weight_column)
+        table.require_columns(self.targets, "--data.target")
+        table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
+        table, rows = self._labelled(table, names, is_new=True)
+        ((_, x),) = encoding.encoded([table])
+        if (
+            name := self.group_column or self.id_column or ""
+        ) in table.frame:  # so that the checks know what is independent
+            groups = groups_of(cells.text(table, name).codes)
+            rows = rows.grouped_by(groups if 0 < groups.max() < len(groups) - 1 else None)
+        return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
+
+    def _unlabeled(self, encoding: TableEncoding) -> torch.Tensor:
+        assert self.unlabeled_path is not None
+        chunks = encoding.chunks(self.unlabeled_path, self.dialect, CHUNK_ROWS)
+        ((_, x),) = encoding.encoded(
+            [sampled(chunks, self.max_rows, lambda chunk: np.zeros(len(chunk), int), self.seed)]
+        )
+        return x
+
+
+def _names(names: Any) -> list[str]:
+    if names is None:
+        return []
+    return [clean_name(name) for name in (names if isinstance(names, list | tuple) else [names])]

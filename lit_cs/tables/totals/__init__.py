@@ -1,0 +1,1 @@
+"""The mean of a target that is 0 or more, so that predictions add up."""
