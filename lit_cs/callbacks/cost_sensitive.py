@@ -189,6 +189,7 @@ class CostSensitive(MeetsModuleEarly):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.trained:
             starting.start(self.model, self.data)
+        self._in_training = self.model
         self._cross_fit = self.data.cross_fit
         self._epoch = EpochLog.of(trainer)  # a run that resumes within an epoch skips the next hook
 
@@ -203,7 +204,7 @@ class CostSensitive(MeetsModuleEarly):
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int) -> None:
         """Bind the rows' weights here, and not in the step, so that they hold through the backward pass."""
         _require_batch(batch)
-        model = self.model
+        model = self._in_training
         self._bound.close()
         if self._average:
             self._average.use(model, False)
@@ -215,7 +216,8 @@ class CostSensitive(MeetsModuleEarly):
                 model.network, model.members, weight, batch.index, one_fold=one_fold, step=trainer.global_step
             )
         else:
-            positions = model.target.position_weights(batch.y) if self._weighted_batch_norm else None
+            by_position = self._weighted_batch_norm and not model.target.one_score_a_row
+            positions = model.target.position_weights(batch.y) if by_position else None
             binding = sample_weights(model, weight, positions=positions)
         self._bound.enter_context(binding)
         self._bound.enter_context(model.network_only())
@@ -225,7 +227,7 @@ class CostSensitive(MeetsModuleEarly):
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
         self._bound.close()
-        model = self.model
+        model = self._in_training
         if not self._epoch.batches:
             self._frozen_layers = [layer for layer in weighted_layers(model) if not layer.training]
         self._epoch.add(outputs, batch)

@@ -9,7 +9,7 @@ import sys
 import threading
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from lit_cs._util.files import RECIPES, require_local
 from lit_cs.cli import main
 from lit_cs.cli.comparison import check_folder, write_comparison
 from lit_cs.cli.recipes import find_configs
+from lit_cs.decisions.options import Decisions
 from lit_cs.errors import UserError, listed, require
 
 
@@ -34,6 +35,12 @@ class Trial:
     def results(self) -> dict[str, float] | None:
         found = sorted(self.folder.glob("*/results.json"))
         return json.loads(found[-1].read_text(encoding="utf-8")) if found else None
+
+    def decisions(self) -> dict[str, Any]:
+        """A finished run's options for turning scores into answers."""
+        run = max(self.folder.glob("*/results.json")).parent
+        options = yaml.safe_load((run / "config.yaml").read_bytes())["model"].get("init_args", {})
+        return {field.name: options.get(field.name) for field in fields(Decisions)}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -99,7 +106,8 @@ def run(args: list[str]) -> None:
     if waiting:
         _run_trials(waiting, options.jobs, group=folder.name)
     rows = [{"variant": trial.variant, "seed": trial.seed, **(trial.results() or {})} for trial in trials]
-    write_comparison(rows, options.metric, baseline, folder)
+    decisions = {trial.variant: trial.decisions() for trial in trials}
+    write_comparison(rows, decisions, options.metric, baseline, folder)
 
 
 def _digest(configs: list[Path], flags: list[str]) -> str:

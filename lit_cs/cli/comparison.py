@@ -13,7 +13,12 @@ from lit_cs._util.plotting import drawing, rendered
 from lit_cs.errors import listed, require
 
 _DEFAULT_METRICS = ("test/dice", "test/balanced_accuracy", "test/balanced_mae")
-_SHOWN_BESIDE = ("test/recall/", "test/mae")
+_SHOWN_BESIDE = ("test/argmax_", "test/recall/", "test/mae")
+_HOW_IT_WAS_DECIDED = {
+    "model/calibrated": "only some are calibrated on held-out rows",
+    "model/class_weight_ratio": "they weight the classes differently, which their decisions follow",
+    "model/one_fold_batches": "only some draw each batch from one fold, as code of your own needs",
+}
 
 
 def check_folder(folder: Path) -> None:
@@ -46,7 +51,22 @@ def summarise(runs: pd.DataFrame, metric: str, baseline: str) -> pd.DataFrame:
     return summary.join(runs.groupby("variant")[beside].mean()).rename_axis("variant").reset_index()
 
 
-def write_comparison(rows: list[dict[str, Any]], metric: str | None, baseline: str, folder: Path) -> None:
+def other_differences(runs: pd.DataFrame, decisions: dict[str, dict[str, Any]]) -> list[str]:
+    """Where the variants differ in how they decide or batch, so that a gap need not come from a better network."""
+    found = [
+        meaning
+        for name, meaning in _HOW_IT_WAS_DECIDED.items()
+        if name in runs and runs[name].round(4).groupby(runs["seed"]).nunique().max() > 1
+    ]
+    first, *others = decisions.values()
+    options = [name for name, value in first.items() if any(other[name] != value for other in others)]
+    return [*found, f"they differ in {listed(options)}"] if options else found
+
+
+def write_comparison(
+    rows: list[dict[str, Any]], decisions: dict[str, dict[str, Any]], metric: str | None, baseline: str, folder: Path
+) -> None:
+    """`rows` holds each run's results, and `decisions` each variant's options for deciding."""
     runs = pd.DataFrame(rows)
     metric = metric or next((name for name in _DEFAULT_METRICS if name in runs), _DEFAULT_METRICS[0])
     require(metric in runs, f"--metric: the runs have no {metric!r}. They have {listed(runs.columns[2:])}")
@@ -58,6 +78,10 @@ def write_comparison(rows: list[dict[str, Any]], metric: str | None, baseline: s
         f"{metric}, and its paired difference from {baseline} with a 95% interval (low, high)\n\n"
         f"{shown.to_string(index=False, float_format='{:.4f}'.format, na_rep='-')}\n"
     )
+    if differences := other_differences(runs, decisions):
+        report += f"\nThe variants are decided or batched differently: {'; '.join(differences)}.\n"
+        if "test/argmax_error" in runs:
+            report += "The argmax_ metrics are those of each network's own scores.\n"
     write_whole(folder / "summary.txt", report)
     write_whole(folder / "comparison.png", _plot(runs, summary, metric))
     print(f"\n{report}\nThe table and the plot are in {folder}")

@@ -21,6 +21,17 @@ class Loss(nn.Module, ABC):
     """Whether the loss makes all classes count alike, whatever the weights."""
     takes_shares = False
     """Whether `y` may hold (rows, classes) shares, as after mixup. If not, it is called once for each class."""
+    is_row_by_row = False
+    """Whether it is known that no row's loss depends on another row, and that each class has a logit. That holds for
+    ours and torch's. One of the user's may compare rows, and gets scores in the network's own shape."""
+    is_binary_cross_entropy = False
+    is_softmax = False
+    """These two are of torch's losses, which take scores and y in forms of their own."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "is_row_by_row" not in vars(cls):
+            cls.is_row_by_row = cls.forward.__module__.startswith("lit_cs.")
 
     def setup(self, data: DataDescription) -> None:
         """Take what is needed from the training rows' description, such as `class_counts`."""
@@ -52,6 +63,25 @@ class _Given(Loss):
             function = partial(function, reduction="none") if takes_reduction else function
         self.function = function
 
+    @property
+    def is_row_by_row(self) -> bool:  # type: ignore[override]
+        return self._name_in_torch is not None
+
+    @property
+    def is_binary_cross_entropy(self) -> bool:  # type: ignore[override]
+        return self._name_in_torch in ("BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
+
+    @property
+    def is_softmax(self) -> bool:  # type: ignore[override]
+        return self._name_in_torch in ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss")
+
+    @property
+    def _name_in_torch(self) -> str | None:
+        function = getattr(self.function, "func", self.function)
+        if not getattr(function, "__module__", "").startswith("torch.nn."):
+            return None
+        return getattr(function, "__name__", type(function).__name__)
+
     def check_weights(self, data: DataDescription) -> None:
         require(
             self._class_weights(data) is None or len(set(data.class_weights)) <= 1,
@@ -82,34 +112,6 @@ class _Given(Loss):
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.function(scores, y)
-
-
-def is_row_by_row(loss: Loss) -> bool:
-    """Whether a row's loss is known to depend on that row alone. One of the user's may compare rows."""
-    if not isinstance(loss, _Given):
-        return type(loss).forward.__module__.startswith("lit_cs.")
-    return _torch_name(loss) is not None
-
-
-def takes_a_logit_for_each_class(loss: Any) -> bool:
-    """Ours and torch's do. One of the user's gets scores in the network's own shape, which may be one logit."""
-    return isinstance(loss, Loss) and is_row_by_row(loss)
-
-
-def is_softmax_loss(loss: Any) -> bool:
-    return _torch_name(loss) in ("CrossEntropyLoss", "cross_entropy", "NLLLoss", "nll_loss")
-
-
-def is_binary_cross_entropy(loss: Any) -> bool:
-    return _torch_name(loss) in ("BCEWithLogitsLoss", "binary_cross_entropy_with_logits")
-
-
-def _torch_name(loss: Any) -> str | None:
-    function = getattr(loss, "function", None)
-    function = getattr(function, "func", function)
-    if not getattr(function, "__module__", "").startswith("torch.nn."):
-        return None
-    return getattr(function, "__name__", type(function).__name__)
 
 
 def as_loss(loss: Callable[[Tensor, Tensor], Tensor]) -> Loss:

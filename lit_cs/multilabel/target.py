@@ -19,7 +19,7 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.trust import trust_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.losses.base import is_softmax_loss
+from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.multilabel.decisions import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.multilabel.weighting import FEW_ROWS, cell_weights
@@ -150,7 +150,7 @@ class Labels(Target):
     def default_loss(cls) -> RowLosses:
         return nn.BCEWithLogitsLoss()
 
-    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+    def row_losses(self, loss: Loss, scores: Tensor, y: Tensor) -> Tensor:
         scores = self.scores(scores)
         known = ~y.isnan()
         y = y.nan_to_num(0.0).to(scores.dtype)
@@ -160,7 +160,7 @@ class Labels(Target):
             without = torch.zeros(len(pairs), dtype=torch.long, device=y.device)
             losses = torch.lerp(loss(pairs, without).view_as(y).to(y), loss(pairs, without + 1).view_as(y).to(y), y)
         else:
-            require(not is_softmax_loss(loss), "cross-entropy is for one class a row. Labels take BCEWithLogitsLoss")
+            require(not loss.is_softmax, "cross-entropy is for one class a row. Labels take BCEWithLogitsLoss")
             losses = loss(scores, y)
         if losses.shape == y.shape:
             return (losses * known * self._shares_of_row(y)).mean(1)

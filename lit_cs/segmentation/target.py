@@ -23,7 +23,7 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
-from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
+from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.segmentation.dice import BestDice
 from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Target
@@ -153,12 +153,12 @@ class Pixels(Target):
             )
         return maps
 
-    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
-        if is_binary_cross_entropy(loss):
+    def row_losses(self, loss: Loss, scores: Tensor, y: Tensor) -> Tensor:
+        if loss.is_binary_cross_entropy:
             scores = self.scores(scores)
             require(len(self.names) == 2, "binary cross-entropy is for two classes")
             return (loss(scores[:, 1] - scores[:, 0], (y == 1).to(scores)) * self.position_weights(y)).mean((1, 2))
-        scores = self.scores(scores) if takes_a_logit_for_each_class(loss) else scores
+        scores = self.scores(scores) if loss.is_row_by_row else scores
         _check_size(scores, y)
         if isinstance(loss, ForClasses) and type(loss) is not CrossEntropy:
             losses = loss(_by_pixel(scores), y.flatten().clamp(min=0)).view_as(y)

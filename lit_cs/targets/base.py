@@ -23,6 +23,7 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require
+from lit_cs.losses.base import Loss
 from lit_cs.targets.kept import unpacked
 
 if TYPE_CHECKING:
@@ -200,12 +201,12 @@ class Target(ABC):
             raise UserError(f"the network must return (rows, {expected}), but returned {tuple(outputs.shape)}")
         return scores
 
-    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+    def row_losses(self, loss: Loss, scores: Tensor, y: Tensor) -> Tensor:
         """Call `loss` on one network's outputs, with those and y in the form that it takes."""
         return loss(self.scores(scores), y)
 
     def position_weights(self, y: Tensor) -> Tensor | None:
-        """(rows, *positions) factors on the rows' weights, for weighted batch norm."""
+        """(rows, *positions) factors on the rows' weights, for weighted batch norm, unless `one_score_a_row`."""
         return None
 
     def from_own_module(self, outputs: Tensor) -> Tensor:

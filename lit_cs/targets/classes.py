@@ -23,7 +23,7 @@ from lit_cs.decisions.trust import trust_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
-from lit_cs.losses.base import is_binary_cross_entropy, takes_a_logit_for_each_class
+from lit_cs.losses.base import Loss
 from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
 
@@ -154,19 +154,21 @@ class Classes(Target):
         return CrossEntropy()
 
     def scores(self, outputs: Tensor) -> Tensor:
+        if outputs.shape[1:] == (len(self.names),):
+            return outputs
         if len(self.names) == 2 and (outputs.dim() == 1 or outputs.shape[-1] == 1):
             logit = outputs[:, None] if outputs.dim() == 1 else outputs
             outputs = torch.cat([torch.zeros_like(logit), logit], -1)
         return super().scores(outputs)
 
-    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+    def row_losses(self, loss: Loss, scores: Tensor, y: Tensor) -> Tensor:
         all_logits = self.scores(scores)
-        if is_binary_cross_entropy(loss):
+        if loss.is_binary_cross_entropy:
             require(len(self.names) == 2, "binary cross-entropy is for two classes")
             share = y if y.dim() == 1 else y[:, 1]
             return loss(all_logits[:, 1] - all_logits[:, 0], share.to(all_logits))
-        scores = all_logits if takes_a_logit_for_each_class(loss) else scores
-        if y.dim() == 1 or getattr(loss, "takes_shares", False):
+        scores = all_logits if loss.is_row_by_row else scores
+        if y.dim() == 1 or loss.takes_shares:
             return loss(scores, y)
         # After mixup, a row has each class's loss by its share.
         each_class = torch.arange(len(self.names), device=y.device)[:, None].repeat(1, len(y))

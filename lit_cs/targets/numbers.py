@@ -16,6 +16,7 @@ from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import warn
 from lit_cs.losses import Squared
+from lit_cs.losses.base import Loss
 from lit_cs.nn.standardizer import Standardizer
 from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
@@ -91,7 +92,7 @@ class Numbers(Target):
         mean, std = self._scalings[key]
         return (y - mean) / std
 
-    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+    def row_losses(self, loss: Loss, scores: Tensor, y: Tensor) -> Tensor:
         y = moved(self.standardized(y), scores.device)
         return loss(self.scores(scores).to(y.dtype), y)
 

@@ -26,6 +26,7 @@ from lit_cs.data.seen import Seen
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
+from lit_cs.losses.base import as_loss
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
 from lit_cs.targets import Classes, Evaluation, Target
@@ -178,7 +179,7 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         """Each row's loss, in float64 on the CPU."""
-        return self.model.target.row_losses(self.target_kind.default_loss(), scores, y)
+        return self.model.target.row_losses(as_loss(self.target_kind.default_loss()), scores, y)
 
     @property
     def obstacle_to_blend(self) -> str | None:

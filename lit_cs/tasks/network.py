@@ -22,7 +22,7 @@ from lit_cs.data.seen import Seen
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import Loss
-from lit_cs.losses.base import as_loss, is_row_by_row
+from lit_cs.losses.base import as_loss
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import KEY, own_entry
 from lit_cs.model.learner import Learner
@@ -126,7 +126,7 @@ class NetworkTask(WeightedTask):
             return self._losses(scores, y)
         rows, members, _ = scores.shape
         scores = scores[:, :, 0] if self.model.gives_flat_scores else scores
-        if not is_row_by_row(self.loss):  # it must not compare one member's scores with another's
+        if not self.loss.is_row_by_row:  # it must not compare one member's scores with another's
             return self.model.members.mean(torch.stack([self._losses(own, y) for own in scores.unbind(1)], 1))
         y_for_each_member = y[:, None].expand(rows, members, *y.shape[1:])
         losses = self._losses(scores.flatten(0, 1), y_for_each_member.flatten(0, 1))
@@ -198,7 +198,7 @@ class NetworkTask(WeightedTask):
 
     def data_requirements(self, of_callback: DataRequirements) -> DataRequirements:
         mixed = [split for split in ("train", "val") if may_mix_rows(self, NetworkTask, split)]
-        if not is_row_by_row(self.loss):
+        if not self.loss.is_row_by_row:
             mixed.append("train")
         found = super().data_requirements(of_callback)
         if self.earlier_run and self.description is None:

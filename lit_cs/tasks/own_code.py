@@ -20,7 +20,8 @@ MAKE_THE_MODEL = (
 
 
 def overrides(instance: Any, stock: type, names: Iterable[str]) -> bool:
-    return any(name in vars(instance) or getattr(type(instance), name) is not getattr(stock, name) for name in names)
+    # The instance is asked, and not its __dict__, in which DDP leaves the task's own `forward` after a step.
+    return any(getattr(getattr(instance, name), "__func__", None) is not getattr(stock, name) for name in names)
 
 
 def transforms_batches(task: LightningModule, stock: type) -> bool:

@@ -171,7 +171,7 @@ def test_directions_are_inherited_unless_they_are_dropped():
     blend = lit_cs.load("second.ckpt").model.blend
     assert blend.monotone == {"income": -1} and blend.shares["network"] == [0, 0]
     assert fit(Classifier(init_from="first.ckpt"), data(), "third.ckpt", 2, "second.ckpt").model.blend.monotone
-    assert not fit(Classifier(init_from="first.ckpt", monotone={}), data(), "third.ckpt").model.blend.monotone
+    assert fit(Classifier(init_from="first.ckpt", monotone={}), data(), "third.ckpt").model.blend is None
 
 
 def test_a_table_keeps_its_encoding_and_learns_its_level_effects_anew():

@@ -8,7 +8,7 @@ from helpers import doubts, fitted_table, rare_table
 from sklearn.utils.class_weight import compute_sample_weight
 
 from lit_cs.data import TableDataModule
-from lit_cs.inference import Predictor
+from lit_cs.inference.predictor import Predictor
 from lit_cs.weighting import EffectiveNumber, InverseClassFrequency, InverseKDE
 
 pytestmark = pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import Given, trainer
+from helpers import Given, probabilities_of, trainer
 from pytorch_lightning.callbacks import ModelCheckpoint, StochasticWeightAveraging
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from torch import nn
@@ -106,14 +106,16 @@ def test_inference_uses_the_whole_training_set_s_weighted_statistics():
     np.testing.assert_allclose(layer.running_var, np.cov(hidden.T, aweights=data.train_weight).diagonal(), rtol=1e-5)
 
 
-def test_validation_loss_alone_carries_the_weighting(loans):
+def test_in_the_validation_loss_alone_a_class_counts_as_the_root_of_its_prior(loans):
     data = TableDataModule(path=loans, target="status", id_column="id", weight_column="amount")
     task = fitted(Classifier(network=SMALL), data)
     (scores,), rows = trainer().validate(task, data, verbose=False), data.splits.val
-    logits, factor = task(rows.x).detach(), np.array(data.description.class_weights)[rows.y]
-    losses = nn.functional.cross_entropy(logits, rows.y, reduction="none")
-    assert scores["val/loss"] == pytest.approx(np.average(losses, weights=rows.weight.numpy() * factor), rel=1e-5)
-    assert scores["val/error"] == pytest.approx(np.average(logits.argmax(1) != rows.y, weights=rows.weight), rel=1e-5)
+    logits, roots = task(rows.x).detach(), torch.tensor(data.description.class_priors).sqrt()
+    losses = nn.functional.cross_entropy((probabilities_of(task, rows.x) / roots).log(), rows.y, reduction="none")
+    weight = rows.weight * (roots / rows.y.bincount(rows.weight))[rows.y]
+    assert scores["val/loss"] == pytest.approx(np.average(losses, weights=weight), rel=1e-5)
+    wrong = logits.argmax(1) != rows.y
+    assert scores["val/argmax_error"] == pytest.approx(np.average(wrong, weights=rows.weight), rel=1e-5)
 
 
 @pytest.mark.parametrize("weighted_batch_norm", [True, False])

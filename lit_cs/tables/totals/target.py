@@ -15,6 +15,7 @@ from lit_cs.batch import Scored
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
+from lit_cs.losses.base import Loss
 from lit_cs.tables.totals.calibrator import TotalsCalibrator
 from lit_cs.tables.totals.loss import FrequencyAndSeverity
 from lit_cs.targets.base import DRIFT, Evaluation, RowLosses, RowWeights, Subtask, Target
@@ -94,7 +95,7 @@ class Totals(Numbers):
     def default_loss(cls) -> RowLosses:
         return FrequencyAndSeverity()
 
-    def row_losses(self, loss: RowLosses, scores: Tensor, y: Tensor) -> Tensor:
+    def row_losses(self, loss: Loss, scores: Tensor, y: Tensor) -> Tensor:
         y = moved(self.calibrator.relative(y), scores.device)
         return loss(self.calibrator.centred(self.scores(scores).to(y.dtype)), y)
 
