@@ -4,9 +4,12 @@ import gc
 import importlib.metadata
 import os
 from functools import cache
+from pathlib import Path
 from unittest import mock
 
 import pytest
+
+from lit_cs.parts import RESTS_ON, MissingPart, missing
 
 # Processes that the tests start inherit these.
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -15,6 +18,30 @@ os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 os.environ["PL_TRAINER_ACCELERATOR"] = "cpu"
 # glibc would hand each large tensor's memory back to the system, and fault it in again in the next step.
 os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--core", action="store_true", help="run only the tests that need none of the parts")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A part's tests are in the folder of its name. Those in `together` need them all."""
+    if collection_path.parent != Path(__file__).parent:
+        return None
+    needed = [part for part in RESTS_ON if collection_path.name in (part, "together")]
+    return True if any(config.option.core or missing(part) for part in needed) else None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Some of a part's tests use a second part, which a fork may have deleted."""
+    try:
+        return (yield)
+    except BaseException as error:
+        lacking = [cause for cause in (error, error.__context__) if isinstance(cause, MissingPart)]
+        if lacking:
+            pytest.skip(str(lacking[0]))
+        raise
 
 
 @pytest.hookimpl(wrapper=True)

@@ -31,7 +31,7 @@ from pytorch_lightning import Trainer
 import lit_cs
 from lit_cs import DataWarning
 from lit_cs.cli import main
-from lit_cs.data import Proportional, Rows, Splits, TableDataModule, WeightedDataModule
+from lit_cs.data import Proportional, Rows, Splits, WeightedDataModule
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier
 
@@ -183,9 +183,7 @@ def run_commands(cli, block, *fit_flags):
 
 def start(*command, **environment):
     """A real process, with distributed traffic kept on loopback."""
-    environment |= ON_LOOPBACK | {
-        "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests"), str(ROOT / "tests/cli")])
-    }
+    environment = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")])} | environment | ON_LOOPBACK
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "stdin": subprocess.DEVNULL}
     words = [str(word) for word in command]
     return subprocess.Popen(words, env=os.environ | environment, encoding="utf-8", errors="replace", **options)
@@ -386,7 +384,7 @@ def fitted_table(table, task=None, epochs=5, **options):
         "sampler": Proportional(),
         "batch_size": 256,
     }
-    data = TableDataModule(path=table, **served | options)
+    data = lit_cs.data.TableDataModule(path=table, **served | options)
     trainer(max_epochs=epochs).fit(task, data)
     return task, data
 

@@ -8,9 +8,9 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from exporting.test_export import encoded
 from helpers import ALONE, CLASSIFIER, PROTOTYPES, make_loans
 from sklearn.metrics import average_precision_score
-from test_export import encoded
 
 import lit_cs
 from lit_cs.metrics import ExpectedCost, Savings

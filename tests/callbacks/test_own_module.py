@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import lit_cs
 from lit_cs import DataWarning, UserError
 from lit_cs.callbacks import CostSensitive
-from lit_cs.data import DatasetModule, TableDataModule
+from lit_cs.data import DatasetModule
 from lit_cs.nn import WeightedBatchNorm1d
 from lit_cs.tasks import Classifier
 from lit_cs.weighting import Uniform
@@ -119,17 +119,6 @@ def test_a_numeric_target_is_in_the_module_s_own_units():
     data = DatasetModule(train=TensorDataset(X[:1000], y[:1000]), val_fraction=0.2, batch_size=64, weighting=Uniform())
     trainer(max_epochs=12, callbacks=[callback := CostSensitive()]).fit(Squared(), data)
     assert np.abs(callback.predict(X)["prediction"] - y.numpy()).mean() < 0.3
-
-
-def test_it_takes_a_table_with_a_cost_column_and_gives_reasons(loans):
-    options = {"target": "status", "id_column": "id", "features": ["income", "owner"]}
-    callback = CostSensitive(costs={"bad": {"good": "amount"}, "good": {"bad": 100}})
-    trainer(max_epochs=20, callbacks=[callback]).fit(OwnModule(2), TableDataModule(path=loans, **options))
-    table = callback.predict(loans, reasons=1)
-    assert (table["prediction"] == "bad").equals(
-        loans["amount"] * table["probability_bad"] > 100 * table["probability_good"]
-    )
-    assert table["reason_1"].str.startswith("income").mean() > 0.7
 
 
 def test_without_held_out_rows_it_says_that_nothing_is_calibrated():

@@ -1,7 +1,5 @@
 """A saved model needs none of what only training needs."""
 
-import pickle
-import pickletools
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,7 +9,6 @@ from helpers import ROOT, Given, finish, rare_rows, start, trainer
 from torch.testing import assert_close
 
 import lit_cs
-from lit_cs.estimators import NetClassifier
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier
 
@@ -65,11 +62,3 @@ def test_a_loaded_task_saves_whole_again():
     run.test(task, Given(X, Y, folds=2), verbose=False)
     run.save_checkpoint("second.ckpt")
     pd.testing.assert_frame_equal(lit_cs.load("second.ckpt").predict(X), expected)
-
-
-def test_a_pickled_estimator_names_no_class_of_ours_but_its_own():
-    model = NetClassifier(costs={1: {0: 9}}, options={"trainer.max_epochs": 1}).fit(X.numpy(), Y.numpy())
-    content = pickle.dumps(model, protocol=2)
-    classes = {name for code, name, _ in pickletools.genops(content) if code.name == "GLOBAL" and "lit_cs" in name}
-    assert classes == {"lit_cs.estimators.sklearn_api NetClassifier"}
-    assert (pickle.loads(content).predict(X.numpy()) == model.predict(X.numpy())).all()

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from exporting.test_export import encoded
 from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
-from test_export import encoded
 
 import lit_cs
 from lit_cs.exporting.program import Program

@@ -1,14 +1,12 @@
 """Batch norm's statistics, in passes of bounded size."""
 
 import copy
-from functools import partial
 
 import pytest
 import torch
 from helpers import Given, trainer
-from torch.testing import assert_close
 
-from lit_cs.nn import CNN, MLP, SmallResNet, TableEnsemble, convert_batchnorm, recalibrate
+from lit_cs.nn import MLP, SmallResNet, convert_batchnorm, recalibrate
 from lit_cs.nn.conversion import weighted_layers
 from lit_cs.tasks import Classifier
 
@@ -22,21 +20,6 @@ def whole_and_in_parts(network, x, weight):
     recalibrate(whole, x, weight)
     recalibrate(in_parts, x, weight, batch_size=16)
     return whole, in_parts
-
-
-@pytest.mark.parametrize(
-    ("make", "members"),
-    [
-        (partial(MLP, hidden_sizes=[8] * 4), 0),
-        (partial(CNN, channels=[4] * 3), 0),
-        (partial(TableEnsemble, members=2), 2),
-    ],
-)
-def test_up_to_four_layers_get_the_statistics_of_one_pass(make, members):
-    x = (torch.randn(1200, 1, 6, 6) + 2 * Y.view(-1, 1, 1, 1)).double()
-    weight = WEIGHT[:, None] * torch.rand(1200, members) if members else WEIGHT
-    whole, in_parts = whole_and_in_parts(make([1, 6, 6], 2).double(), x, weight.double())
-    assert_close(in_parts.state_dict(), whole.state_dict())
 
 
 def test_a_deeper_network_s_statistics_are_within_a_few_percent():

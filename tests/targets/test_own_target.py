@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from helpers import trainer
@@ -33,17 +32,6 @@ def test_it_trains_scores_saves_loads_and_predicts(held_out):
     assert loaded.model.target.learned == task.model.target.learned != {}
     assert np.median(np.abs(table["prediction"] / MEAN[2000:].numpy() - 1)) < 0.1
     assert figures["test/mae"] == pytest.approx(np.abs(table["prediction"] - Y[2000:].numpy()).mean(), rel=1e-5)
-
-
-def test_it_gets_a_table_a_run_folder_and_an_export_from_the_cli(cli):
-    pd.DataFrame({"a": X[:400, 0], "b": X[:400, 1], "visits": Y[:400]}).to_csv("visits.csv", index=False)
-    data = ["--data=TableDataModule", "--data.path=visits.csv", "--data.target=visits", "--config={}"]
-    tools = ["--report=true", "--peers=true", "--importance=true"]
-    run = cli.fit("--model=own_parts.Counter", *data, *tools, "--trainer.max_epochs=2")
-    rows = pd.read_csv(run.folder / "held_out.csv").query("split == 'test'")
-    assert run.results["test/mae"] == pytest.approx((rows["truth"] - rows["prediction"]).abs().mean())
-    assert "mae" in (run.folder / "report.html").read_text(encoding="utf-8")
-    assert list(cli.predict(run, "visits.csv", "--allow_modules", "own_parts")) == ["prediction", "lift"]
 
 
 def test_its_own_check_refuses_bad_rows():

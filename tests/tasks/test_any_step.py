@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from helpers import Given, probabilities_of, rare_rows, trainer
-from pytorch_lightning import Callback
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, one_hot
@@ -18,7 +17,7 @@ import lit_cs
 from lit_cs import DataWarning, UserError
 from lit_cs.data import Batch, DatasetModule, Proportional
 from lit_cs.losses import LDAM, Focal
-from lit_cs.nn import CNN, MLP, TableEnsemble
+from lit_cs.nn import CNN, MLP
 from lit_cs.tasks import Classifier, Regressor
 from lit_cs.weighting import Uniform, Weighting
 
@@ -39,30 +38,9 @@ class MixesInItsStep(Classifier):
         return cross_entropy(self(batch.x), batch.y)
 
 
-class WrapsOurStep(Classifier):
-    def training_step(self, batch, batch_idx):
-        return super().training_step(mixup(batch), batch_idx)
-
-
 class CallsTheNetwork(Classifier):
     def training_step(self, batch, batch_idx):
         return cross_entropy(self.model.network(batch.x).mean(1), batch.y)
-
-
-class WantsTwoPassesToAgree(Classifier):
-    def training_step(self, batch, batch_idx):
-        first, second = self(batch.x), self(batch.x + 0.1 * torch.randn_like(batch.x))
-        return cross_entropy(first, batch.y) + (first - second).square().mean()
-
-
-class DoublesItsRows(Classifier):
-    def forward(self, x):
-        return super().forward(torch.cat([x, -x])).unflatten(0, (2, -1))[0]
-
-
-class MixesAfterTransfer(Classifier):
-    def on_after_batch_transfer(self, batch, dataloader_idx):
-        return mixup(batch) if self.trainer.training else batch
 
 
 class DropsOurHooks(Classifier):
@@ -71,63 +49,6 @@ class DropsOurHooks(Classifier):
 
     def on_validation_batch_start(self, *args):
         pass
-
-
-class MixingData(Given):
-    def on_before_batch_transfer(self, batch, dataloader_idx):
-        return mixup(batch) if self.trainer.training else batch
-
-
-class RollsInPlace(Callback):
-    def on_train_batch_start(self, trainer, task, batch, batch_idx):
-        batch.x.copy_(batch.x.roll(1, 0))
-        batch.y.copy_(batch.y.roll(1, 0))
-
-
-def of_the_whole_batch(scores, y):
-    return cross_entropy(scores - scores.mean(0), y).expand(len(y))
-
-
-COPIED = partial(MLP, hidden_sizes=[8])
-SIDE_BY_SIDE = partial(TableEnsemble, hidden_sizes=[4], members=3, embedding_size=0)
-WAYS = {
-    "own step": {"kind": MixesInItsStep},
-    "own step, members side by side": {"kind": MixesInItsStep, "network": SIDE_BY_SIDE},
-    "own step, plain batch norm": {"kind": MixesInItsStep, "weighted_batch_norm": False},
-    "own step, plain and side by side": {"kind": MixesInItsStep, "network": SIDE_BY_SIDE, "weighted_batch_norm": False},
-    "wrapped step": {"kind": WrapsOurStep},
-    "the network itself": {"kind": CallsTheNetwork},
-    "consistency loss": {"kind": WantsTwoPassesToAgree},
-    "own forward": {"kind": DoublesItsRows, "network": LINEAR["network"]},
-    "transfer hook": {"kind": MixesAfterTransfer},
-    "hooks without super": {"kind": DropsOurHooks},
-    "the data's hook": {"data": MixingData},
-    "callback": {"callbacks": [RollsInPlace()]},
-    "own loss": {"loss": of_the_whole_batch},
-    "augmentation": {"augmentation": [v2.MixUp(num_classes=2)]},
-}
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_a_member_is_the_same_whatever_its_own_fold_holds_and_alone_scores_it(way):
-    options = {"network": COPIED, "optimizer": partial(torch.optim.SGD, lr=0.05)} | WAYS[way]
-    kind, make_data, callbacks = (
-        options.pop("kind", Classifier),
-        options.pop("data", Given),
-        options.pop("callbacks", []),
-    )
-    served = {"folds": 3, "standardize": False, "batch_size": 16, "augmentation": options.pop("augmentation", None)}
-    x, y, scores = torch.randn(90, 4), (torch.arange(90) % 6 == 0).long(), []
-    fold = Given(x, y, **served).cross_fit.fold
-    for change in (9, 0):
-        torch.manual_seed(0)
-        data = make_data(x + change * (fold == 0)[:, None], y, **served)
-        trainer(max_epochs=2, callbacks=callbacks).fit(task := kind(**options), data)
-        scores.append(task.eval().model.network(x).detach())
-    assert_close(scores[0][:, 0], scores[1][:, 0], atol=1e-5, rtol=1e-5)
-    assert (scores[0][:, 1] - scores[1][:, 1]).abs().max() > 0.01
-    out_of_fold = task.model.target.calibrator.as_averaged(scores[1][torch.arange(90), fold])
-    assert_close(task.evaluations["val"].rows.scores.float(), out_of_fold, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", [MixesInItsStep, CallsTheNetwork, DropsOurHooks])

@@ -3,12 +3,10 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from helpers import CLASSIFIER, Given, trainer
+from helpers import Given, trainer
 from pytorch_lightning import Callback
-from scipy.special import expit
 from scipy.stats import norm, rankdata, zscore
 from torch.testing import assert_close
 
@@ -16,7 +14,7 @@ from lit_cs import DataWarning
 from lit_cs.data import Proportional
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.model import Scored
-from lit_cs.nn import MLP, TableEnsemble, WeightedBatchNorm1d
+from lit_cs.nn import MLP, WeightedBatchNorm1d
 from lit_cs.nn.ranks import standardizer_from
 from lit_cs.tasks import Classifier, Regressor
 from lit_cs.weighting import Uniform
@@ -131,20 +129,6 @@ def test_heavy_rows_under_weighted_batch_norm_get_a_warning_that_names_the_remed
         trainer(max_epochs=1).fit(Classifier(), Given(torch.randn(2000, 1), Y))
 
 
-def test_features_that_never_vary_get_a_warning_and_the_prior(cli, loans):
-    loans.assign(income=3).to_csv("loans.csv", index=False)
-    run = cli.fit(*CLASSIFIER, "--data.features=[income]")
-    assert "no feature varies" in cli.err
-    assert run.predict()["probability_bad"].iloc[0] == pytest.approx((loans["status"] == "bad").mean(), abs=0.02)
-
-
-def test_a_wide_table_starts_with_its_useless_inputs_turned_down():
-    x, network = torch.randn(300, 100), TableEnsemble([100], 2, members=1)
-    network.start_from(x, torch.eye(2)[(x[:, 0] - x[:, 1] > 1.5).long()], torch.ones(300))
-    scale = (10 * network.log_scale.flatten()).exp()
-    assert scale[:2].min() > 5 * scale[2:].quantile(0.9)
-
-
 def test_a_regressor_s_correction_is_the_weighted_least_squares_line_of_its_out_of_fold_scores():
     x = torch.randn(3000, 1)
     task, data = Regressor(network=partial(MLP, hidden_sizes=[8])), Given(x, (x + 0.3 * torch.randn_like(x)), folds=3)
@@ -154,16 +138,3 @@ def test_a_regressor_s_correction_is_the_weighted_least_squares_line_of_its_out_
     np.testing.assert_allclose(
         task.model.target.calibrator(rows.scores)[:, 0], np.polyval(line, rows.scores[:, 0]), atol=0.1
     )
-
-
-def test_the_table_recipe_decides_nearly_as_the_truth_does_with_heavy_tails_and_a_wild_cell(cli):
-    rng = np.random.default_rng(0)
-    z = rng.normal(size=(30_000, 8))
-    truth = expit(z[:, :5] @ [1.2, -1, 0.8, 0.6, -0.5] - 7)
-    table = pd.DataFrame(np.exp(2 * z)).add_prefix("x").assign(y=rng.random(30_000) < truth)
-    table.loc[table["y"].idxmax(), "x0"] = 1e9
-    table[:20_000].to_csv("rare.csv", index=False)
-    run = cli.fit("--config=configs/table.yaml", "--data.path=rare.csv", "--data.target=y")
-    found, truth = run.predict(table[20_000:])["probability_True"], truth[20_000:]
-    own, best = (np.where(p > truth.mean(), 1 - truth, truth / truth.mean()).mean() for p in (found, truth))
-    assert own < 1.2 * best and 0.7 < found.mean() / truth.mean() < 1.4

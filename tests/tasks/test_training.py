@@ -3,21 +3,19 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from helpers import Given, probabilities_of, trainer
-from pytorch_lightning.callbacks import ModelCheckpoint, StochasticWeightAveraging
+from helpers import Given, trainer
+from pytorch_lightning.callbacks import StochasticWeightAveraging
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from torch import nn
 from torch.testing import assert_close
 
 import lit_cs
 from lit_cs import UserError
-from lit_cs.data import TableDataModule
 from lit_cs.nn import MLP
-from lit_cs.tasks import Classifier, PrototypeClassifier, Regressor
-from lit_cs.weighting import DensityRatio, InverseKDE, Uniform
+from lit_cs.tasks import Classifier, Regressor
+from lit_cs.weighting import InverseKDE, Uniform
 
 LINEAR = {
     "network": partial(MLP, hidden_sizes=[]),
@@ -82,21 +80,6 @@ def test_each_loss_finds_its_own_centre(loss, low, high):
     assert low < task.model.predictions(task(torch.zeros(1, 1)))["prediction"].item() < high
 
 
-def test_the_density_ratio_cuts_a_linear_model_s_error_on_a_curved_target():
-    source, target = torch.randn(1000, 1).numpy(), (torch.randn(1000, 1) * 0.5 + 1).numpy()
-    table, unlabeled, errors = (
-        pd.DataFrame({"x": source[:, 0], "y": source[:, 0] ** 2}),
-        pd.DataFrame({"x": target[:, 0]}),
-        [],
-    )
-    for options in ({"weighting": Uniform()}, {"weighting": DensityRatio(), "unlabeled_path": unlabeled}):
-        task = fitted(Regressor(**LINEAR), TableDataModule(path=table, target="y", batch_size=1000, **options), 2)
-        errors.append(
-            np.abs(task.model.predictions(task(torch.tensor(target)))["prediction"].detach().numpy() - target**2).mean()
-        )
-    assert errors[1] < 0.75 * errors[0]
-
-
 def test_inference_uses_the_whole_training_set_s_weighted_statistics():
     data = Given(*rare_class(), batch_size=16)
     task = fitted(Classifier(network=SMALL), data, epochs=2)
@@ -104,18 +87,6 @@ def test_inference_uses_the_whole_training_set_s_weighted_statistics():
     layer = task.model.network[2]
     np.testing.assert_allclose(layer.running_mean, np.average(hidden, 0, data.train_weight), atol=1e-6)
     np.testing.assert_allclose(layer.running_var, np.cov(hidden.T, aweights=data.train_weight).diagonal(), rtol=1e-5)
-
-
-def test_in_the_validation_loss_alone_a_class_counts_as_the_root_of_its_prior(loans):
-    data = TableDataModule(path=loans, target="status", id_column="id", weight_column="amount")
-    task = fitted(Classifier(network=SMALL), data)
-    (scores,), rows = trainer().validate(task, data, verbose=False), data.splits.val
-    logits, roots = task(rows.x).detach(), torch.tensor(data.description.class_priors).sqrt()
-    losses = nn.functional.cross_entropy((probabilities_of(task, rows.x) / roots).log(), rows.y, reduction="none")
-    weight = rows.weight * (roots / rows.y.bincount(rows.weight))[rows.y]
-    assert scores["val/loss"] == pytest.approx(np.average(losses, weights=weight), rel=1e-5)
-    wrong = logits.argmax(1) != rows.y
-    assert scores["val/argmax_error"] == pytest.approx(np.average(wrong, weights=rows.weight), rel=1e-5)
 
 
 @pytest.mark.parametrize("weighted_batch_norm", [True, False])
@@ -178,19 +149,6 @@ def test_weight_averaging_is_refused():
 def test_an_untrained_model_is_not_scored():
     with pytest.raises(UserError, match="not trained"):
         trainer().test(Classifier(), Given(*rare_class()))
-
-
-@pytest.mark.parametrize(
-    "make",
-    [partial(Classifier, network=SMALL, costs={"bad": {"good": 5}}), PrototypeClassifier],
-    ids=["network", "mbb"],
-)
-def test_lightning_s_own_checkpoint_callback_writes_files_that_stand_alone(make, loans):
-    data, keeper = TableDataModule(path=loans, target="status", id_column="id"), ModelCheckpoint("kept")
-    task = fitted(make(), data, 2, callbacks=[keeper], enable_checkpointing=True)
-    expected = task.model.table(task(data.splits.test.x).detach())
-    pd.testing.assert_frame_equal(lit_cs.load(keeper.best_model_path).predict(data.splits.test.x), expected)
-    assert lit_cs.load(keeper.best_model_path).predict(loans)["id"].equals(loans["id"])
 
 
 @pytest.mark.filterwarnings("ignore:Attribute .network. removed")
