@@ -11,17 +11,17 @@ from onnx import TensorProto, helper
 from torch import Tensor, nn
 
 from lit_cs.errors import listed, require
+from lit_cs.exporting.answers import names_of_answers
 from lit_cs.exporting.encoder import Encoder
+from lit_cs.exporting.operators import ML_DOMAIN, ML_VERSION
 from lit_cs.exporting.program import Program
 from lit_cs.exporting.tracing import as_onnx
-from lit_cs.exporting.trees import ML_DOMAIN, ML_VERSION
 from lit_cs.model import TrainedModel
 from lit_cs.tables.cells import NO_VALUE
 from lit_cs.tables.columns import Column
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.headers import clean_name
 from lit_cs.tables.table import Dialect, Table
-from lit_cs.targets import Classes
 
 _UNSEEN = -2.0
 
@@ -38,7 +38,6 @@ class _FromCells(nn.Module):
 
 def input_columns(model: TrainedModel) -> list[Column]:
     """The features, and then the other columns that costs name."""
-    require(model.description.encoding, "--columns is for a model that was trained on a table")
     columns = {one.name: one for one in TableEncoding.from_dict(model.description.encoding or {}).columns}
     for name in map(clean_name, model.target.costs.columns):
         kind = columns.setdefault(name, Column(name=name, kind="number")).kind
@@ -73,8 +72,8 @@ def columns_model(program: Program, outputs: list[str]) -> onnx.ModelProto:
     graph = exported.graph
     nodes = [*_gathering(numbers, categories, encoding.dialect, inner), *graph.node]
     for name, output in zip(outputs, graph.output, strict=True):
-        if name == "prediction" and isinstance(model.target, Classes):
-            nodes.append(_naming(output.name, name, model.names))
+        if name == "prediction" and (answers := names_of_answers(model.target)):
+            nodes.append(_naming(output.name, name, answers))
             output.type.tensor_type.elem_type = TensorProto.STRING
         else:
             nodes.append(helper.make_node("Identity", [output.name], [name]))

@@ -17,6 +17,7 @@ from lit_cs.errors import listed, require
 from lit_cs.exporting.program import Program
 from lit_cs.exporting.tracing import PRODUCER, as_onnx, as_pt2
 from lit_cs.model import TrainedModel
+from lit_cs.parts import require_part
 from lit_cs.tasks import WeightedTask
 
 _DECISIONS: dict[str, tuple[Any, str]] = {
@@ -72,7 +73,9 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
     outputs = list(program.unchecked(**inputs))
     about: dict[str, Any] = {"outputs": outputs, "classes" if data.class_names else "targets": data.names}
     if by_columns:
-        from lit_cs.exporting.columns import columns_model, input_columns  # here, since ONNX is an extra
+        require(data.encoding, "--columns is for a model that was trained on a table")
+        require_part("tables", "--columns")
+        from lit_cs.exporting.columns import columns_model, input_columns  # here, since it needs that part and ONNX
 
         about["input_columns"] = [
             {"name": one.name, "kind": one.kind, "unit": one.unit} for one in input_columns(model)

@@ -74,7 +74,7 @@ class Encoder(nn.Module):
 
 
 def _order(encoding: TableEncoding, place_of: dict[str, int]) -> Tensor:
-    """Where each input lies among the values, the flags for empty cells, the levels' flags and the effects."""
+    """Where each input lies among the values, the flags for empty cells, the levels' flags and target encodings."""
     levels = count(2 * len(place_of))
     effects = count(2 * len(place_of) + sum(len(column.categories) for column in encoding.columns))
     order: list[int] = []

@@ -48,7 +48,7 @@ class Program(nn.Module):
 
 
 def _is_finite(values: Tensor) -> Tensor:
-    """For each row."""
+    """Whether all of each row's values are finite."""
     finite = values.abs() < math.inf
     return finite.flatten(1).all(1) if values.dim() > 1 else finite
 

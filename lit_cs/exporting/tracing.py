@@ -4,11 +4,13 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
+
+from lit_cs.parts import missing
 
 if TYPE_CHECKING:
     import onnx
@@ -30,9 +32,24 @@ def as_onnx(
 ) -> "onnx.ModelProto":
     from onnxscript import ir  # here, since ONNX is an extra
 
-    from lit_cs.exporting import trees
+    if blend and not missing("learners"):
+        from lit_cs.exporting import trees
 
-    with _quiet(), trees.as_single_nodes(blend) if blend else nullcontext():
+        with trees.as_single_nodes(blend):
+            program = _traced(module, inputs, outputs, any_size)
+        trees.fill_in(program.model)
+    else:
+        program = _traced(module, inputs, outputs, any_size)
+    program.model.producer_name = PRODUCER
+    program.model.producer_version = None
+    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
+    return program.model_proto
+
+
+def _traced(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], any_size: bool
+) -> "torch.onnx.ONNXProgram":
+    with _quiet():
         program = torch.onnx.export(
             module,
             tuple(inputs.values()),
@@ -42,15 +59,11 @@ def as_onnx(
             verbose=False,
         )
     assert program is not None
-    trees.fill_in(program.model)
-    program.model.producer_name = PRODUCER
-    program.model.producer_version = None
-    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
-    return program.model_proto
+    return program
 
 
 def _forget_source(program: torch.export.ExportedProgram) -> None:
-    """Stack traces hold this machine's paths."""
+    """Drop the stack traces, which hold this machine's paths."""
     for module in program.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             node.meta.pop("stack_trace", None)

@@ -9,14 +9,13 @@ import torch
 from onnxscript import ir
 from torch import Tensor
 
+from lit_cs.exporting.operators import ML_DOMAIN, ML_VERSION
 from lit_cs.learners import Boosting
 from lit_cs.learners.boosting import coded
 from lit_cs.learners.trees import thresholds_of
 from lit_cs.model.learner import Fitted
 from lit_cs.tables.blend.model import Blend
 
-ML_DOMAIN = "ai.onnx.ml"
-ML_VERSION = 3
 _OPERATOR = "TreeEnsembleRegressor"  # far more runtimes have it than its successor, TreeEnsemble
 _TENSORS = ("used", "edges", "inputs", "bins", "first_leaves", "jumps", "values")
 
