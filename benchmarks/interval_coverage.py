@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 import lit_cs
 from lit_cs.analysis.intervals import intervals_of
-from lit_cs.analysis.segments.standing_out import harm_of
+from lit_cs.analysis.views import view_of
 from lit_cs.batch import Scored
 
 SEGMENTS = 12
@@ -35,14 +35,16 @@ def main() -> None:
     target = lit_cs.from_scores(
         population.scores[:20_000], population.y[:20_000], costs={1: {0: "amount"}, 0: {1: 1}}
     ).target
+    view = view_of(target)
     truth = target.figures(population)
     held = []
     named = 0
     for _ in range(options.tests):
         rows = scored(options.rows, rng)
-        intervals = intervals_of(target, rows, target.figures(rows))
+        intervals = intervals_of(view, rows, target.figures(rows))
         held.append({name: low <= truth[name] <= high for name, (low, high) in intervals.items()})
-        scores = harm_of(target, rows).scores(rows, rng.integers(SEGMENTS, size=options.rows))
+        harm = view.harm(rows, target.default_loss())
+        scores = harm.scores(rows, rng.integers(SEGMENTS, size=options.rows))
         named += scores.max() > norm.isf(0.05 / 4 / SEGMENTS)
     show("The share of the intervals that hold the truth", pd.DataFrame(held).mean(), 2)
     print(f"One of {SEGMENTS} like segments was worse than the rest in {named} of {options.tests} tests")

@@ -60,7 +60,7 @@ TOOLS = {
     "analysis": "analysis.running",
     "tracker panels": "analysis.tracking:panels",
     "top": "analysis.top:Top",
-    "reasons": "analysis.reasons:reasons_of",
+    "reasons": "analysis.explaining:reasons_of",
     "drift": "analysis.drift:watched",
     # Commands.
     "export": "exporting.command",

@@ -1,4 +1,4 @@
-"""How far luck in the choice of rows can move a figure."""
+"""Confidence intervals: how far chance in the choice of rows can move a metric."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +11,6 @@ from scipy.stats import t as student
 from torch import Tensor
 
 from lit_cs.batch import Scored
-from lit_cs.targets import Classes
 
 _BLOCKS = 30
 
@@ -23,11 +22,11 @@ class Interval(NamedTuple):
     high: float
 
 
-def margins(figures_under: Callable[[Tensor], dict[str, float]], rows: Scored) -> dict[str, float]:
-    """Half the width of each figure's 95% interval. `figures_under` gives the figures for other weights of the rows.
+def margins(metrics_under: Callable[[Tensor], dict[str, float]], rows: Scored) -> dict[str, float]:
+    """Half the width of each metric's 95% interval. `metrics_under` gives the metrics for other weights of the rows.
 
     This is the delete-a-group jackknife: the rows are dealt into blocks, with each group whole, and each block is left
-    out in turn. A figure that is then undefined rests on too few rows to get an interval.
+    out in turn. A metric that is then undefined rests on too few rows to get an interval.
     """
     distinct, unit = rows.units().unique(return_inverse=True)
     dealt = torch.randperm(len(distinct), generator=torch.Generator().manual_seed(0)) % _BLOCKS
@@ -35,23 +34,9 @@ def margins(figures_under: Callable[[Tensor], dict[str, float]], rows: Scored) -
     numbers = block[rows.weight > 0].unique().tolist()
     if len(numbers) < 2:
         return {}
-    replicates = pd.DataFrame([figures_under(rows.weight * (block != number)) for number in numbers])
+    replicates = pd.DataFrame([metrics_under(rows.weight * (block != number)) for number in numbers])
     errors = replicates.dropna(axis=1).std(ddof=0) * (len(numbers) - 1) ** 0.5
     return (errors * student.ppf(0.975, len(numbers) - 1)).to_dict()
-
-
-def with_one_more_case(target: Classes, rows: Scored, their_answers: Tensor) -> Tensor:
-    """y, with the rare class in a typical row on which the models disagree.
-
-    Like models disagree on few rows. If luck made none of those a case, the one that flags fewer would seem better.
-    """
-    answers = target.predictions(rows.scores, rows.amounts)["prediction"]
-    disputed = ((answers != their_answers) & (rows.y != target.rarest)).nonzero()[:, 0]
-    y = rows.y.clone()
-    if len(disputed):
-        at_stake = rows.weight * target.costs.incurred(torch.full_like(y, target.rarest), rows.amounts).amax(1)
-        y[disputed[at_stake[disputed].median(0).indices]] = target.rarest
-    return y
 
 
 def share_interval(hit: np.ndarray, rows: Scored) -> Interval | None:

@@ -9,11 +9,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from lit_cs.analysis.explained import Explained
 from lit_cs.errors import require
 from lit_cs.model import TrainedModel
 from lit_cs.nn.recalibration import evaluating
-from lit_cs.tables.encoding import TableEncoding
-from lit_cs.targets import Classes, Numbers
 
 _STEPS = 32
 """About how often a row is scored. A table of many columns needs more: twice their number."""
@@ -21,27 +20,26 @@ _VALUES_AT_ONCE = 2**19
 
 
 class Contributions:
-    """`scorer` gives the model's scores, such as its task does."""
+    """`scorer` gives the model's scores, as its task does. `widths` holds each column's number of inputs."""
 
-    def __init__(self, model: TrainedModel, scorer: torch.nn.Module, option: str) -> None:
+    def __init__(
+        self, model: TrainedModel, scorer: torch.nn.Module, explained: Explained, widths: dict[str, int]
+    ) -> None:
         data = model.description
-        require(data.encoding, f"{option} name a table's columns, and this model was not trained on a table")
-        require(
-            isinstance(model.target, Classes | Numbers), f"{option} are for one class or numbers a row, not for labels"
-        )
-        spans = TableEncoding.from_dict(data.encoding or {}).spans()
         self.model = model
         self.scorer = scorer
-        self.names = [column.name for column, _ in spans]
-        self.column_of = torch.repeat_interleave(torch.tensor([column.width for column, _ in spans]))
+        self.explained = explained
+        self.names = list(widths)
+        self.column_of = torch.repeat_interleave(torch.tensor(list(widths.values())))
         self.typical = data.profile.get("typical", data.standardizer["mean"].expand(len(self.column_of)))
+        count = len(widths)
         generator = torch.Generator().manual_seed(0)
-        orders = [torch.randperm(len(spans), generator=generator) for _ in range(max(1, _STEPS // (2 * len(spans))))]
-        self._turns = torch.stack([*orders, *(len(spans) - 1 - order for order in orders)])
+        orders = [torch.randperm(count, generator=generator) for _ in range(max(1, _STEPS // (2 * count)))]
+        self._turns = torch.stack([*orders, *(count - 1 - order for order in orders)])
         """(orders, columns): when each column changes."""
 
     def of(self, x: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
-        """The (rows, values) base and (rows, columns, values) parts of each answer's log-odds, or of the targets."""
+        """The (rows, values) base and (rows, columns, values) parts of the explained values."""
         columns = len(self.names)
         changed = self._turns[:, None, self.column_of] < torch.arange(columns + 1)[:, None]
         rows = max(1, _VALUES_AT_ONCE // changed.numel())
@@ -61,23 +59,10 @@ class Contributions:
         target = self.model.target
         with evaluating(self.scorer):
             scores = target.score(self.scorer, self.model.moved(x)).cpu().double()
-        if not isinstance(target, Classes):
-            return target.predictions(scores)["prediction"]
-        log_probabilities = target.log_probabilities(scores)
-        others = log_probabilities.scatter(1, answers[:, None], -torch.inf).logsumexp(1, keepdim=True)
-        return log_probabilities.gather(1, answers[:, None]) - others
-
-    def answers_in(self, table: pd.DataFrame) -> Tensor:
-        if not isinstance(self.model.target, Classes):
-            return torch.zeros(len(table), dtype=torch.long)
-        return torch.tensor(pd.Index(self.model.names).get_indexer(table["prediction"]))
+        return self.explained.values(scores, answers)
 
     def table(self, base: Tensor, parts: Tensor, answers: Tensor) -> pd.DataFrame:
-        """Of two classes, it is always the rarer one's log-odds."""
-        target = self.model.target
         require(base.shape[1] == 1, "--contributions are for one target. With several, use --reasons")
         require("base" not in self.names, "the column 'base' would be taken for contribution_base: rename it")
-        values = torch.cat([base, parts[:, :, 0]], 1)
-        if isinstance(target, Classes) and len(target.names) == 2:
-            values = values.where(answers[:, None] == target.rarest, -values)
+        values = self.explained.as_written(torch.cat([base, parts[:, :, 0]], 1), answers)
         return pd.DataFrame(values.numpy(), columns=[f"contribution_{name}" for name in ("base", *self.names)])

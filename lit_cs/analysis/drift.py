@@ -1,4 +1,4 @@
-"""Noticing that new rows are spread very differently from the training rows."""
+"""A warning where new rows are spread very differently from the training rows."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.profile import bin_counts, column_values
 
 if TYPE_CHECKING:
-    from lit_cs.running.findings import Findings
+    from lit_cs.analysis.findings import DetailedFindings
 
 _FAR = 0.2
 """The share of the rows that must have moved, beyond what chance explains."""
@@ -53,14 +53,11 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
         )
 
 
-def analyse(findings: "Findings") -> None:
-    """For the rows of a test."""
+def analyse(findings: "DetailedFindings") -> None:
+    """The same check for the rows of a test."""
     rows = findings.data.tested
     model = findings.task.model
-    weight = rows.column_weight().double()
-    if model.target.decisions.class_priors and rows.y.dim() == 1:  # training's rows were sampled by class
-        trained_shares = weight.new_tensor(model.description.class_priors)
-        weight = (weight * trained_shares[rows.y] / rows.y.bincount(weight)[rows.y]).nan_to_num(0.0)
+    weight = findings.view.weights_as_in_training(rows.y, rows.column_weight().double())
     noticed: list[str] = []
     list(watched(iter([Chunk(rows.x, weight=weight)]), model.description, noticed.append))
     for message in noticed:

@@ -2,23 +2,23 @@
 
 from typing import cast
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
 from lit_cs._util.files import write_table
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.prototype_positions import positions_by_class
 from lit_cs.data import Rows
 from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes
-from lit_cs.running.findings import Findings
 from lit_cs.tables.encoding import TableEncoding
 
 _CHUNK_ROWS = 8192
 
 
 @torch.no_grad()
-def analyse(findings: Findings) -> None:
+def analyse(findings: DetailedFindings) -> None:
     model = findings.task.model
     train = findings.data.splits.train
     if not (isinstance(network := model.network, Prototypes) and model.description.encoding):
@@ -73,19 +73,6 @@ def _winners_and_examples(model: TrainedModel, train: Rows) -> tuple[Tensor, Ten
 
 
 def _nearest_values(wanted: Tensor, values: Tensor) -> Tensor:
-    """A column such as a count has nothing between its values."""
+    """The nearest of the values that occur, since a column such as a count has nothing between them."""
     values = values.unique()
     return values[torch.bucketize(wanted.contiguous(), (values[1:] + values[:-1]) / 2)]
-
-
-def positions_by_class(model: TrainedModel) -> tuple[Tensor, ...]:
-    """The kept prototypes as unstandardized inputs. An input whose scale is 0 has its mean."""
-    network = cast(Prototypes, model.network)
-    state = model.description.standardizer
-    centres = network.centres.detach()[network.kept].cpu().float()
-    if isinstance(network, RelevantPrototypes):
-        centres = (centres / (network.unit * network.scales).cpu().float()).nan_to_num(0.0, 0.0, 0.0)
-    inputs = centres * state["scale"] + state["mean"]
-    for number, place in enumerate(state.get("ranked", ())):
-        inputs[:, place] = torch.tensor(np.interp(centres[:, place], state["levels"][number], state["knots"][number]))
-    return inputs.split(network.kept.sum(1).tolist())

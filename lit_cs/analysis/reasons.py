@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_cs.analysis.contributions import Contributions
+from lit_cs.analysis.explained import Explained
 from lit_cs.data import Chunk
 from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import Prototypes
@@ -15,33 +16,37 @@ from lit_cs.tables.cells import spelled
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.table import Table
 from lit_cs.tables.text.column import TextColumn, texts_of
-from lit_cs.targets import Classes
 
 log = logging.getLogger(__name__)
 
 _LONGEST_WORD = 40  # in a script without spaces, it may be a whole sentence
 
 
-def reasons_of(model: TrainedModel, scorer: torch.nn.Module, count: int, *, with_contributions: bool) -> "Reasons":
-    parts = Contributions(model, scorer, "reasons" if count else "contributions")
-    return Reasons(parts, count, with_contributions=with_contributions)
-
-
 class Reasons:
-    """Adds so many reasons to a table of predictions and, `with_contributions`, every column's part."""
+    """Adds `count` reasons to a table of predictions and, `with_contributions`, every column's part."""
 
-    def __init__(self, contributions: Contributions, count: int, *, with_contributions: bool) -> None:
-        self.contributions = contributions
-        self.model = contributions.model
-        self.names = contributions.names
+    def __init__(
+        self,
+        model: TrainedModel,
+        scorer: torch.nn.Module,
+        explained: Explained,
+        count: int,
+        *,
+        with_contributions: bool,
+    ) -> None:
+        self.model = model
+        self.explained = explained
+        self.encoding = TableEncoding.from_dict(model.description.encoding or {})
+        widths = {column.name: column.width for column in self.encoding.columns}
+        self.contributions = Contributions(model, scorer, explained, widths)
+        self.names = list(widths)
         self.count = min(count, len(self.names))
         self.with_contributions = with_contributions
-        if with_contributions and isinstance(target := self.model.target, Classes) and len(target.names) == 2:
-            log.info("The contributions sum to the log-odds of %r", target.names[target.rarest])
-        self.encoding = TableEncoding.from_dict(self.model.description.encoding or {})
+        if with_contributions and (meaning := explained.meaning_of_sum()):
+            log.info("The contributions sum to %s", meaning)
 
     def __call__(self, chunk: Chunk, table: pd.DataFrame) -> pd.DataFrame:
-        answers = self.contributions.answers_in(table)
+        answers = self.explained.answers_in(table)
         network = self.model.network
         if self.with_contributions or not isinstance(network, Prototypes):
             base, parts = self.contributions.of(chunk.x, answers)
@@ -49,25 +54,19 @@ class Reasons:
             numbers, leads = self._leads(network, chunk.x, answers)
             table = table.assign(prototype=numbers.tolist(), **self._largest(chunk, leads, answers))
         elif self.count:
-            table = table.assign(**self._largest(chunk, self._pushes(parts), answers))
+            table = table.assign(**self._largest(chunk, self.explained.pushes(parts), answers))
         if self.with_contributions:
             table = pd.concat([table, self.contributions.table(base, parts, answers).set_axis(table.index)], axis=1)
         return table
-
-    def _pushes(self, parts: Tensor) -> Tensor:
-        """For numbers, what is pushed is the prediction's distance from the typical row's."""
-        if isinstance(self.model.target, Classes):
-            return parts[:, :, 0]
-        parts = parts / torch.tensor(self.model.description.target_std)
-        return (parts * torch.nn.functional.normalize(parts.sum(1, keepdim=True), dim=2)).sum(2)
 
     def _largest(self, chunk: Chunk, by_column: Tensor, answers: Tensor) -> dict[str, list[str]]:
         assert chunk.cells is not None
         cells = chunk.cells[self.names].to_numpy(object, copy=True)
         for number, (column, span) in enumerate(self.encoding.spans()):
             if isinstance(column, TextColumn):
-                directions = self._directions(chunk.x, answers, by_column[:, number])[:, span][:, column.effect_inputs]
-                cells[:, number] = self._words(chunk.cells, column, directions)
+                from_typical = chunk.x - self.contributions.typical
+                directions = self.explained.directions(from_typical, answers, by_column[:, number])
+                cells[:, number] = self._words(chunk.cells, column, directions[:, span][:, column.effect_inputs])
         pushes, columns = by_column.topk(self.count)
         reasons = {}
         for place in range(self.count):
@@ -75,16 +74,6 @@ class Reasons:
             found = zip(chosen, cells[np.arange(len(cells)), chosen], pushes[:, place].tolist(), strict=True)
             reasons[f"reason_{place + 1}"] = [self._worded(*one) for one in found]
         return reasons
-
-    def _directions(self, x: Tensor, answers: Tensor, pushes: Tensor) -> Tensor:
-        """(rows, inputs): which way a text's scores must move to push each row as its column does."""
-        if not isinstance(self.model.target, Classes):
-            return x - self.contributions.typical
-        of_classes = self.model.description.profile["text_inputs"]
-        for_class = torch.full((len(of_classes), x.shape[1]), -1 / (len(of_classes) - 1))
-        for number, inputs in enumerate(of_classes):
-            for_class[number, inputs] = 1.0
-        return for_class[answers].where(pushes[:, None] >= 0, -for_class[answers])
 
     def _words(self, cells: pd.DataFrame, column: TextColumn, directions: Tensor) -> list[str | None]:
         """What a reason shows in place of each cell."""

@@ -1,51 +1,36 @@
-"""Which rows to review first, what a review finds, and the mistakes that cost most."""
+"""The tables of a review: thresholds, what reviewing the best rows first finds, and the mistakes that cost most."""
 
 import numpy as np
-import pandas as pd
 import torch
 
-from lit_cs.analysis.classes import classes_of
-from lit_cs.analysis.top import commonest, savings
-from lit_cs.running.findings import Findings
-from lit_cs.running.held_out import held_out_table
-from lit_cs.targets import Classes, Numbers
+from lit_cs._util.files import write_table
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.views.base import Mistakes
+from lit_cs.running.held_out import held_out_table, own_weights
 
-_POINTS = 200
 _MISTAKES = 15
 
 
-def analyse(findings: Findings) -> None:
-    if not (findings.split and isinstance(findings.task.model.target, Classes | Numbers)):
+def analyse(findings: DetailedFindings) -> None:
+    if not findings.split:
         return
-    model = findings.task.model
+    view = findings.view
     rows = findings.task.evaluations[findings.split].rows
-    predictions = model.predictions(rows.scores, rows.amounts)
-    if isinstance(model.target, Classes):
-        incurred = model.target.costs.incurred(rows.y, rows.amounts)
-        saving, answers = savings(model, predictions["probabilities"], rows.amounts)
-        columns = {"rows reviewed": torch.ones_like(saving), "cases found": rows.y != commonest(model)}
-        if model.target.costs.given:
-            columns["money saved"] = incurred[:, commonest(model)] - incurred.gather(1, answers[:, None])[:, 0]
-        else:
-            columns["cases found"] = rows.y == classes_of(model).rarest
-        order = saving.argsort(descending=True, stable=True)
-        curve = pd.DataFrame(
-            {name: np.append(0, (rows.weight * one)[order].cumsum(0)) for name, one in columns.items()}
-        )
-        # Dense at the start, where a budget usually lies.
-        findings.tables["review"] = curve.iloc[np.unique((np.linspace(0, 1, _POINTS) ** 2 * len(order)).astype(int))]
-        harm = incurred.gather(1, predictions["prediction"][:, None])[:, 0]
-        wrong = predictions["prediction"] != rows.y
-        sureness = -predictions["probabilities"].gather(1, rows.y[:, None])[:, 0]
-    else:
-        errors = (predictions["prediction"] - rows.y).abs()
-        harm = errors[:, 0] if errors.shape[1] == 1 else (errors / torch.tensor(model.description.target_std)).mean(1)
-        wrong = harm > 0
-        sureness = harm
-    order = torch.from_numpy(np.lexsort((-sureness.numpy(), -harm.numpy())))
-    worst = order[(wrong & (rows.weight > 0))[order]][:_MISTAKES]
-    table = held_out_table(model, findings.data, findings.split, rows.take(worst))
-    table[f"{'cost' if model.target.rule else 'error'} of the mistake"] = harm[worst].numpy()
+    if (thresholds := view.threshold_table(rows, own_weights(findings.data, findings.split, rows))) is not None:
+        write_table(thresholds, findings.folder / "thresholds.csv")
+    if (curve := view.review_curve(rows)) is not None:
+        findings.tables["review"] = curve
+    if mistakes := view.mistakes(rows):
+        _list_worst(findings, findings.split, mistakes)
+
+
+def _list_worst(findings: DetailedFindings, split: str, mistakes: Mistakes) -> None:
+    model = findings.task.model
+    rows = findings.task.evaluations[split].rows
+    order = torch.from_numpy(np.lexsort((-mistakes.tie_break.numpy(), -mistakes.size.numpy())))
+    worst = order[(mistakes.is_wrong & (rows.weight > 0))[order]][:_MISTAKES]
+    table = held_out_table(model, findings.data, split, rows.take(worst))
+    table[f"{mistakes.size_name} of the mistake"] = mistakes.size[worst].numpy()
     many = [name for name in table if name.startswith("probability_")] if len(model.names) > 6 else []
     findings.tables["mistakes"] = table.drop(columns=many)
     findings.mistakes = rows.index[worst].tolist()

@@ -1,4 +1,7 @@
-"""Which tools of lit_cs.analysis `fit` and `test` run, and in which order."""
+"""Which tools of lit_cs.analysis `fit` and `test` run, and in which order.
+
+A tool that needs the part `tables`, or matplotlib, is imported where it is known to be wanted.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +10,14 @@ from jsonargparse import ArgumentParser, Namespace
 
 from lit_cs._util.files import write_table
 from lit_cs._util.outputs import contains, has_header, remove_own, require_replaceable
-from lit_cs.analysis import tool
+from lit_cs.analysis import assumptions, intervals, review
+from lit_cs.analysis.against import comparison
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.segments.breakdown import Segments
 from lit_cs.analysis.terminal import print_findings
 from lit_cs.data import Rows
 from lit_cs.errors import UserError, require
+from lit_cs.parts import missing, require_part
 from lit_cs.running.findings import Findings
 from lit_cs.running.held_out import source_rows
 from lit_cs.running.run import Run, as_list
@@ -27,41 +34,50 @@ class _Analysis:
     def __init__(self, config: Namespace, run: Run) -> None:
         self.config = config
         self.run = run
-        self.segments: Any = None
+        self.segments: Segments | None = None
 
     @classmethod
     def add_options(cls, parser: ArgumentParser) -> None:
         parser.add_argument("--report", type=bool, default=True, help="Write report.html.")
-        parser.add_argument("--intervals", type=bool, default=True, help="Give the figures 95%% intervals.")
+        parser.add_argument("--intervals", type=bool, default=True, help="Give the metrics 95%% intervals.")
         parser.add_argument(
-            "--by", type=list[str | int] | str | None, help="Break the figures down by these columns of the table."
+            "--by", type=list[str | int] | str | None, help="Break the metrics down by these columns of the table."
         )
 
     def _read_segments(self, split: str, rows: Rows) -> None:
-        trained = self.run.task.model.description
-        self.segments = tool("segments", "--by").Segments(as_list(self.config.by), self.run.data, trained, split, rows)
+        """The columns are read at once, so that a mistake shows before training, and the file may then change."""
+        require_part("tables", "--by")
+        from lit_cs.analysis.segments.cutting import cuts_of
+
+        cuts = cuts_of(as_list(self.config.by), self.run.data, self.run.task.model.description, split, rows)
+        self.segments = Segments(cuts, split)
+
+    @property
+    def _has_columns(self) -> bool:
+        """Whether the model's inputs are columns, and the part that reads those is present."""
+        return bool(self.run.task.model.description.encoding) and not missing("tables")
 
     def show(self, findings: Findings) -> None:
-        print_findings(findings)
+        print_findings(DetailedFindings.of(findings))
 
-    def _measure(self, findings: Findings) -> None:
+    def _measure(self, findings: DetailedFindings) -> None:
         findings.warnings += findings.task.cost_sensitive.warnings
-        self._use(findings, "intervals", "assumptions")
+        if self.config.intervals:
+            intervals.analyse(findings)
+        assumptions.analyse(findings)
         if self.segments:
             self.segments.analyse(findings)
 
-    def _write(self, findings: Findings, *tools: str) -> None:
+    def _write(self, findings: DetailedFindings) -> None:
         # Those of an earlier analysis, in case they are now skipped.
         remove_own({findings.folder / name: is_own for name, is_own in _OUTPUTS.items()})
         if self.segments:
             write_table(findings.tables["segments"], findings.folder / "segments.csv")
-        self._use(findings, "thresholds", *tools, "review", "report")
+        review.analyse(findings)
+        if self.config.report:
+            from lit_cs.analysis.report.page import write_report
 
-    def _use(self, findings: Findings, *tools: str) -> None:
-        for name in tools:
-            is_wanted = self.config.get(name, True)  # some have a flag of their name
-            if is_wanted and (module := tool(name)):
-                module.analyse(findings)
+            write_report(findings)
 
 
 class AnalysisOfFit(_Analysis):
@@ -82,11 +98,20 @@ class AnalysisOfFit(_Analysis):
             self._read_segments("val", source_rows(run.data, "val"))
 
     def analyse(self, findings: Findings) -> None:
+        findings = DetailedFindings.of(findings)
         self._measure(findings)
-        if peers := tool("peers"):
+        if findings.task.model.blend or (self.config.peers and self._has_columns):
+            from lit_cs.analysis.peers import scoring as peers
+
             peers.analyse(findings, fit_more=self.config.peers)
         (findings.folder / "importance.csv").unlink(missing_ok=True)
-        self._write(findings, "prototypes", "importance")
+        if self._has_columns:
+            from lit_cs.analysis import importance, prototypes
+
+            prototypes.analyse(findings)
+            if self.config.importance:
+                importance.analyse(findings)
+        self._write(findings)
 
 
 class AnalysisOfTest(_Analysis):
@@ -113,21 +138,23 @@ class AnalysisOfTest(_Analysis):
             raise UserError(f"--against: {error}") from error
 
     def analyse(self, findings: Findings) -> None:
+        findings = DetailedFindings.of(findings)
         if self.config.by:
             self._read_segments("test", self.run.data.tested)
         self._measure(findings)
-        if getattr(self.run.data, "test_path", None):
-            self._use(findings, "drift")
+        if getattr(self.run.data, "test_path", None) and self._has_columns:
+            from lit_cs.analysis import drift
+
+            drift.analyse(findings)
         if self.other:
             self._compare(findings, self.other)
         if self.folder:
             self._write(findings)
 
-    def _compare(self, findings: Findings, other: WeightedTask) -> None:
-        against = tool("against", "--against")
-        if options := against.options_to_match(findings.task.model.target, other.model.target):
+    def _compare(self, findings: DetailedFindings, other: WeightedTask) -> None:
+        if options := comparison.options_to_match(findings.task.model.target, other.model.target):
             other = self._load_other(**options)
-        against.analyse(findings, other.to(self.run.trainer.strategy.root_device), list(options))
+        comparison.analyse(findings, other.to(self.run.trainer.strategy.root_device), list(options))
 
 
 OF_COMMAND = {"fit": AnalysisOfFit, "test": AnalysisOfTest}

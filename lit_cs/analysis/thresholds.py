@@ -2,25 +2,21 @@
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
-from lit_cs._util.files import write_table
+from lit_cs.batch import Scored
 from lit_cs.decisions.threshold import Threshold
-from lit_cs.running.findings import Findings
-from lit_cs.running.held_out import own_weights
 from lit_cs.targets import Classes
 
 _ROUND_THRESHOLDS = np.arange(100) / 100
 _FLAGGED_SHARES = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 20) / 100, np.arange(4, 20) / 20])
 
 
-def analyse(findings: Findings) -> None:
-    target = findings.task.model.target
-    if not (findings.split and isinstance(target, Classes) and len(target.names) == 2):
-        return
-    rows = findings.task.evaluations[findings.split].rows
+def threshold_table(target: Classes, rows: Scored, own_weight: Tensor) -> pd.DataFrame:
+    """For two classes. The rows count by `own_weight`."""
     positive = target.rule.number if isinstance(target.rule, Threshold) else target.rarest
     probability = target.log_probabilities(rows.scores)[:, positive].exp().numpy()
-    weight = own_weights(findings.data, findings.split, rows).numpy()
+    weight = own_weight.numpy()
     is_case = (rows.y == positive).numpy()
     costs = target.costs.incurred(rows.y, rows.amounts).numpy()
     if_flagged = costs[:, positive]
@@ -43,7 +39,7 @@ def analyse(findings: Findings) -> None:
             "expected_cost": (weight @ if_passed + total_of_flagged(if_flagged - if_passed)) / weight.sum(),
         }
     )
-    write_table(table[flagged > 0], findings.folder / "thresholds.csv")
+    return table[flagged > 0]
 
 
 def _thresholds(probability: np.ndarray) -> np.ndarray:

@@ -6,16 +6,18 @@ from typing import Any
 import wandb
 
 from lit_cs._util.privacy import CROWD
-from lit_cs.analysis import report
-from lit_cs.analysis.wording import segment_name
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.report.page import page_of
 from lit_cs.running.findings import Findings
 
 _MOST_SEGMENTS = 25
 """Of a column. More may be people."""
 
 
-def panels(findings: Findings, *, with_rows: bool) -> dict[str, Any]:
-    findings = findings if with_rows else _aggregates(findings)
+def panels(of_run: Findings, *, with_rows: bool) -> dict[str, Any]:
+    findings = DetailedFindings.of(of_run)
+    if not with_rows:
+        findings = aggregates(findings)
 
     def table(name: str) -> Any:  # a new one for each use, as a Table stays bound to its first key
         return wandb.Table(dataframe=findings.tables[name].reset_index(drop=True))
@@ -26,12 +28,12 @@ def panels(findings: Findings, *, with_rows: bool) -> dict[str, Any]:
     for name in findings.tables["review"].columns[1:] if "review" in findings.tables else ():
         shown[name.replace(" ", "_")] = wandb.plot.line(table("review"), "rows reviewed", name, title=name)
     if (findings.folder / "report.html").exists():
-        shown["report"] = wandb.Html(report.page_of(findings), inject=False)
+        shown["report"] = wandb.Html(page_of(findings), inject=False)
     return {f"analysis/{name}": value for name, value in shown.items()}
 
 
-def _aggregates(findings: Findings) -> Findings:
-    """All that names or shows no single row, and no small set of them: what may go to a tracker."""
+def aggregates(findings: DetailedFindings) -> DetailedFindings:
+    """The findings without those on a single row or on a small set of rows."""
     tables = {name: table for name, table in findings.tables.items() if name != "mistakes"}
     weak_segments = findings.weak_segments
     if (prototypes := tables.get("prototypes")) is not None:
@@ -40,8 +42,8 @@ def _aggregates(findings: Findings) -> Findings:
     if (segments := tables.pop("segments", None)) is not None:
         levels = segments.groupby("column")["value"].transform("size")
         is_shown = (segments["rows"] >= CROWD) & (levels <= _MOST_SEGMENTS)
-        hidden = tuple(segment_name(*one) for one in segments.loc[~is_shown, ["column", "value"]].to_numpy())
-        weak_segments = [sentence for sentence in weak_segments if not sentence.startswith(hidden)]
+        shown = set(segments.loc[is_shown, ["column", "value"]].itertuples(index=False, name=None))
+        weak_segments = [segment for segment in weak_segments if (segment.column, segment.value) in shown]
         if is_shown.any():
             tables["segments"] = segments[is_shown]
     return replace(findings, tables=tables, weak_segments=weak_segments, mistakes=[], shows_rows=False)

@@ -1,14 +1,9 @@
-"""Which figures a model is judged by, and how to say them."""
+"""Metrics and their differences in words."""
 
 import math
 
 from lit_cs.analysis.confidence import Interval
-from lit_cs.decisions.threshold import Threshold
 from lit_cs.metrics.directions import better_direction
-from lit_cs.multilabel.target import Labels
-from lit_cs.segmentation.target import Pixels
-from lit_cs.tables.totals.target import Totals
-from lit_cs.targets import Classes, Numbers, Target
 
 _NAMES = {
     "savings": "saving",
@@ -20,35 +15,26 @@ _NAMES = {
 }
 
 
-def main_figures(target: Target) -> list[str]:
-    """The one that decides comes first. Of a kind of target that is the user's own, none is known."""
-    priced = ["savings"] if target.costs.given else []
-    if isinstance(target, Totals):
-        return ["tweedie_deviance", "rmse"]
-    if isinstance(target, Numbers):
-        return ["balanced_mae", "mae"]
-    if isinstance(target, Pixels):
-        return [*priced, "dice", "average_precision"]
-    if isinstance(target, Labels) or isinstance(target.rule, Threshold):
-        return [*priced, "average_precision"]
-    if isinstance(target, Classes):
-        return [*(priced or ["balanced_accuracy"]), "average_precision"]
-    return []
+def gain(metric: str, difference: float) -> float:
+    """A difference in a metric, turned so that more is better. One of unknown direction stays as it is."""
+    return -difference if better_direction(metric) == "min" else difference
 
 
-def gain(figure: str, difference: float) -> float:
-    """A difference in a main figure, turned so that more is better."""
-    return difference if better_direction(figure) == "max" else -difference
+def comparative(metric: str, difference: float) -> str:
+    """The word for a value that differs so from another. Of the user's own metric, the better way is not known."""
+    if better_direction(metric) is None:
+        return "higher" if difference > 0 else "lower"
+    return "better" if gain(metric, difference) > 0 else "worse"
 
 
-def name_of(figure: str) -> str:
-    return _NAMES.get(figure, figure.replace("_", " "))
+def name_of(metric: str) -> str:
+    return _NAMES.get(metric, metric.replace("_", " "))
 
 
-def spoken(figure: str, value: float, interval: Interval | None = None) -> str:
+def spoken(metric: str, value: float, interval: Interval | None = None) -> str:
     """The value, with no more digits than its interval supports."""
     width = interval.high - interval.low if interval else 0.0
-    if figure == "savings":
+    if metric == "savings":
         digits = min(2, decimals(100 * width)) if width else 0
         return f"{value:z,.{digits}%}"
     if not width:
@@ -62,10 +48,5 @@ def amount(value: float) -> str:
 
 
 def decimals(width: float) -> int:
-    """As many as show an interval of this width in one digit, or two."""
+    """The number of decimals that shows an interval of this width in one digit, or two."""
     return max(0, math.ceil(-math.log10(width / 4))) if width > 0 else 2
-
-
-def segment_name(column: str, value: str) -> str:
-    """What a sentence on a segment starts with."""
-    return f"Where {column!r} is {value!r}"

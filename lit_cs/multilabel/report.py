@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.ticker import LogLocator
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.report.common import Plot, legend, plot_of
+from lit_cs.analysis.report.common import legend, plot_of
+from lit_cs.analysis.report.plot import Plot
 from lit_cs.multilabel.target import Labels
 from lit_cs.targets import Evaluation
 
@@ -15,15 +16,15 @@ _LABELS_IN_BARS = 20
 
 
 def label_table(target: Labels, evaluation: Evaluation) -> pd.DataFrame:
-    """Rarest first."""
+    """A row for each label, rarest first."""
     rows = evaluation.rows
     weight = target.counted_cells(rows)
     table = pd.DataFrame({"label": target.names, "training rows": target.data.class_counts})
     table["scored rows"] = (rows.y == 1).sum(0).numpy()
     table["rate"] = ((weight * (rows.y == 1)).sum(0) / weight.sum(0)).numpy()
     table["mean probability"] = ((weight * target.logits(rows.scores).sigmoid()).sum(0) / weight.sum(0)).numpy()
-    for figure in ("average_precision", "recall", "precision"):
-        table[figure.replace("_", " ")] = [evaluation.figures.get(f"{figure}/{name}", np.nan) for name in target.names]
+    for metric in ("average_precision", "recall", "precision"):
+        table[metric.replace("_", " ")] = [evaluation.figures.get(f"{metric}/{name}", np.nan) for name in target.names]
     return table.sort_values("training rows", kind="stable")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,7 @@ class Labels(Target):
     """y is (rows, labels) of 0 and 1. NaN is unknown, and counts in no loss and no figure."""
 
     numeric = False
+    extensions: ClassVar = {"analysis": "lit_cs.multilabel.analysis:LabelsView"}
     calibrator: LabelCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from lit_cs.analysis.report.common import Plot
+from lit_cs.analysis.report.plot import Plot
 from lit_cs.running.findings import Findings
 from lit_cs.running.held_out import held_out_table, source_rows
 from lit_cs.segmentation.target import Pixels

@@ -57,7 +57,10 @@ class Pixels(Target):
 
     numeric = False
     one_score_a_row = False
-    extensions: ClassVar = {"predict": "lit_cs.segmentation.writer:write_masks"}
+    extensions: ClassVar = {
+        "predict": "lit_cs.segmentation.writer:write_masks",
+        "analysis": "lit_cs.segmentation.analysis:PixelsView",
+    }
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         super().__init__(data, decisions)

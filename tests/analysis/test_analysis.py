@@ -2,14 +2,12 @@
 
 import contextlib
 import re
-import shutil
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ANALYSED, BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, ROOT, TOTALS, forked, only_run, output_of
+from helpers import ANALYSED, BLEND, CLASSIFIER, PROTOTYPES, QUIET, REGRESSOR, TOTALS, only_run
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -43,10 +41,11 @@ def claims(tmp_path_factory):
     return only_run(folder / "runs")
 
 
-def test_peers_get_every_test_figure_and_a_fair_chance(claims):
+def test_peers_get_every_test_metric_and_a_fair_chance(claims):
     results, table = claims.results, make_claims(5000, 0)[0]
+    names = [key.removeprefix("test/") for key in results if key.startswith("test/") and "argmax_" not in key]
     for peer in ("network", "logistic", "boosting"):
-        assert {f"peer/{peer}/{key[5:]}" for key in results if key.startswith("test/")} <= set(results)
+        assert {key for key in results if key.startswith(f"peer/{peer}/")} == {f"peer/{peer}/{name}" for name in names}
     tested = table.index.isin(pd.read_csv(claims.folder / "held_out.csv").query("split == 'test'")["row"] - 2)
     x, y = pd.get_dummies(table.drop(columns="target")), table["target"] == "fraud"
     plain = LogisticRegression(max_iter=5000).fit(x[~tested], y[~tested]).decision_function(x[tested])
@@ -60,7 +59,7 @@ def test_peers_get_every_test_figure_and_a_fair_chance(claims):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "figure"),
+    ("recipe", "metric"),
     [
         ([*CLASSIFIER, "--model.costs={bad: {good: amount}, good: {bad: 100}}"], "expected cost"),
         ([*CLASSIFIER, "--model.required_recall={bad: 0.8}", "--data.time_column=opened"], "balanced accuracy"),
@@ -70,9 +69,9 @@ def test_peers_get_every_test_figure_and_a_fair_chance(claims):
     ],
     ids=["costs", "recall", "mbb", "regressor", "totals"],
 )
-def test_the_last_lines_say_who_won_by_the_run_s_own_figure(recipe, figure, cli, loans):
-    results, key = cli.fit(*recipe, *ANALYSED).results, figure.lower().replace(" ", "_")
-    for start_of_line, own in ((f".*'s {figure} is", "test"), ("With boosted trees alone .* it is", "peer/boosting")):
+def test_the_last_lines_say_who_won_by_the_run_s_own_metric(recipe, metric, cli, loans):
+    results, key = cli.fit(*recipe, *ANALYSED).results, metric.lower().replace(" ", "_")
+    for start_of_line, own in ((f".*'s {metric} is", "test"), ("With boosted trees alone .* it is", "peer/boosting")):
         shown = re.search(rf"^{start_of_line} ([\d,]+\.?(\d*))", cli.out, re.MULTILINE)
         assert shown[1] == f"{results[f'{own}/{key}']:,.{len(shown[2])}f}" and len(shown[2]) < 4
 
@@ -140,27 +139,3 @@ def test_drift_names_the_columns_that_moved_once(rows, claims):
     table = make_claims(rows, 1)[0]
     (message,) = warnings_of(lit_cs.load(claims.best), table.assign(amount=table["amount"] * 100, shop="oak"))
     assert "column 'amount', 'shop' are spread" in message
-
-
-def test_a_fork_runs_without_the_tools(loans):
-    packages = ["peers", "report", "segments", "against"]
-    modules = ["importance", "reasons", "contributions", "drift", "review", "intervals", "thresholds", "assumptions"]
-    deleted = shutil.ignore_patterns("__pycache__", *packages, *(f"{name}.py" for name in modules))
-    shutil.copytree(ROOT / "lit_cs/analysis", "pruned", ignore=deleted)
-    Path("script.py").write_text(f"""
-import glob, sys, lit_cs.analysis
-from lit_cs.cli import main
-
-# The process has imported the core already, from the whole package.
-assert not [name for name in {packages + modules} if f"lit_cs.analysis.{{name}}" in sys.modules]
-lit_cs.analysis.__path__ = ["pruned"]
-main({["fit", *CLASSIFIER, *QUIET]})
-predict = ["predict", "--input=loans.csv", "--ckpt_path", *glob.glob("runs/*/*/best.ckpt")]
-main(predict)
-main([*predict, "--top=3"])
-""")
-    process = forked(Path("script.py"))
-    process.join(240)
-    process.kill()
-    assert "--top needs lit_cs.analysis.review" in output_of("", "stderr") and process.exitcode == 1
-    assert len(pd.read_csv("predictions.csv")) == 300 and not (only_run("runs").folder / "report.html").exists()

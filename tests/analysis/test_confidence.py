@@ -8,11 +8,11 @@ from helpers import rare_rows
 from scipy.stats import binomtest, norm, sem
 
 import lit_cs
-from lit_cs.analysis.against import _differences
 from lit_cs.analysis.confidence import margins, share_interval
+from lit_cs.analysis.differences import Contender, differences
 from lit_cs.analysis.intervals import intervals_of
 from lit_cs.analysis.segments.cutting import cut
-from lit_cs.analysis.segments.standing_out import harm_of
+from lit_cs.analysis.views import view_of
 from lit_cs.batch import Scored
 from lit_cs.tables.table import Dialect, Table
 
@@ -28,6 +28,10 @@ def scored(count, seed):
 def target_of(**options):
     rows = scored(5000, 0)
     return lit_cs.from_scores(rows.scores, rows.y, **options).target
+
+
+def harm_of(target, rows):
+    return view_of(target).harm(rows, target.default_loss())
 
 
 def test_the_margin_of_a_mean_is_its_t_interval_and_copies_in_a_group_add_nothing():
@@ -47,13 +51,13 @@ def test_the_interval_of_a_share_is_scipy_s_exact_one(hits):
     assert share_interval(np.arange(5) < hits, rows) == pytest.approx(tuple(binomtest(hits, 5).proportion_ci()))
 
 
-def test_intervals_hold_the_figures_of_a_very_large_test():
+def test_intervals_hold_the_metrics_of_a_very_large_test():
     target = target_of(costs={1: {0: "amount"}, 0: {1: 1}})
     truth = target.figures(scored(100_000, 1))
     held = []
     for seed in range(2, 12):
         rows = scored(1000, seed)
-        intervals = intervals_of(target, rows, target.figures(rows))
+        intervals = intervals_of(view_of(target), rows, target.figures(rows))
         held.append({name: low <= truth[name] <= high for name, (low, high) in intervals.items()})
     shares = pd.DataFrame(held).mean()
     assert {"savings", "auroc", "recall/1"} <= set(shares.index) and shares.mean() > 0.85
@@ -63,8 +67,9 @@ def test_a_few_rare_rows_that_were_all_found_prove_little():
     y = (torch.arange(1000) < 5).long()
     rows = Scored(20 * torch.stack([1 - y, y], 1).double(), y, torch.ones(1000).double(), torch.arange(1000))
     target = target_of()
-    figures = target.figures(rows)
-    assert figures["balanced_accuracy"] == 1 and intervals_of(target, rows, figures)["balanced_accuracy"].low < 0.85
+    metrics = target.figures(rows)
+    interval = intervals_of(view_of(target), rows, metrics)["balanced_accuracy"]
+    assert metrics["balanced_accuracy"] == 1 and interval.low < 0.85
 
 
 @pytest.mark.parametrize("options", [{}, {"costs": {1: {0: "amount"}, 0: {1: 1}}}], ids=["balanced", "costs"])
@@ -89,8 +94,20 @@ def test_a_model_does_not_win_by_passing_a_few_rows_at_break_even_that_held_no_c
     flagged = target.predictions(rows.scores)["prediction"] == 1
     scores = rows.scores.clone()
     scores[(flagged & (rows.y == 0)).nonzero()[:10, 0], 1] -= 10
-    found, intervals = _differences(target, rows._replace(scores=scores), target, rows)
-    assert found["savings"] > 0 > intervals["savings"].low
+    ours, theirs = (Contender(view_of(target), one, target.figures) for one in (rows._replace(scores=scores), rows))
+    difference = differences(ours, theirs)["savings"]
+    assert difference.value > 0 > difference.interval.low
+
+
+@pytest.mark.parametrize("options", [{}, {"costs": {1: {0: "amount"}, 0: {1: 1}}}], ids=["balanced", "costs"])
+def test_peers_get_the_interval_that_another_checkpoint_would(options):
+    view = view_of(target_of(**options))
+    rows = scored(1000, 1)
+    both = (rows, rows._replace(scores=rows.scores + torch.randn(1000, 2)))
+    metric = view.metric_for_peers(rows)
+    as_peers = differences(*(Contender(view, one, view.measure_for_peers(one)) for one in both))
+    as_checkpoints = differences(*(Contender(view, one, view.target.figures) for one in both))
+    assert as_peers[metric] == pytest.approx(as_checkpoints[metric], rel=1e-4)
 
 
 def dates(first, last, step):

@@ -97,7 +97,7 @@ def test_a_cost_that_is_empty_infinite_or_absent_is_refused_by_row_and_column(cl
 
 
 def test_the_baseline_is_the_cheapest_single_answer(cli):
-    german = Path(lit_cs.__file__).parent / "data/bundled/german.csv"
+    german = Path(lit_cs.__file__).parent / "tables/bundled/german.csv"
     flags = [f"--data.path={german}", "--data.target=target", "--model.costs={2: {1: 5}}", *ALONE]
     assert cli.fit("--config=configs/table.yaml", *flags).results["baseline/expected_cost"] == pytest.approx(0.7)
     assert "always '2'" in cli.out

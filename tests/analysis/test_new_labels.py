@@ -105,6 +105,7 @@ def test_the_other_model_reads_the_same_rows_its_own_way_and_decides_by_the_same
     assert results["against/savings"] == pytest.approx(saving(rows, other["prediction"] == "bad"))
     accuracy = balanced_accuracy_score(rows["truth"], other["prediction"], sample_weight=rows["w"])
     assert results["against/balanced_accuracy"] == pytest.approx(accuracy)
+    assert 0 < results["against/argmax_balanced_accuracy"] < 1 and "difference/argmax_error" not in results
     assert results["difference/savings"] == pytest.approx(results["test/savings"] - results["against/savings"])
     assert results["low/difference/savings"] < results["difference/savings"] < results["high/difference/savings"]
 
@@ -136,7 +137,7 @@ def test_mistakes_are_named_and_lose_nothing(checked, cli, loans):
 
 
 @pytest.mark.parametrize(
-    ("checkpoint", "source", "more", "figure"),
+    ("checkpoint", "source", "more", "metric"),
     [
         ("format-2/regressor/checkpoints", "new.csv", ["--by=region"], "balanced_mae"),
         ("format-3/labels", "new.csv", ["--by=region"], "average_precision"),
@@ -144,13 +145,13 @@ def test_mistakes_are_named_and_lose_nothing(checked, cli, loans):
     ],
     ids=["numbers", "labels", "masks"],
 )
-def test_other_kinds_of_target(checkpoint, source, more, figure, cli, scans):
+def test_other_kinds_of_target(checkpoint, source, more, metric, cli, scans):
     with_tags(make_loans(400, seed=5)).to_csv("new.csv", index=False)
     path = RELEASED / checkpoint / "best.ckpt"
     cli("test", f"--ckpt_path={path}", f"--data.test_path={source}", f"--against={path}", "--output=out", *more)
     results = json.loads(Path("out/results.json").read_text())
-    assert results[f"against/{figure}"] == pytest.approx(results[f"test/{figure}"], abs=1e-6)
-    assert results[f"low/test/{figure}"] < results[f"test/{figure}"] < results[f"high/test/{figure}"]
+    assert results[f"against/{metric}"] == pytest.approx(results[f"test/{metric}"], abs=1e-6)
+    assert results[f"low/test/{metric}"] < results[f"test/{metric}"] < results[f"high/test/{metric}"]
     assert "How sure that is" in Path("out/report.html").read_text(encoding="utf-8")
     assert not more or pd.read_csv("out/segments.csv")["rows"].sum() == 400
 
@@ -162,7 +163,8 @@ def test_the_other_model_gets_images_at_its_own_size_and_a_warning_if_it_has_see
     cli("test", f"--ckpt_path={own.best}", "--data.test_path=seen", "--output=own", "--report=false")
     cli("test", f"--ckpt_path={released}", "--data.test_path=seen", f"--against={own.best}", "--output=both")
     alone, both = (json.loads(Path(name, "results.json").read_text()) for name in ("own", "both"))
-    assert both["against/loss"] == pytest.approx(alone["test/loss"], rel=1e-4)
+    for name in ("loss", "argmax_error"):
+        assert both[f"against/{name}"] == pytest.approx(alone[f"test/{name}"], rel=1e-4)
     assert "for the model of --against," in cli.err and "rows that the model trained on" in cli.err
 
 

@@ -3,88 +3,66 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
-import pandas as pd
 import torch
 
-from lit_cs.analysis.source import table_of
+from lit_cs.analysis.findings import DetailedFindings
 from lit_cs.batch import Scored
 from lit_cs.data import Rows
 from lit_cs.data.inputs import check_shape
-from lit_cs.data.reading import Reader, Step
+from lit_cs.data.reading import Reader, Step, StepReader
 from lit_cs.data.seen import sampled_digests, trained_on
+from lit_cs.data.self_served import SelfServed
 from lit_cs.description import DataDescription
 from lit_cs.errors import DataWarning, UserError, require, warn
-from lit_cs.images.files import ImageFiles, Tones
-from lit_cs.running.findings import Findings
-from lit_cs.segmentation.rows import MaskedImages, MaskReader
-from lit_cs.tables.encoding import TableEncoding
-from lit_cs.tables.module import TableDataModule
-from lit_cs.tables.table import Dialect
-from lit_cs.tables.text.identity import text_digests
-
-if TYPE_CHECKING:
-    from lit_cs.tasks import WeightedTask
+from lit_cs.parts import missing
+from lit_cs.tasks import WeightedTask
 
 _TABLE_ROWS_AT_ONCE = 4096
-_LAYOUT = ("separator", "encoding", "skip_rows", "header", "sheet", "decimal", "thousands")
 
 
-def scored_by(other: "WeightedTask", findings: Findings) -> Scored:
+def scored_by(other: WeightedTask, findings: DetailedFindings) -> tuple[Scored, Scored]:
+    """The test rows with the other model's scores, and with those of its network alone."""
+    ours = findings.task.evaluations["test"].rows
     with _about_the_other(findings):
         rows = _inputs_for(other.model.description, findings)
-        their_rows = _scored(other, rows, findings.task.evaluations["test"].rows, findings.data.batch_size)
+        their_rows = of_network = _scored(other, rows, ours, findings.data.batch_size)
+        if other.model.is_blended:
+            with other.model.network_only():
+                of_network = _scored(other, rows, ours, findings.data.batch_size)
         digests = sampled_digests(rows, other.model.description)
         if overlap := trained_on(other.cost_sensitive.seen, digests, len(rows)):
             warn(overlap)
-    return their_rows
+    return their_rows, of_network
 
 
-def _inputs_for(trained: DataDescription, findings: Findings) -> Rows:
+def _inputs_for(trained: DataDescription, findings: DetailedFindings) -> Rows:
     """The test rows, as the other model takes them. It may have other columns, levels, or size of image."""
-    data = findings.data
-    rows = data.tested
-    if isinstance(data, TableDataModule):
-        require(trained.encoding, "that model was not trained on a table")
-        encoding = TableEncoding.from_dict(trained.encoding or {})
-        ((table, x),) = encoding.encoded(
-            [table_of(data, "test", rows, encoding, _dialect_for(encoding, data, findings))]
-        )
-        return replace(rows, x=x, text_digest=text_digests(table, list(encoding.text_columns)))
+    tested = findings.task.model.description
+    rows = findings.data.tested
+    if tested.encoding and not missing("tables"):
+        from lit_cs.analysis.against.tables import table_rows
+
+        if (of_table := table_rows(trained, tested, findings.data)) is not None:
+            return of_table
     require(not trained.encoding, "that model was trained on a table, and these rows are none")
-    if isinstance(rows.x, ImageFiles) and len(trained.input_shape) == 3:
-        return replace(rows, x=replace(rows.x, shape=trained.input_shape, tones=Tones.of(trained)))
+    if len(trained.input_shape) == 3 and not isinstance(rows.x, torch.Tensor) and not missing("images"):
+        from lit_cs.analysis.against.images import image_rows
+
+        if (of_files := image_rows(trained, rows)) is not None:
+            return of_files
     require(
-        Tones.of(trained) == Tones.of(findings.task.model.description),
+        (trained.white, trained.ground) == (tested.white, tested.ground),
         "that model reads images on another scale or ground",
     )
     return rows
 
 
-def _dialect_for(theirs: TableEncoding, data: TableDataModule, findings: Findings) -> Dialect:
-    """The file is laid out as the tested model reads it, but its cells mean to the other what they did in training."""
-    now = asdict(data.dialect)
-    saved = asdict(TableEncoding.from_dict(findings.task.model.description.encoding or {}).dialect)
-    options = {name: value for name, value in now.items() if name in _LAYOUT or value not in (None, saved[name])}
-    # A word for "no value" that it has never met would only stop it.
-    levels = {level for column in theirs.columns for level in column.categories}
-    is_word = pd.to_numeric(pd.Series(now["missing_values"], dtype=str), errors="coerce").isna()
-    added = [
-        value
-        for value, word in zip(now["missing_values"], is_word, strict=True)
-        if value not in saved["missing_values"] or (word and value not in levels)
-    ]
-    options["missing_values"] = (*theirs.dialect.missing_values, *added)
-    return replace(theirs.dialect, **options)
-
-
 @torch.no_grad()
-def _scored(other: "WeightedTask", rows: Rows, ours: Scored, batch_size: int) -> Scored:
-    reader: Reader | MaskReader = Reader(rows)
-    if isinstance(rows.x, MaskedImages):
-        reader = MaskReader(rows)
+def _scored(other: WeightedTask, rows: Rows, ours: Scored, batch_size: int) -> Scored:
+    reader: StepReader = Reader(rows)
+    if isinstance(rows.x, SelfServed):  # such rows may differ in size
+        reader = rows.x.reader(rows, None)
         batch_size = 1
     elif other.model.description.encoding:
         batch_size = _TABLE_ROWS_AT_ONCE
@@ -99,8 +77,8 @@ def _scored(other: "WeightedTask", rows: Rows, ours: Scored, batch_size: int) ->
 
 
 @contextmanager
-def _about_the_other(findings: Findings) -> Iterator[None]:
-    """Messages would otherwise seem to speak of the tested model."""
+def _about_the_other(findings: DetailedFindings) -> Iterator[None]:
+    """Mark errors and warnings as being about the other model, and not the tested one."""
     with warnings.catch_warnings(record=True, action="always", category=DataWarning) as caught:
         try:
             yield

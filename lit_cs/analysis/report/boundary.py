@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from torch import Tensor
 
 from lit_cs._util.plotting import drawing, rendered
-from lit_cs.analysis.prototypes import positions_by_class
+from lit_cs.analysis.prototype_positions import positions_by_class
 from lit_cs.data import GaussianMixtureDataModule, WeightedDataModule
 from lit_cs.model import TrainedModel
 from lit_cs.nn.prototypes import nearest_prototypes

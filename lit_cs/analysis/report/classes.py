@@ -8,16 +8,14 @@ import torch
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.classes import classes_of
 from lit_cs.analysis.confidence import share_interval
-from lit_cs.analysis.report.common import Plot, legend, plot_of
+from lit_cs.analysis.report.common import legend, plot_of
+from lit_cs.analysis.report.plot import Plot
 from lit_cs.batch import Scored
 from lit_cs.decisions.threshold import Threshold, log_odds
-from lit_cs.description import DataDescription
 from lit_cs.errors import listed
 from lit_cs.metrics.regression import binned_means
-from lit_cs.model import TrainedModel
-from lit_cs.targets import Evaluation
+from lit_cs.targets import Classes, Evaluation
 
 _FEW_ROWS = 30
 _CLASSES_IN_CURVES = 6
@@ -25,9 +23,10 @@ _CLASSES_IN_MATRIX = 20
 _POINTS_IN_CURVE = 400
 
 
-def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> dict[str, Any]:
+def class_tables(target: Classes, rows: Scored) -> dict[str, Any]:
+    data = target.data
     y = rows.y.numpy()
-    predicted = _answers(model, rows)
+    predicted = _answers(target, rows)
     weight = rows.weight.numpy()
 
     def share(among: np.ndarray) -> tuple[float, ...] | None:
@@ -44,10 +43,10 @@ def class_tables(model: TrainedModel, data: DataDescription, rows: Scored) -> di
             "recall": share(y == number),
             "precision": share(predicted == number),
         }
-        for number, name in enumerate(model.names)
+        for number, name in enumerate(target.names)
     ]
-    notes = [model.target.rule.describe() if model.target.rule else ""]
-    if isinstance(model.target.rule, Threshold) and classes_of(model).priors.tolist() != model.description.class_priors:
+    notes = [target.rule.describe()]
+    if isinstance(target.rule, Threshold) and target.priors.tolist() != data.class_priors:
         notes[0] += " That is the probability before --model.class_priors corrects it, not the one in the files."
     if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
         notes.append(
@@ -71,34 +70,36 @@ def _recall_by_size(classes: list[dict[str, Any]]) -> list[tuple[str, int, float
     return found if len(classes) > 2 else []
 
 
-def _answers(model: TrainedModel, rows: Scored) -> np.ndarray:
-    return model.predictions(rows.scores, rows.amounts)["prediction"].numpy()
+def _answers(target: Classes, rows: Scored) -> np.ndarray:
+    return target.predictions(rows.scores, rows.amounts)["prediction"].numpy()
 
 
-def class_plots(model: TrainedModel, evaluation: Evaluation) -> Iterator[Plot]:
+def class_plots(target: Classes, evaluation: Evaluation) -> Iterator[Plot]:
     rows = evaluation.rows
     y = rows.y.numpy()
     weight = rows.weight.numpy()
     present = np.flatnonzero(np.bincount(y, weight))
-    rarest_first = sorted(present.tolist(), key=lambda number: (float(classes_of(model).priors[number]), -number))
-    curves = 1 if len(model.names) == 2 else _CLASSES_IN_CURVES
+    rarest_first = sorted(present.tolist(), key=lambda number: (float(target.priors[number]), -number))
+    curves = 1 if len(target.names) == 2 else _CLASSES_IN_CURVES
     shown = rarest_first[:curves]
-    probabilities = classes_of(model).log_probabilities(rows.scores).exp().numpy()
-    yield _confusion(model, rows)
-    yield _precision_recall(model, rows, shown)
-    yield _calibration(model.names, probabilities, y, weight, shown)
-    rule = model.target.rule
-    yield _cost_against_threshold(model, evaluation, rule.number if isinstance(rule, Threshold) else shown[0])
+    probabilities = target.log_probabilities(rows.scores).exp().numpy()
+    yield _confusion(target, rows)
+    yield _precision_recall(target, rows, shown)
+    yield _calibration(target.names, probabilities, y, weight, shown)
+    rule = target.rule
+    yield _cost_against_threshold(target, evaluation, rule.number if isinstance(rule, Threshold) else shown[0])
 
 
-def _confusion(model: TrainedModel, rows: Scored) -> Plot:
-    matrix = confusion_matrix(rows.y, _answers(model, rows), labels=range(len(model.names)), sample_weight=rows.weight)
+def _confusion(target: Classes, rows: Scored) -> Plot:
+    matrix = confusion_matrix(
+        rows.y, _answers(target, rows), labels=range(len(target.names)), sample_weight=rows.weight
+    )
     shares = matrix / np.maximum(matrix.sum(1, keepdims=True), 1e-300)
     with drawing() as axes:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="nearest")
         axes.set(xlabel="predicted", ylabel="true")
         if len(matrix) <= _CLASSES_IN_MATRIX:
-            names = [short(name, 16) for name in model.names]
+            names = [short(name, 16) for name in target.names]
             slanted: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 40 else {}
             axes.set_xticks(range(len(names)), names, **slanted)
             axes.set_yticks(range(len(names)), names)
@@ -120,7 +121,7 @@ def _thinned(length: int) -> np.ndarray:
     return np.unique(np.linspace(0, length - 1, _POINTS_IN_CURVE).astype(int))
 
 
-def _precision_recall(model: TrainedModel, rows: Scored, shown: list[int]) -> Plot:
+def _precision_recall(target: Classes, rows: Scored, shown: list[int]) -> Plot:
     weight = rows.weight.numpy()
     entries = []
     with drawing() as axes:
@@ -128,14 +129,14 @@ def _precision_recall(model: TrainedModel, rows: Scored, shown: list[int]) -> Pl
             truth = (rows.y == number).numpy()
             precision, recall, _ = precision_recall_curve(
                 truth,
-                log_odds(classes_of(model).log_probabilities(rows.scores), number),
+                log_odds(target.log_probabilities(rows.scores), number),
                 sample_weight=weight,
                 drop_intermediate=True,
             )
             points = _thinned(len(recall))
             (line,) = axes.step(recall[points], precision[points], where="post")
             axes.axhline(np.average(truth, weights=weight), color=line.get_color(), linestyle=":", linewidth=0.8)
-            entries.append((line, model.names[number]))
+            entries.append((line, target.names[number]))
         legend(axes, entries)
         axes.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
         return plot_of(
@@ -163,12 +164,12 @@ def _calibration(
         )
 
 
-def _cost_against_threshold(model: TrainedModel, evaluation: Evaluation, number: int) -> Plot:
+def _cost_against_threshold(target: Classes, evaluation: Evaluation, number: int) -> Plot:
     rows = evaluation.rows
-    costs = model.target.costs.incurred(rows.y, rows.amounts).numpy()
+    costs = target.costs.incurred(rows.y, rows.amounts).numpy()
     share = (rows.weight / rows.weight.sum()).numpy()
-    chances = classes_of(model).log_probabilities(rows.scores).exp()
-    expected = model.target.costs.expected(chances, rows.amounts).numpy()
+    chances = target.log_probabilities(rows.scores).exp()
+    expected = target.costs.expected(chances, rows.amounts).numpy()
     probabilities = chances.numpy()
     expected[:, number] = np.inf
     order = np.argsort(probabilities[:, number])
@@ -178,10 +179,10 @@ def _cost_against_threshold(model: TrainedModel, evaluation: Evaluation, number:
     thresholds = np.linspace(0, 1, _POINTS_IN_CURVE + 1)
     with drawing() as axes:
         (line,) = axes.plot(thresholds, curve[np.searchsorted(probabilities[order, number], thresholds)])
-        in_use = axes.axhline(share @ costs[np.arange(len(costs)), _answers(model, rows)], color="C1", linestyle="--")
+        in_use = axes.axhline(share @ costs[np.arange(len(costs)), _answers(target, rows)], color="C1", linestyle="--")
         majority = axes.axhline(evaluation.baseline.get("expected_cost", np.nan), color="0.5", linestyle=":")
         legend(axes, [(line, "at this threshold"), (in_use, "the rule in use"), (majority, evaluation.baseline_name)])
-        axes.set(xlabel=f"answer {short(model.names[number])} from this probability", ylabel="mean cost")
+        axes.set(xlabel=f"answer {short(target.names[number])} from this probability", ylabel="mean cost")
         return plot_of(
             axes,
             "Cost against threshold",

@@ -1,13 +1,14 @@
 """The plots that every task has."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from lit_cs._util.plotting import drawing, rendered, short
+from lit_cs.analysis.report.plot import Plot
 
 _CURVES = {
     "Learning curves": (["train/loss", "val/loss"], "The weighted loss in each epoch."),
@@ -20,13 +21,6 @@ _CURVES = {
         "The mean entropy of the posterior along the boundary; 1 on a Bayes boundary.",
     ),
 }
-
-
-class Plot(NamedTuple):
-    title: str
-    caption: str
-    image: bytes
-    image_type: str = "svg+xml"
 
 
 def plot_of(axes: Axes, title: str, caption: str) -> Plot:

@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.report.common import Plot, plot_of
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.report.common import plot_of
+from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.wording import name_of, spoken
-from lit_cs.running.findings import Findings
 
 _SEGMENTS_DRAWN = 25
 _FLAGS = ["is_worse", "is_biased"]
@@ -24,14 +25,14 @@ class Breakdown(NamedTuple):
     table: pd.DataFrame
 
 
-def breakdowns(findings: Findings) -> Iterator[Breakdown]:
+def breakdowns(findings: DetailedFindings) -> Iterator[Breakdown]:
     if "segments" not in findings.tables:
         return
     for column, segments in findings.tables["segments"].groupby("column", sort=False):
         drawn = _most_telling(segments)
         plots = []
-        if findings.figure_of_segments in segments:
-            plots.append(_figure(findings, drawn, column))
+        if findings.metric_of_segments in segments:
+            plots.append(_metric_bars(findings, drawn, column))
         if "mean_truth" in segments:
             plots.append(_means(findings, drawn, column))
         table = segments.drop(columns=["column", *_FLAGS], errors="ignore")
@@ -57,30 +58,30 @@ def _places(axes: Axes, segments: pd.DataFrame) -> np.ndarray:
     return places
 
 
-def _figure(findings: Findings, segments: pd.DataFrame, column: str) -> Plot:
-    figure = findings.figure_of_segments or ""
-    values = segments[figure]
+def _metric_bars(findings: DetailedFindings, segments: pd.DataFrame, column: str) -> Plot:
+    metric = findings.metric_of_segments or ""
+    values = segments[metric]
     with drawing(height=_height(segments)) as axes:
         # A small segment may lose many times its cost, which would flatten the others.
         lengths = values.clip(lower=-1).fillna(0)
         bars = axes.barh(_places(axes, segments), lengths, color=np.where(segments["is_worse"], _STANDS_OUT, "C0"))
-        axes.bar_label(bars, ["" if np.isnan(one) else spoken(figure, one) for one in values], padding=3, fontsize=8)
-        overall = findings.task.evaluations[findings.split or ""].figures.get(figure, np.nan)
+        axes.bar_label(bars, ["" if np.isnan(one) else spoken(metric, one) for one in values], padding=3, fontsize=8)
+        overall = findings.task.evaluations[findings.split or ""].figures.get(metric, np.nan)
         axes.axvline(overall, color="0.3", linestyle=":", linewidth=1, zorder=0)
         axes.margins(x=0.18)
-        axes.set_xlabel(name_of(figure))
+        axes.set_xlabel(name_of(metric))
         caption = "Orange is worse than the rest, beyond chance. The dotted line is all rows. Rows are in brackets."
-        if figure == "savings":
+        if metric == "savings":
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
             caption += " Each saving is against its own segment's cheapest single answer."
-        return plot_of(axes, f"The {name_of(figure)} by {column}", caption)
+        return plot_of(axes, f"The {name_of(metric)} by {column}", caption)
 
 
-def _means(findings: Findings, segments: pd.DataFrame, column: str) -> Plot:
+def _means(findings: DetailedFindings, segments: pd.DataFrame, column: str) -> Plot:
     target = findings.task.model.target
     outcomes = target.outcomes(findings.task.evaluations[findings.split or ""].rows)
     assert outcomes is not None
-    what = "mean" if target.numeric else "rate"
+    what = findings.view.outcome_name
     with drawing(height=_height(segments)) as axes:
         places = _places(axes, segments)
         colours = np.where(segments["is_biased"], _STANDS_OUT, "0.75")
@@ -89,16 +90,5 @@ def _means(findings: Findings, segments: pd.DataFrame, column: str) -> Plot:
         axes.plot(segments["mean_truth"], places, "o", color="black", markersize=4, label="real")
         axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, fontsize=8, borderaxespad=0)
         axes.set_xlabel(f"{what} of {short(target.names[outcomes.main])}")
-        if target.numeric:
-            _widen(axes, outcomes.truth[:, outcomes.main].numpy())
-        else:
-            axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        findings.view.scale_outcome_axis(axes, outcomes.truth[:, outcomes.main].numpy())
         return plot_of(axes, f"Predicted and real {what} by {column}", "An orange gap is beyond chance.")
-
-
-def _widen(axes: Axes, truth: np.ndarray) -> None:
-    """An axis that just fits the means would make a trifling gap look large."""
-    low, high = axes.get_xlim()
-    room = truth.std() / 4
-    axes.set_xlim(min(low, max(low - room, truth.min())), high + room)

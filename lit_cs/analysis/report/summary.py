@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 from lit_cs.analysis.confidence import Interval
-from lit_cs.analysis.wording import amount, gain, main_figures, name_of, spoken
-from lit_cs.running.findings import Findings
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.wording import amount, comparative, name_of, spoken
 from lit_cs.running.held_out import own_weights
-from lit_cs.segmentation.target import Pixels
-from lit_cs.tables.totals.target import Totals
-from lit_cs.targets import Classes, Evaluation, Target
+from lit_cs.targets import Evaluation
 
 _FEW_ROWS = 30
 _MEANINGS = {
@@ -30,42 +28,40 @@ class Summary(NamedTuple):
     certainty: list[str]
 
 
-def summary_of(findings: Findings) -> Summary | None:
+def summary_of(findings: DetailedFindings) -> Summary | None:
     if not findings.split:
         return None
-    target = findings.task.model.target
+    view = findings.view
     evaluation = findings.task.evaluations[findings.split]
-    figure = next((name for name in main_figures(target) if name in evaluation.figures), None)
-    if figure is None:
+    metric = next((name for name in view.main_metrics(evaluation.rows) if name in evaluation.figures), None)
+    if metric is None:
         return None
-    interval = findings.intervals.get(figure)
-    value = evaluation.figures[figure]
-    worth = _money(findings, evaluation) if figure == "savings" else _beside_one_answer(figure, evaluation, interval)
-    is_a_loss = figure == "savings" and value < 0
+    interval = findings.intervals.get(metric)
+    value = evaluation.figures[metric]
+    worth = _money(findings, evaluation) if metric == "savings" else _beside_one_answer(metric, evaluation, interval)
+    is_a_loss = metric == "savings" and value < 0
+    meaning = _MEANINGS.get(metric, f"is the {name_of(metric)}")
     return Summary(
-        question="What it saves" if figure == "savings" else "How good it is",
-        headline=spoken(figure, value, interval),
-        meaning="is a loss: the model adds to the cost" if is_a_loss else _MEANINGS[figure],
-        worth=[*worth, *_in_practice(target, evaluation)],
-        interval=" to ".join(spoken(figure, end, interval) for end in interval or ()),
-        certainty=_certainty(findings, figure, evaluation),
+        question="What it saves" if metric == "savings" else "How good it is",
+        headline=spoken(metric, value, interval),
+        meaning="is a loss: the model adds to the cost" if is_a_loss else meaning,
+        worth=[*worth, *view.in_practice(evaluation)],
+        interval=" to ".join(spoken(metric, end, interval) for end in interval or ()),
+        certainty=_certainty(findings, metric, evaluation),
     )
 
 
-def worries(findings: Findings) -> list[str]:
-    found = [f"{doubt[0].upper()}{doubt[1:]}." for doubt in findings.warnings]
-    found = [*findings.remarks, *found, *findings.weak_segments]
-    target = findings.task.model.target
+def worries(findings: DetailedFindings) -> list[str]:
+    found = [f"{warning[0].upper()}{warning[1:]}." for warning in findings.warnings]
+    found = [*findings.remarks, *found, *findings.sentences_on_segments()]
     if findings.split == "val":
-        found.append("There are no test rows. These rows also tuned the model, so the figures are a little too good.")
-    if findings.split and isinstance(target, Classes):
-        count = int((findings.task.evaluations[findings.split].rows.y == target.rarest).sum())
-        if 0 < count < _FEW_ROWS:
-            found.append(f"Only {count} of the scored rows are {target.names[target.rarest]!r}. So few prove little.")
+        found.append("There are no test rows. These rows also tuned the model, so the metrics are a little too good.")
+    if findings.split:
+        found += findings.view.worries(findings.task.evaluations[findings.split].rows)
     return found
 
 
-def _money(findings: Findings, evaluation: Evaluation) -> list[str]:
+def _money(findings: DetailedFindings, evaluation: Evaluation) -> list[str]:
     if "expected_cost" not in evaluation.baseline:
         return ["That is against the cheapest single answer for all."]
     own = evaluation.figures["expected_cost"]
@@ -77,40 +73,21 @@ def _money(findings: Findings, evaluation: Evaluation) -> list[str]:
     ]
 
 
-def _beside_one_answer(figure: str, evaluation: Evaluation, interval: Interval | None) -> list[str]:
-    if figure not in evaluation.baseline:
+def _beside_one_answer(metric: str, evaluation: Evaluation, interval: Interval | None) -> list[str]:
+    if metric not in evaluation.baseline:
         return []
-    single = spoken(figure, evaluation.baseline[figure], interval)
+    single = spoken(metric, evaluation.baseline[metric], interval)
     return [f"With no model ({evaluation.baseline_name}), it would be {single}."]
 
 
-def _in_practice(target: Target, evaluation: Evaluation) -> list[str]:
-    figures = evaluation.figures
-    if isinstance(target, Pixels):
-        return [target.of_pixel.rule.describe()]
-    if isinstance(target, Totals) and (outcomes := target.outcomes(evaluation.rows)).truth[:, 0].any():
-        ratio = (outcomes.weight * outcomes.expected)[:, 0].sum() / (outcomes.weight * outcomes.truth)[:, 0].sum()
-        return [f"The predicted total of {target.names[0]!r} is {ratio:.2f} times the real one."]
-    if "mae" in figures:
-        return [f"Over all rows, it is off by {amount(figures['mae'])} on average."]
-    if isinstance(target, Classes) and f"recall/{(name := target.names[target.rarest])}" in figures:
-        count = int((evaluation.rows.y == target.rarest).sum())
-        return [
-            f"It finds {figures[f'recall/{name}']:.0%} of the {count:,} {name!r} rows, and is right "
-            f"{figures[f'precision/{name}']:.0%} of the times that it answers {name!r}."
-        ]
-    return []
-
-
-def _certainty(findings: Findings, figure: str, evaluation: Evaluation) -> list[str]:
-    interval = findings.intervals.get(figure)
+def _certainty(findings: DetailedFindings, metric: str, evaluation: Evaluation) -> list[str]:
+    interval = findings.intervals.get(metric)
     if interval is None:
-        return [f"The {name_of(figure)} has no interval on these {len(evaluation.rows.y):,} rows."]
-    found = ["The interval allows for luck in these rows, and not for a change in the world."]
-    single = 0.0 if figure == "savings" else evaluation.baseline.get(figure)
+        return [f"The {name_of(metric)} has no interval on these {len(evaluation.rows.y):,} rows."]
+    found = ["The interval allows for chance in these rows, and not for a change in the world."]
+    single = 0.0 if metric == "savings" else evaluation.baseline.get(metric)
     if single is None:
         return found
     if interval.low <= single <= interval.high:
         return ["These rows do not show that the model is better than no model.", *found]
-    is_better = gain(figure, interval.low - single) > 0
-    return [f"At either end, the model is {'better' if is_better else 'worse'} than no model.", *found]
+    return [f"At either end, the model is {comparative(metric, interval.low - single)} than no model.", *found]

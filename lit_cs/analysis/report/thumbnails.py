@@ -5,13 +5,13 @@ import io
 import torch
 from PIL import Image
 
-from lit_cs.running.findings import Findings
+from lit_cs.analysis.findings import DetailedFindings
 from lit_cs.running.held_out import source_rows
 
 _SIDE = 128
 
 
-def thumbnails(findings: Findings) -> list[bytes]:
+def thumbnails(findings: DetailedFindings) -> list[bytes]:
     """One JPEG for each row of the table of mistakes, as the model saw it, or none if the rows are no images."""
     shape = findings.task.model.description.input_shape
     found = []

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.report.common import Plot, legend, plot_of
-from lit_cs.running.findings import Findings
+from lit_cs.analysis.findings import DetailedFindings
+from lit_cs.analysis.report.common import legend, plot_of
+from lit_cs.analysis.report.plot import Plot
 
 _COLUMNS_SHOWN = 12
 _CAPTIONS = {
@@ -19,7 +20,7 @@ _BARS = {
 }
 
 
-def plots(findings: Findings) -> Iterator[Plot]:
+def plots(findings: DetailedFindings) -> Iterator[Plot]:
     review = findings.tables.get("review")
     for name in [] if review is None else review.columns[1:]:
         assert review is not None

@@ -1,16 +1,24 @@
 """From a column's cells to segments: its levels, ranges of a number, or periods of a date."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from lit_cs.analysis.segments.breakdown import Cut
+from lit_cs.analysis.source import table_of
+from lit_cs.data import Rows, WeightedDataModule
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError
 from lit_cs.tables import cells
 from lit_cs.tables.columns import Column
 from lit_cs.tables.dates import days
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.headers import clean_name
 from lit_cs.tables.kinds import kind_of
+from lit_cs.tables.module import TableDataModule
 from lit_cs.tables.numbers import numbers
 from lit_cs.tables.table import Table
 
@@ -23,10 +31,19 @@ _EDGE_MAY_MOVE = 0.03
 _PERIODS = {"h": "%Y-%m-%d %H:00", "D": "%Y-%m-%d", "W": "week of %Y-%m-%d", "M": "%Y-%m", "Q": "%Y-Q%q", "Y": "%Y"}
 
 
-class Cut(NamedTuple):
-    names: list[str]
-    numbers: np.ndarray
-    """Each row's position in `names`."""
+def cuts_of(
+    columns: Sequence[Any], data: WeightedDataModule, trained: DataDescription, split: str, rows: Rows
+) -> dict[str, Cut]:
+    """The segments of a split's rows, by column."""
+    if not (isinstance(data, TableDataModule) and trained.encoding):
+        raise UserError("--by names columns, so it needs a table")
+    names = list(dict.fromkeys(map(clean_name, columns)))
+    encoding = TableEncoding.from_dict(trained.encoding)
+    table = table_of(data, split, rows, encoding, data.dialect, also_text=names)
+    table.require_columns(names, "--by")
+    features = {column.name: column for column in encoding.columns}
+    codes = {*data.categorical, data.group_column, data.id_column}
+    return {name: cut(table, name, features.get(name), categorical=name in codes) for name in names}
 
 
 def cut(table: Table, name: str, feature: Column | None, *, categorical: bool) -> Cut:
@@ -47,7 +64,7 @@ def cut(table: Table, name: str, feature: Column | None, *, categorical: bool) -
 
 
 def _has_leading_zeros(table: Table, name: str, feature: Column | None) -> bool:
-    """As codes have, such as postcodes."""
+    """Whether the cells start with zeros, as codes such as postcodes do."""
     return feature is None and bool(cells.text(table, name).values.str.fullmatch(r"0\d+").any())
 
 

@@ -1,7 +1,7 @@
 """Numbers of 0 or more whose sum matters, such as claims or sales: often 0, and with a long tail."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ class Totals(Numbers):
 
     kept_by_init_from = ("summary",)
     cause_of_bias = DRIFT
+    extensions: ClassVar = {"analysis": "lit_cs.tables.totals.analysis:TotalsView"}
     calibrator: TotalsCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from lit_cs._util.plotting import drawing, short
-from lit_cs.analysis.report.common import Plot, legend, plot_of
+from lit_cs.analysis.report.common import legend, plot_of
+from lit_cs.analysis.report.plot import Plot
 from lit_cs.batch import Scored
 from lit_cs.data import WeightedDataModule
 from lit_cs.metrics.regression import binned_means
@@ -16,7 +17,7 @@ _DENSITY_BINS = 30
 _POINTS_IN_SCATTER = 1000
 
 
-def target_plots(
+def number_plots(
     model: TrainedModel, trained_on: WeightedDataModule | None, rows: Scored, shows_rows: bool
 ) -> Iterator[Plot]:
     predicted = model.predictions(rows.scores)["prediction"].numpy()

@@ -1,0 +1,185 @@
+"""The analysis of one class a row."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from lit_cs._util.stats import weighted_mean
+from lit_cs.analysis import leaks, thresholds
+from lit_cs.analysis.confidence import Interval, share_interval
+from lit_cs.analysis.report.plot import Plot
+from lit_cs.analysis.segments.standing_out import Harm, excess, excess_of_mistakes
+from lit_cs.analysis.top import Ranking
+from lit_cs.analysis.views.base import Measure, Mistakes, ProbabilityView, View
+from lit_cs.batch import Scored
+from lit_cs.running.findings import Findings
+from lit_cs.targets import Classes, Evaluation
+from lit_cs.targets.base import RowLosses
+
+_FEW_ROWS = 30
+_RATE_MATTERS = 1.2
+_NEED_TWO_CLASSES = ("balanced_accuracy", "g_mean", "macro_f1")
+
+
+class ClassesView(ProbabilityView):
+    target: Classes
+    family = Classes
+    costs_replace_requirements = True
+    leak_test = leaks.OF_CLASSES
+
+    @property
+    def _rarest_name(self) -> str:
+        return self.target.names[self.target.rarest]
+
+    # Metrics and their intervals.
+
+    def main_metrics(self, rows: Scored) -> list[str]:
+        unpriced = [] if self.thresholds() else ["balanced_accuracy"]
+        return [*(self.priced_metrics or unpriced), "average_precision"]
+
+    def metric_for_peers(self, rows: Scored) -> str:
+        return "expected_cost" if self.target.costs.given else "balanced_accuracy"
+
+    def measure_for_peers(self, rows: Scored) -> Measure:
+        answers = self.answers(rows)
+
+        def expected_cost(rows: Scored) -> dict[str, float]:
+            costs = self.target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None])[:, 0]
+            return {"expected_cost": weighted_mean(costs, rows.weight)}
+
+        def balanced_accuracy(rows: Scored) -> dict[str, float]:
+            recalls = rows.y.bincount(rows.weight * (answers == rows.y)) / rows.y.bincount(rows.weight)
+            return {"balanced_accuracy": float(recalls.nanmean())}
+
+        return expected_cost if self.target.costs.given else balanced_accuracy
+
+    def has_only_costs(self, rows: Scored) -> bool:
+        return bool(self.target.costs.incurred(rows.y, rows.amounts).min() >= 0)
+
+    def with_one_more_miss(self, rows: Scored) -> Scored | None:
+        """The typical rare row is scored like the typical other row. If none was missed, no block shows that risk."""
+        rarest = self.target.rarest
+        rare = (rows.y == rarest).nonzero()[:, 0]
+        others = (rows.y != rarest).nonzero()[:, 0]
+        if not (len(rare) and len(others)):
+            return None
+        alarm = self.target.log_probabilities(rows.scores)[:, rarest]
+        scores = rows.scores.clone()
+        scores[rare[alarm[rare].median(0).indices]] = scores[others[alarm[others].median(0).indices]]
+        return rows._replace(scores=scores)
+
+    def with_one_more_case(self, rows: Scored, theirs: View, their_rows: Scored) -> Tensor | None:
+        """Like models disagree on few rows. If none of those is a case, the one that flags fewer would seem better."""
+        rarest = self.target.rarest
+        disputed = ((self.answers(rows) != theirs.answers(their_rows)) & (rows.y != rarest)).nonzero()[:, 0]
+        if not len(disputed):
+            return None
+        at_stake = rows.weight * self.target.costs.incurred(torch.full_like(rows.y, rarest), rows.amounts).amax(1)
+        y = rows.y.clone()
+        y[disputed[at_stake[disputed].median(0).indices]] = rarest
+        return y
+
+    def exact_intervals(self, rows: Scored) -> dict[str, Interval]:
+        """Of the rarest class's recall and precision."""
+        answers = self.answers(rows)
+        found = {}
+        for metric, classes in (("recall", rows.y), ("precision", answers)):
+            chosen = classes == self.target.rarest
+            if interval := share_interval((answers == rows.y)[chosen].numpy(), rows.take(chosen)):
+                found[f"{metric}/{self._rarest_name}"] = interval
+        return found
+
+    # The user's assumptions.
+
+    def remarks_on_priors(self, y: Tensor, weight: Tensor) -> list[str]:
+        rate = float((weight * (y == self.target.rarest)).mean())
+        assumed = float(self.target.priors[self.target.rarest])
+        if not self.target.decisions.class_priors or 1 / _RATE_MATTERS < rate / assumed < _RATE_MATTERS:
+            return []
+        return [
+            f"Of these rows, {rate:.2%} are {self._rarest_name!r}. All metrics and rates are weighted to the "
+            f"{assumed:.2%} of --model.class_priors. If the rows are no sample, give their own rate there."
+        ]
+
+    def weights_as_in_training(self, y: Tensor, weight: Tensor) -> Tensor:
+        if not self.target.decisions.class_priors:
+            return weight
+        trained_shares = weight.new_tensor(self.target.data.class_priors)
+        return (weight * trained_shares[y] / y.bincount(weight)[y]).nan_to_num(0.0)
+
+    # Segments.
+
+    def metrics_of_segment(self, rows: Scored) -> dict[str, float]:
+        metrics = self.target.figures(rows)
+        if len(rows.y[rows.weight > 0].unique()) < 2:
+            return {name: value for name, value in metrics.items() if name not in _NEED_TWO_CLASSES}
+        return metrics
+
+    def harm(self, rows: Scored, losses: RowLosses) -> Harm:
+        answers = self.answers(rows)
+        mistakes = excess_of_mistakes(answers, rows.y, rows.weight)
+        if not self.target.costs.given:
+            return Harm("balanced_accuracy", [mistakes])
+        costs = self.target.costs.incurred(rows.y, rows.amounts) * rows.weight[:, None]
+        money = excess(costs.gather(1, answers[:, None])[:, 0], costs[:, costs.sum(0).argmin()])
+        # A few large amounts can hide in money what the count of mistakes shows clearly.
+        return Harm("savings", [money, mistakes])
+
+    # Importance.
+
+    def balanced_weights(self, y: Tensor, weight: Tensor) -> Tensor:
+        return (weight / y.bincount(weight)[y]).nan_to_num(0.0)
+
+    def importance_loss(self, rows: Scored, losses: RowLosses) -> float:
+        """The log loss, with the classes balanced."""
+        log_priors = torch.tensor(self.target.data.class_priors).clamp(min=1e-12).log()
+        each = cross_entropy(self.target.calibrator(rows.scores) - log_priors, rows.y, reduction="none").clamp(max=20)
+        return float(each @ rows.weight / rows.weight.sum())
+
+    # Tables of rows.
+
+    def threshold_table(self, rows: Scored, weight: Tensor) -> pd.DataFrame | None:
+        return thresholds.threshold_table(self.target, rows, weight) if len(self.target.names) == 2 else None
+
+    def review_curve(self, rows: Scored) -> pd.DataFrame:
+        return Ranking(self.target).review_curve(rows)
+
+    def mistakes(self, rows: Scored) -> Mistakes:
+        predictions = self.target.predictions(rows.scores, rows.amounts)
+        answers = predictions["prediction"]
+        costs = self.target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None])[:, 0]
+        of_truth = predictions["probabilities"].gather(1, rows.y[:, None])[:, 0]
+        return Mistakes(answers != rows.y, costs, -of_truth, "cost")
+
+    # The report.
+
+    def in_practice(self, evaluation: Evaluation) -> list[str]:
+        name = self._rarest_name
+        metrics = evaluation.figures
+        if f"recall/{name}" not in metrics:
+            return []
+        count = int((evaluation.rows.y == self.target.rarest).sum())
+        return [
+            f"It finds {metrics[f'recall/{name}']:.0%} of the {count:,} {name!r} rows, and is right "
+            f"{metrics[f'precision/{name}']:.0%} of the times that it answers {name!r}."
+        ]
+
+    def worries(self, rows: Scored) -> list[str]:
+        count = int((rows.y == self.target.rarest).sum())
+        if 0 < count < _FEW_ROWS:
+            return [f"Only {count} of the scored rows are {self._rarest_name!r}. So few prove little."]
+        return []
+
+    def report_tables(self, evaluation: Evaluation) -> dict[str, Any]:
+        from lit_cs.analysis.report.classes import class_tables
+
+        return class_tables(self.target, evaluation.rows)
+
+    def plots(self, findings: Findings, split: str, *, shows_rows: bool) -> Iterator[Plot]:
+        from lit_cs.analysis.report.classes import class_plots
+
+        return class_plots(self.target, findings.task.evaluations[split])
