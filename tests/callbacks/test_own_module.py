@@ -186,3 +186,14 @@ def test_a_fresh_module_and_callback_take_the_checkpoint_s_costs(fitted):
     _, module, data, run, path = fitted
     expected = run.test(module, data, verbose=False)
     assert trainer(callbacks=[CostSensitive()]).test(OwnModule(), rows(), ckpt_path=path, verbose=False) == expected
+
+
+def test_one_callback_takes_each_checkpoint_s_own_costs_and_keeps_them_beside_another_option(fitted):
+    other = trainer(max_epochs=1, callbacks=[CostSensitive(costs={1: {0: 3}})])
+    other.fit(OwnModule(), rows())
+    other.save_checkpoint("other.ckpt")
+    callback, module = CostSensitive(confidence=0.5), OwnModule()
+    for path, cost in ((fitted[-1], 20), ("other.ckpt", 3)):
+        trainer(callbacks=[callback]).test(module, rows(), ckpt_path=path, verbose=False)
+        decisions = callback.model.target.decisions
+        assert decisions.costs == {1: {0: cost}} and decisions.confidence == 0.5

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from lit_cs.cli.compare import _digest
-from lit_cs.cli.comparison import summarise
+from lit_cs.cli.comparison import other_differences, summarise
 
 
 def test_the_summary_is_scipy_s_paired_t_interval():
@@ -29,3 +29,12 @@ def test_a_change_in_a_table_s_folder_is_noticed_and_one_among_the_runs_is_not(f
         Path(folder, "one.csv").write_text(f"a\n{len(digests)}\n")
         digests.append(_digest([config], flags))
     assert digests[0] == digests[1] != digests[2]
+
+
+def test_it_says_where_variants_are_decided_or_batched_differently():
+    runs = pd.DataFrame({"seed": [0, 0, 1, 1], "model/calibrated": 1.0, "model/class_weight_ratio": [9, 9, 8, 8]})
+    same = {"a": {"costs": None}, "b": {"costs": None}}
+    assert other_differences(runs, same) == []
+    runs["model/one_fold_batches"] = [0, 1, 0, 1]
+    batched, decided = other_differences(runs, same | {"b": {"costs": {"x": {"y": 2}}}})
+    assert "one fold" in batched and "costs" in decided

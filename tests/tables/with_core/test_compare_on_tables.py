@@ -16,6 +16,7 @@ def test_compare_pairs_seeds_goes_on_where_it_stopped_and_notices_new_data(cli, 
     assert (
         "weighted_all" in Path("out/summary.txt").read_text() and Path("out/comparison.png").read_bytes()[1:4] == b"PNG"
     )
+    assert "test/argmax_balanced_accuracy" in summary and "weight the classes differently" in cli.out
     alone = cli.fit(*CLASSIFIER, "--seed_everything=1").results
     assert runs.iloc[-1]["test/loss"] == pytest.approx(alone["test/loss"], rel=1e-5)
 

@@ -1,0 +1,37 @@
+"""A copy of the project from which parts are deleted, and ways to run it."""
+
+import shutil
+from pathlib import Path
+
+from helpers import ROOT, forked
+
+from lit_cs.parts import RESTS_ON
+
+# The fork server has imported the libraries, which takes most of the time, and also the whole lit_cs.
+_START = """
+import os, sys
+for name in [name for name in sys.modules if name.partition(".")[0] == "lit_cs"]:
+    del sys.modules[name]
+sys.path.insert(0, os.getcwd())
+import lit_cs
+from lit_cs.cli import main
+assert lit_cs.__file__.startswith(os.getcwd())
+"""
+
+
+def fork_without(*deleted):
+    """Copy the project into the working folder, less these parts and those that rest on them."""
+    gone = [part for part, bases in RESTS_ON.items() if {part, *bases} & set(deleted)]
+    shutil.copy(ROOT / "train.py", ".")
+    shutil.copytree(ROOT / "configs", "configs")
+    shutil.copytree(ROOT / "lit_cs", "lit_cs", ignore=lambda folder, _: gone if Path(folder) == ROOT / "lit_cs" else [])
+
+
+def in_fork(*steps):
+    """Run commands, given as lists, and lines of Python. Return what went wrong, if anything."""
+    lines = [step if isinstance(step, str) else f"main({step!r})" for step in steps]
+    Path("steps.py").write_text("\n".join([_START, *lines]), encoding="utf-8")
+    process = forked(Path("steps.py"))
+    process.join(240)
+    process.kill()
+    return "" if process.exitcode == 0 else f"status {process.exitcode}: {Path('stderr.txt').read_text()}"
