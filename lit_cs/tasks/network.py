@@ -113,7 +113,11 @@ class NetworkTask(WeightedTask):
         # An ensemble, such as one network for each fold, then gives (rows, members, outputs). One network is as it is.
         with self.model.members_apart():
             scores = self(batch.x)
-        weighted = self.row_losses(scores, batch.y) * batch.weight
+        return self.batch_loss(self.row_losses(scores, batch.y), batch)
+
+    def batch_loss(self, losses: Tensor, batch: Batch) -> Tensor:
+        """mean(weight * loss) of each row's unweighted loss, over the rows of all processes."""
+        weighted = losses * batch.weight
         # The divisor is the number of rows. The batch's own weight sum would undo most of the weighting.
         if distributed.world_size() == 1:
             return weighted.mean()

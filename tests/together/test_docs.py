@@ -25,7 +25,7 @@ def write_the_files_of(page):
 
 @pytest.mark.parametrize(
     "block",
-    [blocks("README.md", "bash")[1], *blocks("docs/tables.md", "bash"), blocks("docs/blend.md", "bash")[1]],
+    [blocks("README.md", "bash")[-1], *blocks("docs/tables.md", "bash"), blocks("docs/blend.md", "bash")[1]],
     ids=lambda block: Path(block.split()[4]).stem,
 )
 def test_the_table_commands(block, cli):
@@ -82,7 +82,7 @@ def test_the_way_from_a_csv_to_a_review_list(cli):
 
 @pytest.mark.parametrize(
     "code",
-    [*blocks("docs/tables.md", "python")[1:], *blocks("docs/forking.md", "python")[1:]],
+    [*blocks("docs/tables.md", "python")[1:], *blocks("docs/forking.md", "python")[2:]],
     ids=["scikit-learn", "lightning", "own target", "own learner"],
 )
 def test_the_python_examples_pass_their_own_assertions(code):
@@ -125,16 +125,6 @@ def test_tokens_and_several_inputs(monkeypatch):
     run_script(*blocks("docs/inputs.md", "python"))
 
 
-def test_an_own_network_weighting_and_datamodule_plug_in(cli, monkeypatch):
-    page = "docs/forking.md"
-    Path("own.py").write_text(blocks(page, "python")[0])
-    Path("own.yaml").write_text(blocks(page, "yaml")[0])
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.delitem(sys.modules, "own", raising=False)
-    run = run_commands(cli, blocks(page, "bash")[-1])
-    assert run.results["test/balanced_accuracy"] > 0.9 and "test/recall/malignant" in cli.out
-
-
 def test_ci_runs_the_readme_s_test_command():
     command = blocks("README.md", "bash")[0].splitlines()[1].split(" && ")[-1]
     assert command in (ROOT / ".ci/run").read_text().splitlines()
@@ -148,3 +138,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_s_commands_of_the_template_parse(cli):
+    for line in blocks("README.md", "bash")[1].splitlines():
+        assert cli.parsed(*line.split()[3:])["model"]["class_path"].endswith("Classifier")

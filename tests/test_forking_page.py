@@ -1,0 +1,35 @@
+"""The page's own classes plug in as it prints them, with no part."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import blocks, run_commands
+
+PAGE = "docs/forking.md"
+
+
+@pytest.fixture
+def example(monkeypatch):
+    """Saves the page's module and config of that number, and gives its commands."""
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def save(number, name):
+        Path(f"{name}.py").write_text(blocks(PAGE, "python")[number])
+        Path(f"{name}.yaml").write_text(blocks(PAGE, "yaml")[number])
+        monkeypatch.delitem(sys.modules, name, raising=False)
+        return blocks(PAGE, "bash")[number]
+
+    return save
+
+
+@pytest.mark.parametrize("flags", [[], ["--data.val_fraction=0", "--data.folds=2"]], ids=["holdout", "folds"])
+def test_a_second_head_learns_beside_the_first(flags, example, cli):
+    run = run_commands(cli, example(0, "two_heads"), "--trainer.max_epochs=10", *flags)
+    errors = run.history["train/reconstruction"]
+    assert errors.iloc[-1] < 0.8 * errors.iloc[0] and run.results["test/balanced_accuracy"] > 0.6
+
+
+def test_an_own_network_weighting_and_datamodule_plug_in(example, cli):
+    run = run_commands(cli, example(1, "own"))
+    assert run.results["test/balanced_accuracy"] > 0.9 and "test/recall/malignant" in cli.out
