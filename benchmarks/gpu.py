@@ -25,7 +25,8 @@ def tested(selection: str) -> tuple[dict[str, str], bool]:
     """Each test's outcome, with its failed cases, and whether all passed."""
     with TemporaryDirectory() as folder:
         report = Path(folder, "report.xml")
-        done = python("-m", "pytest", "-q", "tests/together/platforms/test_cuda.py", "-k", selection, f"--junitxml={report}")
+        tests = "tests/together/platforms/test_cuda.py"
+        done = python("-m", "pytest", "-q", tests, "-k", selection, f"--junitxml={report}")
         cases = list(ElementTree.parse(report).iter("testcase"))
     outcomes: dict[str, Counter[str]] = defaultdict(Counter)
     for case in cases:

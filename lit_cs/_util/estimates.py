@@ -1,4 +1,4 @@
-"""Means of held-out rows, with the size of their luck."""
+"""Means of held-out rows, with their standard errors."""
 
 from typing import NamedTuple
 

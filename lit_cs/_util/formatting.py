@@ -1,4 +1,4 @@
-"""Figures and names, for people to read."""
+"""Numbers and names, for people to read."""
 
 
 def formatted(value: float) -> str:

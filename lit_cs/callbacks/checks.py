@@ -65,14 +65,14 @@ def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
     data = target.data
     if target.numeric:
         size = (share * found.truth.abs()).sum(0)
-        luck_in_training = (share * residuals.square()).sum(0) / data.figures.get("training_rows", math.inf)
+        variance_in_training = (share * residuals.square()).sum(0) / data.figures.get("training_rows", math.inf)
     else:
         size = real
         # The rows may show fewer of a class than the probabilities make likely, or none.
         variance = variance.maximum((share.square() * found.expected * (1 - found.expected)).sum(0))
-        luck_in_training = predicted.maximum(real).square() / torch.tensor(data.class_counts).clamp(min=1)
+        variance_in_training = predicted.maximum(real).square() / torch.tensor(data.class_counts).clamp(min=1)
     gap = predicted - real
-    errors = gap.abs() / (variance + luck_in_training).sqrt()
+    errors = gap.abs() / (variance + variance_in_training).sqrt()
     matters = (gap > size * (_BIAS_MATTERS - 1)) | (gap < size * (1 / _BIAS_MATTERS - 1))
     off = matters & (errors > _beyond_chance(2 * len(gap)))
     if split == "val" and not target.numeric:  # a class that lies in one fold is never held out
@@ -113,10 +113,10 @@ def _better_in_validation(target: Target, validated: Scored, tested: Scored) -> 
         )
 
 
-def _worse_than_one_answer(figure: str, regret: Estimate, split: str) -> Iterator[str]:
+def _worse_than_one_answer(metric: str, regret: Estimate, split: str) -> Iterator[str]:
     if regret.value > max(_REGRET_MATTERS, _beyond_chance() * regret.error):
         yield (
             f"on the {_NAMES[split]} rows, the model is worse than the single answer that ignores the input, by "
-            f"{regret.value:.0%} in {figure}. Likely causes: labels or columns that are coded otherwise than in "
+            f"{regret.value:.0%} in {metric}. Likely causes: labels or columns that are coded otherwise than in "
             "training, rows that have drifted, or probabilities that are off"
         )

@@ -1,4 +1,4 @@
-"""A training epoch's figures, and the faults that they show."""
+"""A training epoch's metrics, and the faults that they show."""
 
 from collections.abc import Mapping
 from typing import Any

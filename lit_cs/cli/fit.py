@@ -38,7 +38,7 @@ def run(args: list[str]) -> None:
         Fit(args).execute()
 
 
-class _DataFigures(Callback):
+class _DataSummary(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         figures = pl_module.data.description.figures
         log.info("; ".join(f"{name.replace('_', ' ')}: {value:,.6g}" for name, value in figures.items()))
@@ -98,7 +98,7 @@ class Fit(Command):
     def _callbacks(self, settings: Namespace) -> list[Callback]:
         loggers = [one for one in as_list(settings.logger) if isinstance(one, WandbLogger)]
         self.trackers = [WandbTracking(one, uploads_rows=self.config.upload_rows) for one in loggers]
-        return [*self.trackers, self.history, _DataFigures()]
+        return [*self.trackers, self.history, _DataSummary()]
 
     def _open(self) -> None:
         self.analysis = analysing.analysis_for(self.config, self.run, "fit")

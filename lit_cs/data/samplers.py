@@ -45,7 +45,7 @@ class Shuffled(Sampler):
 
 
 class Proportional(Shuffled):
-    """Spends the weights: a row is drawn in proportion to its weight, and then weighs 1.
+    """Draws each row in proportion to its weight. A drawn row then weighs 1.
 
     No row dominates a batch, and an epoch is a number of steps, however many common rows there are. Epochs start short
     and grow by a quarter, because few rare rows can be overfitted in a dozen steps, while many need thousands.

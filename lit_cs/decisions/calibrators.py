@@ -122,13 +122,13 @@ def _matching_shift(log_probabilities: Tensor, y: Tensor, weight: Tensor, sums: 
     """What to add to each class's logit, so that its weighted probabilities come close to `sums`."""
     classes = len(sums)
     weight_of_a_row = y.bincount(weight.square(), classes) / y.bincount(weight, classes)
-    stiffness = weight_of_a_row.nan_to_num(torch.inf) / MATCHING_STD**2
+    prior_precision = weight_of_a_row.nan_to_num(torch.inf) / MATCHING_STD**2
     shift = torch.zeros_like(sums)
     for _ in range(8):
         probabilities = (log_probabilities + shift).softmax(1)
-        excess = weight @ probabilities - sums + (stiffness * shift).nan_to_num(0.0)
+        excess = weight @ probabilities - sums + (prior_precision * shift).nan_to_num(0.0)
         # Half a Newton step for each class, since two classes that trade probability both move.
-        shift -= (excess / (2 * weight @ (probabilities * (1 - probabilities)) + stiffness)).clamp(-0.5, 0.5)
+        shift -= (excess / (2 * weight @ (probabilities * (1 - probabilities)) + prior_precision)).clamp(-0.5, 0.5)
     return shift
 
 
@@ -141,17 +141,17 @@ def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tens
     evidence = (evidence - evidence.mean(1, keepdim=True)).T.contiguous()
     truth = torch.eye(classes).double()[:, y]
     centre = np.array([1.0, *[0.0] * (1 + classes)])
-    stiffness = np.array([_SLOPE_STD, _PRIOR_STD, *[_BIAS_STD] * classes]) ** -2
+    prior_precision = np.array([_SLOPE_STD, _PRIOR_STD, *[_BIAS_STD] * classes]) ** -2
 
     def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
         bias = (1 + values[1]) * log_priors + torch.from_numpy(values[2:]) + shift
         log_p = (values[0] * evidence + bias[:, None]).log_softmax(0)
         residual = (log_p.exp() - truth) * weight
         by_class = residual.sum(1)
-        pull = stiffness * (values - centre)
+        of_prior = prior_precision * (values - centre)
         gradient = np.array([float((residual * evidence).sum()), float(by_class @ log_priors), *by_class.tolist()])
-        return (pull @ (values - centre) / 2 - float((log_p * truth).sum(0) @ weight)) / total, (
-            gradient + pull
+        return (of_prior @ (values - centre) / 2 - float((log_p * truth).sum(0) @ weight)) / total, (
+            gradient + of_prior
         ) / total
 
     bounds = [(LEAST_SLOPE, None), *[(None, None)] * (1 + classes)]
@@ -170,12 +170,12 @@ class TargetUnits(Calibrator):
             scores = rows.scores.clone()
             y = rows.y.clone()
             share = rows.weight / rows.weight.sum()
-            stiffness = 1 / effective_sample_size(share)
+            prior_precision = 1 / effective_sample_size(share)
 
             def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
                 change = torch.tensor(values, requires_grad=True)
                 slope, shift = change.view(2, -1)
-                loss = row_losses(scores * (1 + slope) + shift, y) @ share + stiffness * change.square().mean()
+                loss = row_losses(scores * (1 + slope) + shift, y) @ share + prior_precision * change.square().mean()
                 return loss.item(), torch.autograd.grad(loss, change)[0].numpy()
 
             found = minimize(objective, np.zeros(2 * y.shape[1]), jac=True, method="L-BFGS-B", options={"maxfun": 30})

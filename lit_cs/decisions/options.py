@@ -41,8 +41,8 @@ class Decisions:
         return self.rule.learns if self.rule else bool(self.requirements())
 
     def threshold(self) -> Threshold | None:
-        for figure, name, level in self.requirements():
-            return Threshold(figure, name, level, self.logit_adjustment, self.confidence)
+        for metric, name, level in self.requirements():
+            return Threshold(metric, name, level, self.logit_adjustment, self.confidence)
         return None
 
     def rule_for_classes(self) -> DecisionRule:
@@ -53,6 +53,6 @@ class Decisions:
         return self.threshold() or Balanced(self.logit_adjustment)
 
     def requirements(self) -> list[tuple[str, Any, float]]:
-        """Each required figure, "recall" or "precision", with its class and its level."""
+        """Each required metric, "recall" or "precision", with its class and its level."""
         given = {"recall": self.required_recall, "precision": self.required_precision}
-        return [(figure, name, level) for figure, levels in given.items() for name, level in (levels or {}).items()]
+        return [(metric, name, level) for metric, levels in given.items() for name, level in (levels or {}).items()]

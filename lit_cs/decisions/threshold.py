@@ -76,9 +76,9 @@ class Threshold(Balanced):
     def best_threshold(
         self, odds: np.ndarray, is_class: np.ndarray, weight: np.ndarray, level: float
     ) -> tuple[float, float]:
-        """The log-odds from which to answer the class, and the figure that they reach on these rows.
+        """The log-odds from which to answer the class, and the metric that they reach on these rows.
 
-        Among thresholds that meet the requirement, it is the one that is best in the other figure.
+        Among thresholds that meet the requirement, it is the one that is best in the other metric.
         """
         from sklearn.metrics import precision_recall_curve
 

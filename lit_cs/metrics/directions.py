@@ -1,4 +1,4 @@
-"""Which way each logged figure improves."""
+"""Which way each logged metric improves."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ _LOWER |= {"mae", "rmse", "balanced_mae", "mae_common", "mae_rare"}
 
 
 def better_direction(key: str) -> Literal["min", "max"] | None:
-    """Of a figure such as `mae`, `val/auroc` or `val/recall/bad`. None if it is not one of ours."""
+    """Of a metric such as `mae`, `val/auroc` or `val/recall/bad`. None if it is not one of ours."""
     parts = key.split("/")
     name = parts[1] if len(parts) > 1 and parts[0] in ("train", "val", "test") else parts[0]
     name = name.removeprefix("argmax_")

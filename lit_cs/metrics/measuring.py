@@ -17,7 +17,7 @@ from lit_cs.errors import UserError, require, warn
 from lit_cs.metrics import decisions, probabilities, regression
 from lit_cs.metrics.costs import ExpectedCost, Savings
 
-_MOST_FIGURES = 100
+_MOST_VALUES = 100
 
 
 def class_metrics(
@@ -30,7 +30,7 @@ def class_metrics(
     positive: int,
     priced: bool,
 ) -> dict[str, float]:
-    """The standard figures of (rows, classes) log probabilities and of the answers that go with them.
+    """The standard metrics of (rows, classes) log probabilities and of the answers that go with them.
 
     `costs` holds what each answer costs in each row. They are `priced` if the user gave them.
     """
@@ -59,7 +59,7 @@ def class_metrics(
 
 
 def target_metrics(rows: Scored, predicted: Tensor, data: DataDescription) -> dict[str, float]:
-    """The standard figures of (rows, targets) predictions: their means, and for several targets each one's too."""
+    """The standard metrics of (rows, targets) predictions: their means, and for several targets each one's too."""
     each = []
     for number, common in enumerate(data.target_common_ranges):
         metrics = {
@@ -70,25 +70,25 @@ def target_metrics(rows: Scored, predicted: Tensor, data: DataDescription) -> di
             "mae_rare": regression.RangeMAE(ranges=common, outside=True),
         }
         each.append(measure(metrics, predicted[:, number], rows.y[:, number].double(), rows.weight))
-    names = dict.fromkeys(name for figures in each for name in figures)
-    means = {name: float(np.mean([figures[name] for figures in each if name in figures])) for name in names}
+    names = dict.fromkeys(name for values in each for name in values)
+    means = {name: float(np.mean([values[name] for values in each if name in values])) for name in names}
     by_target = zip(data.target_names, each, strict=True) if len(each) > 1 else ()
-    return means | {f"{name}/{target}": value for target, figures in by_target for name, value in figures.items()}
+    return means | {f"{name}/{target}": value for target, values in by_target for name, value in values.items()}
 
 
 def measure(
     metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = (), **more: Tensor
 ) -> dict[str, float]:
     """Each metric's value on these rows, which are all processes' rows. A value that is undefined is left out."""
-    figures: dict[str, float] = {}
+    values: dict[str, float] = {}
     for name, metric in metrics.items():
         for part in metric.modules():
             if isinstance(part, Metric):
                 part.distributed_available_fn = lambda: False  # merging would count each row once for each process
         takes_weight = "weight" in inspect.signature(metric.update).parameters
         metric.update(preds, y, **({"weight": weight} if takes_weight else {}), **more)
-        figures |= _flattened(name, metric.compute(), labels)
-    return {name: value for name, value in figures.items() if math.isfinite(value)}
+        values |= _flattened(name, metric.compute(), labels)
+    return {name: value for name, value in values.items() if math.isfinite(value)}
 
 
 class OwnMetrics:
@@ -130,7 +130,7 @@ class OwnMetrics:
     def __call__(
         self, preds: Tensor, y: Tensor, weight: Tensor, labels: list[str], positive: int = 1
     ) -> dict[str, float]:
-        figures: dict[str, float] = {}
+        values: dict[str, float] = {}
         for name, given in self.metrics.items():
             metric = copy.deepcopy(given).cpu()
             metric.reset()
@@ -145,17 +145,17 @@ class OwnMetrics:
                 )
             own_preds = preds[:, 1] if binary and preds.shape[1:] == (2,) else preds
             try:
-                figures |= measure({name: metric}, own_preds, y, weight, labels)
+                values |= measure({name: metric}, own_preds, y, weight, labels)
             except (ValueError, RuntimeError, IndexError) as error:
                 raise UserError(
                     f"{self.option}: {name!r} cannot score {preds.dtype} predictions of shape {tuple(preds.shape)}. "
                     f"model.metrics get decisions, and model.probability_metrics probabilities ({error})"
                 ) from error
         require(
-            len(figures) <= _MOST_FIGURES + 10 * len(labels),
-            f"{self.option} gives {len(figures):,} figures: leave out curves",
+            len(values) <= _MOST_VALUES + 10 * len(labels),
+            f"{self.option} gives {len(values):,} values: leave out curves",
         )
-        return figures
+        return values
 
     def _say(self, message: str) -> None:
         if message not in self._warned:

@@ -227,7 +227,7 @@ class Labels(Target):
         return torch.where(self.priors != self.trained_priors, weight * factor, weight)
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        return self._figures_of(
+        return self._metrics_of(
             rows, self.logits(rows.scores), self.predictions(rows.scores, rows.amounts)["prediction"]
         )
 
@@ -239,10 +239,10 @@ class Labels(Target):
                 if_no, if_yes = (self.costs.incurred(rows.y, rows.amounts) * self.counted_cells(rows)).sum(1)
                 answers = torch.where(self.costs.priced, if_yes < if_no, answers)
             logits = self.priors.logit(1e-12).expand_as(rows.scores)
-            baseline = self._figures_of(rows, logits, answers.long().expand_as(logits))
+            baseline = self._metrics_of(rows, logits, answers.long().expand_as(logits))
         return Evaluation(rows, self.figures(rows), baseline, "one answer for all")
 
-    def _figures_of(self, rows: Scored, logits: Tensor, answers: Tensor) -> dict[str, float]:
+    def _metrics_of(self, rows: Scored, logits: Tensor, answers: Tensor) -> dict[str, float]:
         from lit_cs.multilabel.metrics import label_metrics
 
         costs = self.costs.incurred(rows.y, rows.amounts) if self.costs.given else None

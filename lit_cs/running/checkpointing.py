@@ -37,8 +37,8 @@ class BestAndLast(Checkpoint):
     ModelCheckpoint's `save_last` goes stale when it has a monitor, and EarlyStopping forgets on resume that it stopped.
 
     Args:
-        monitor: The validation figure that says which checkpoint is best.
-        mode: Whether lower (min) or higher (max) is better. It is needed only for a figure of your own.
+        monitor: The validation metric that says which checkpoint is best.
+        mode: Whether lower (min) or higher (max) is better. It is needed only for a metric of your own.
         patience: Stop after this many validations without a new best. By default, never.
         min_gain: A new best that gains no more than this is kept, but counts towards `patience`.
         every_n_epochs: How often last.ckpt is written. It is also written at the end.
@@ -77,9 +77,9 @@ class BestAndLast(Checkpoint):
         return {"best_score": self.best_score, "misses": self.misses, "monitor": self.monitor, "sign": self.sign}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        # In a new folder, or by another figure, there is no best yet. Only the first process has the folder.
-        is_same_figure = (state_dict["monitor"], state_dict.get("sign", self.sign)) == (self.monitor, self.sign)
-        if distributed.of_first(self.best_path.exists()) and is_same_figure:
+        # In a new folder, or by another metric, there is no best yet. Only the first process has the folder.
+        is_same_metric = (state_dict["monitor"], state_dict.get("sign", self.sign)) == (self.monitor, self.sign)
+        if distributed.of_first(self.best_path.exists()) and is_same_metric:
             self.best_score = state_dict["best_score"]
             self.misses = state_dict["misses"]
 
@@ -94,13 +94,13 @@ class BestAndLast(Checkpoint):
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
-        # Saving and stopping take all processes, and a figure that is logged without sync_dist differs among them.
-        figures = distributed.of_first({name: float(value) for name, value in trainer.callback_metrics.items()})
+        # Saving and stopping take all processes, and a metric that is logged without sync_dist differs among them.
+        metrics = distributed.of_first({name: float(value) for name, value in trainer.callback_metrics.items()})
         require(
-            self.monitor in figures,
-            f"checkpoints.monitor: {self.monitor!r} is not logged. The figures are {listed(figures)}",
+            self.monitor in metrics,
+            f"checkpoints.monitor: {self.monitor!r} is not logged. The metrics are {listed(metrics)}",
         )
-        score = self.sign * figures[self.monitor]
+        score = self.sign * metrics[self.monitor]
         # Patience starts with the weights, or a run with deferred reweighting could stop before them.
         self.misses += trainer.current_epoch >= cast(WeightedTask, pl_module).model.description.weights_from_epoch
         if score < self.best_score:

@@ -13,10 +13,10 @@ from lit_cs.errors import warn
 
 
 class History(Checkpoint):
-    """Writes one row of figures for each epoch, whatever the logger.
+    """Writes one row of metrics for each epoch, whatever the logger.
 
     The rows travel in the checkpoint, so a resumed run has each epoch once. This is a `Checkpoint` because Lightning
-    calls those after the task has logged the epoch's figures.
+    calls those after the task has logged the epoch's metrics.
     """
 
     def __init__(self) -> None:

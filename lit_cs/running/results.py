@@ -22,18 +22,18 @@ log = logging.getLogger(__name__)
 
 _CLASSES_SHOWN = 20
 _WIDEST = 160
-"""Within the usual 80 characters, a figure's name would break across lines."""
+"""Within the usual 80 characters, a metric's name would break across lines."""
 _BY_CLASS = ("recall", "precision", "average_precision", "dice", "iou")
 
 
 def results_of(task: WeightedTask, logged: Mapping[str, float]) -> dict[str, float]:
-    """The task's figures, and of the `logged` ones those that a subclass or a callback added."""
+    """The task's metrics, and of the `logged` ones those that a subclass or a callback added."""
     groups = {split: evaluation.figures for split, evaluation in sorted(task.evaluations.items())}
     if "test" in task.evaluations:
         groups["baseline"] = task.evaluations["test"].baseline
     groups["data"] = task.model.description.figures
     groups["model"] = _how_it_was_decided(task)
-    results = {f"{group}/{name}": value for group, figures in groups.items() for name, value in figures.items()}
+    results = {f"{group}/{name}": value for group, metrics in groups.items() for name, value in metrics.items()}
     return results | added_metrics(task, logged)
 
 

@@ -57,7 +57,7 @@ class Run:
 
         own = as_list(settings.callbacks)
         if own and not settings.logger:
-            settings.logger = DummyLogger()  # monitors refuse to run without one; their figures reach metrics.csv
+            settings.logger = DummyLogger()  # monitors refuse to run without one; their metrics reach metrics.csv
         # Added here, because a later config replaces the whole list in trainer.callbacks.
         more = callbacks(settings) if callbacks else ()
         settings.callbacks = [*own, _MeetingData(), *more, *as_list(self.keeper)]
@@ -105,13 +105,13 @@ class Run:
         self.task.cost_sensitive.check_training(will_be_tested=self.has_test_rows)
 
     def test(self) -> Mapping[str, float]:
-        """Score the test rows after `fit`. The loggers get the figures at the last step, and under no epoch."""
+        """Score the test rows after `fit`. The loggers get the metrics at the last step, and under no epoch."""
         with loggers.silenced(self.trainer):
-            (figures,) = self.trainer.test(self.task, datamodule=self.data, verbose=False)
+            (metrics,) = self.trainer.test(self.task, datamodule=self.data, verbose=False)
         for logger in self.trainer.loggers:
-            logger.log_metrics(dict(figures), step=self.trainer.global_step)
+            logger.log_metrics(dict(metrics), step=self.trainer.global_step)
             logger.save()
-        return figures
+        return metrics
 
     @property
     def has_test_rows(self) -> bool:

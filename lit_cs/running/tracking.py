@@ -1,4 +1,4 @@
-"""Starting a Weights & Biases run, and what it gets beyond the logged figures."""
+"""Starting a Weights & Biases run, and what it gets beyond the logged metrics."""
 
 import os
 from pathlib import Path

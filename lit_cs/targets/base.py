@@ -36,7 +36,7 @@ RowLosses = Callable[[Tensor, Tensor], Tensor]
 
 
 class Evaluation(NamedTuple):
-    """A scored split's figures, and those of the model that ignores its input."""
+    """A scored split's metrics, and those of the model that ignores its input."""
 
     rows: Scored
     figures: dict[str, float]
@@ -44,7 +44,7 @@ class Evaluation(NamedTuple):
     baseline_name: str
 
     def overridden(self, metrics: dict[str, float]) -> "Evaluation":
-        """With more figures, or others under the same names, which the baseline's then no longer match."""
+        """With more metrics, or others under the same names, which the baseline's then no longer match."""
         baseline = {name: value for name, value in self.baseline.items() if name not in metrics}
         return self._replace(figures=self.figures | metrics, baseline=baseline)
 
@@ -251,7 +251,7 @@ class Target(ABC):
         """Learn how to decide, from the same rows."""
 
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
-        """`val/loss`, which chooses the best epoch. It is the one figure that the weighting counts in."""
+        """`val/loss`, which chooses the best epoch. It is the one metric that the weighting counts in."""
         return self.mean_loss(weighted, losses)
 
     def mean_loss(self, rows: Scored, losses: RowLosses) -> float:
@@ -283,11 +283,11 @@ class Target(ABC):
         return None
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
-        """A named figure that is 1 for a perfect model, and does not depend on the classes' frequencies."""
+        """A named metric that is 1 for a perfect model, and does not depend on the classes' frequencies."""
         return None
 
     def regret(self, rows: Scored) -> tuple[str, Estimate] | None:
-        """How much worse the decisions are, in a named figure, than the best answer that ignores the input."""
+        """How much worse the decisions are, in a named metric, than the best answer that ignores the input."""
         return None
 
     # New rows.

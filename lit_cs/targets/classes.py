@@ -221,16 +221,16 @@ class Classes(Target):
 
     def _weigh_trust(self, log_probabilities: Tensor, rows: Scored) -> None:
         """Of two classes, a weak one is worth answering, unless its rows are very few."""
-        doubtful = [
+        uncertain = [
             number
             for number, count in enumerate(self.data.class_counts)
             if number != self.data.commonest_class and (len(self.names) > 2 or count < _FEW_ROWS)
         ]
         trust = torch.ones(len(self.names), dtype=torch.float64)
-        if doubtful:
-            has = rows.y[:, None] == torch.tensor(doubtful)
+        if uncertain:
+            has = rows.y[:, None] == torch.tensor(uncertain)
             weight = rows.weight[:, None].expand_as(has)
-            trust[doubtful] = trust_in(log_probabilities[:, doubtful], has, weight, rows.group)
+            trust[uncertain] = trust_in(log_probabilities[:, uncertain], has, weight, rows.group)
         self.learned["trust"] = trust.tolist()
         self._apply_trust()
 
@@ -250,7 +250,7 @@ class Classes(Target):
 
     def figures(self, rows: Scored) -> dict[str, float]:
         answers = self.predictions(rows.scores, rows.amounts)["prediction"]
-        return self._figures_of(rows, self.log_probabilities(rows.scores), answers)
+        return self._metrics_of(rows, self.log_probabilities(rows.scores), answers)
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
         if self.costs.given:
@@ -262,10 +262,10 @@ class Classes(Target):
         baseline = {}
         if with_baseline:
             log_priors = self.priors.clamp(min=1e-12).log().expand(len(rows.y), -1)
-            baseline = self._figures_of(rows, log_priors, single_answer.expand(len(rows.y)))
+            baseline = self._metrics_of(rows, log_priors, single_answer.expand(len(rows.y)))
         return Evaluation(rows, self.figures(rows), baseline, name)
 
-    def _figures_of(self, rows: Scored, log_probabilities: Tensor, answers: Tensor) -> dict[str, float]:
+    def _metrics_of(self, rows: Scored, log_probabilities: Tensor, answers: Tensor) -> dict[str, float]:
         """Each is a weighted torchmetrics metric of `lit_cs.metrics`: `loss` is the log loss, `balanced_accuracy` the
         mean of the classes' recalls, and docs/reference.md defines the others."""
         from lit_cs.metrics.measuring import class_metrics

@@ -112,7 +112,7 @@ class Numbers(Target):
         return self._loss_of(weighted, self.calibrator(weighted.scores), losses)
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        return self._figures_of(rows, self._predicted(rows.scores))
+        return self._metrics_of(rows, self._predicted(rows.scores))
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
         predicted = self._predicted(rows.scores)
@@ -120,13 +120,13 @@ class Numbers(Target):
         baseline = {}
         if with_baseline:
             medians = self._single_answer(rows)
-            baseline = {"loss": self._loss_of(rows, medians, losses)} | self._figures_of(rows, medians)
+            baseline = {"loss": self._loss_of(rows, medians, losses)} | self._metrics_of(rows, medians)
         return Evaluation(rows, figures, baseline, "always median")
 
     def _loss_of(self, rows: Scored, predicted: Tensor, losses: RowLosses) -> float:
         return weighted_mean(losses(self.standardized(predicted), rows.y), rows.weight)
 
-    def _figures_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
+    def _metrics_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
         """mae, rmse, balanced_mae, mae_common and mae_rare."""
         from lit_cs.metrics.measuring import target_metrics
 
@@ -149,7 +149,7 @@ class Numbers(Target):
             return None
         errors = self.errors(rows, self._predicted(rows.scores))
         ratio = weighted_mean(errors, rows.weight) / single
-        # The divisor has its luck too, and this is the ratio's to first order.
+        # The divisor is an estimate too. This is the ratio's variance to first order.
         deviations = (errors - ratio * self.errors(rows, self._single_answer(rows))) / single
         error = stratified_mean(deviations, rows.weight, torch.zeros_like(rows.index), rows.units()).error
         return "the share of a single answer's error that is saved", Estimate(1 - ratio, error)

@@ -58,5 +58,5 @@ def _differences_fitted(before: Tensor, after: Tensor, change: Tensor, classes: 
     """The values v for which v[after] - v[before] is closest to `change`, by least squares."""
     pairs = (before * classes + after).bincount(minlength=classes**2).view(classes, classes).double()
     links = pairs + pairs.T
-    pull = after.bincount(change, classes) - before.bincount(change, classes)
-    return torch.linalg.pinv(links.sum(1).diag() - links, hermitian=True) @ pull
+    net_change = after.bincount(change, classes) - before.bincount(change, classes)
+    return torch.linalg.pinv(links.sum(1).diag() - links, hermitian=True) @ net_change

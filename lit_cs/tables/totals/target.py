@@ -125,7 +125,7 @@ class Totals(Numbers):
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
         figures = {"loss": self.validation_loss(rows, losses)} | self.figures(rows)
-        baseline = self._figures_of(rows, self._single_answer(rows)) if with_baseline else {}
+        baseline = self._metrics_of(rows, self._single_answer(rows)) if with_baseline else {}
         return Evaluation(rows, figures, baseline, "always mean")
 
     def _single_answer(self, rows: Scored) -> Tensor:
@@ -133,9 +133,9 @@ class Totals(Numbers):
         mean = torch.tensor(summary["log_odds"]).double().sigmoid() * torch.tensor(summary["mean_size"])
         return mean.expand_as(rows.y)
 
-    def _figures_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
+    def _metrics_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
         deviance = weighted_mean(self.errors(rows, predicted), rows.weight)
-        return {"tweedie_deviance": deviance} | super()._figures_of(rows, predicted)
+        return {"tweedie_deviance": deviance} | super()._metrics_of(rows, predicted)
 
     def errors(self, rows: Scored, predicted: Tensor) -> Tensor:
         """The Tweedie deviance of power 1.5."""
