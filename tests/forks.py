@@ -7,15 +7,14 @@ from helpers import ROOT, forked
 
 from lit_cs.parts import RESTS_ON
 
-# The fork server has imported the libraries, which takes most of the time, and also the whole lit_cs.
+# The fork server has imported the core, which saves most of the time. All else then comes from the copy.
 _START = """
 import os, sys
-for name in [name for name in sys.modules if name.partition(".")[0] == "lit_cs"]:
-    del sys.modules[name]
-sys.path.insert(0, os.getcwd())
-import lit_cs
+import lit_cs.parts
 from lit_cs.cli import main
-assert lit_cs.__file__.startswith(os.getcwd())
+assert not [part for part in lit_cs.parts.RESTS_ON if f"lit_cs.{part}" in sys.modules]
+lit_cs.__path__ = [os.path.abspath("lit_cs")]
+lit_cs.parts.__file__ = os.path.abspath("lit_cs/parts.py")
 """
 
 

@@ -84,14 +84,16 @@ def test_the_manual_lists_the_files_of_one_step(cli, monkeypatch):
     called = set()
     advance = _TrainingEpochLoop.advance
 
-    def traced(*args):
-        sys.setprofile(lambda frame, event, _: event == "call" and called.add(Path(frame.f_code.co_filename)))
+    def traced(loop, *args):
+        """The second step, from fetching its batch to the last hook."""
+        if loop.batch_progress.total.ready == 1:
+            sys.setprofile(lambda frame, *_: called.add(Path(frame.f_code.co_filename)))
         try:
-            return advance(*args)
+            return advance(loop, *args)
         finally:
             sys.setprofile(None)
 
-    monkeypatch.setattr(_TrainingEpochLoop, "advance", lambda loop, *args: _step(loop, traced, advance)(loop, *args))
+    monkeypatch.setattr(_TrainingEpochLoop, "advance", traced)
     cli("fit", "--config=configs/digits.yaml", "--trainer.max_epochs=1", *NO_ANALYSIS)
     files = {path.relative_to(package).as_posix() for path in called if path.is_relative_to(package)}
     files = {name for name in files if not name.startswith(("errors.py", "_util/"))}
@@ -100,8 +102,3 @@ def test_the_manual_lists_the_files_of_one_step(cli, monkeypatch):
     section = manual.partition("## One training step")[2].partition("\n## ")[0]
     assert set(re.findall(r"^\| \[.*?\]\(\.\./lit_cs/(.*?)\)", section, re.MULTILINE)) == files
     assert len(files) <= 15
-
-
-def _step(loop, traced, plain):
-    """One within the epoch, from fetching its batch to the last hook."""
-    return traced if loop.batch_progress.total.ready == 1 else plain
