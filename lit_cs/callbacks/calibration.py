@@ -1,6 +1,5 @@
 """Learning from held-out rows: their scores go in, and a fitted calibrator and decision rule come out."""
 
-from copy import deepcopy
 from typing import NamedTuple
 
 from torch import Tensor
@@ -36,7 +35,7 @@ def fit_to_held_out(target: Target, scores: HeldOutScores, losses: RowLosses, *,
 
 def loss_once_calibrated(target: Target, scores: HeldOutScores, losses: RowLosses) -> float:
     """`val/loss` for scores that get a calibration of their own, as a blend's network does. `target` stays as it is."""
-    scratch = type(target)(target.data, deepcopy(target.decisions, {id(target.data): target.data}))
+    scratch = type(target)(target.data, target.decisions)
     scratch.fit_calibrator(scratch.reweighted(scores.by_column), scores.weighted, losses)
     return scratch.validation_loss(scores.weighted, losses)
 

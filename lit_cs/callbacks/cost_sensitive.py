@@ -21,8 +21,8 @@ from lit_cs.callbacks.epoch_log import EpochLog
 from lit_cs.callbacks.host import Host
 from lit_cs.callbacks.metric_log import MetricLog
 from lit_cs.callbacks.own_module import OwnModule
-from lit_cs.callbacks.scoring import ScoredRows, require_one_loader
-from lit_cs.callbacks.workarounds import MeetsModuleEarly, callbacks_of
+from lit_cs.callbacks.scoring import ScoredRows, check_loaders
+from lit_cs.callbacks.workarounds import MeetsModuleEarly, detach
 from lit_cs.cross_fit import CrossFit
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.requirements import DataRequirements
@@ -76,7 +76,6 @@ class CostSensitive(MeetsModuleEarly):
         self._metrics = OwnMetrics(metrics, "model.metrics")
         self._probability_metrics = OwnMetrics(probability_metrics, "model.probability_metrics")
         self._host: Host = OwnModule(target, decisions)
-        self._metric_log = MetricLog()
         self._defers_checks = False
         self._start_anew()
 
@@ -99,6 +98,7 @@ class CostSensitive(MeetsModuleEarly):
         self.blending: Any = None
         """What fits the model's blend, if it has one."""
         self._average = MovingAverage(self._averaging) if self._averaging else None
+        self._metric_log = MetricLog()
         self._epoch = EpochLog(0, 0.0)
         self._scored = ScoredRows()
         self._scored_by_network = ScoredRows()
@@ -150,7 +150,7 @@ class CostSensitive(MeetsModuleEarly):
                 self._start_anew()
             self.prepare(self.data, builds=stage == "fit")
         elif self._host.module is not pl_module:  # the Trainer has gone on to another task
-            trainer.callbacks = [one for one in callbacks_of(trainer) if one is not self]  # type: ignore[attr-defined]
+            detach(trainer, self)
 
     def prepare(self, data: WeightedDataModule, *, builds: bool) -> None:
         """Give the data its requirements. If it `builds`, a host that has no model first gets one for this data."""
@@ -171,6 +171,8 @@ class CostSensitive(MeetsModuleEarly):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._host.check_restored()
         self._host.check_fit()
+        self.evaluations.pop("test", None)
+        self.warnings = []
         self.model.target.check_fit(validates=self.data.validates)
         if not pl_module.training:  # as after loading
             pl_module.train()
@@ -290,7 +292,7 @@ class CostSensitive(MeetsModuleEarly):
     # Held-out rows. A test is a validation that learns nothing.
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        require_one_loader(trainer)
+        check_loaders(trainer)
         if not trainer.sanity_checking:
             self._require_trained()
         self._ready_for_inference()
@@ -483,6 +485,7 @@ class CostSensitive(MeetsModuleEarly):
         self.trained = entry["trained"]
         self.seen = entry["seen"]
         self.evaluations = {}
+        self.warnings = []
         self.blending = self.blending.for_restored(self.model.blend) if self.blending else self._new_blending()
         if self._average:
             self._average.restore(entry.get("average", {}))

@@ -29,7 +29,7 @@ class Host(ABC):
 
     @abstractmethod
     def requirements(self, of_callback: DataRequirements) -> DataRequirements:
-        """With its own added."""
+        """Return the callback's data requirements, with the host's added."""
 
     @abstractmethod
     def build(self, data: WeightedDataModule) -> Seen | None:
@@ -56,18 +56,18 @@ class Host(ABC):
         """Before training, refuse what cannot work."""
 
     def after_steps(self) -> None:  # noqa: B027
-        """Before any validation, test or checkpoint that follows a step."""
+        """Called before any validation, test or checkpoint that follows a step."""
 
     def after_training(self) -> None:  # noqa: B027
-        """At its end."""
+        """Called once, when training ends."""
 
     # A task sees to the rest in its own hooks, which Lightning calls in every case.
 
     def meet(self, module: LightningModule) -> None:  # noqa: B027
-        """As soon as a Trainer has both the module and the callback."""
+        """Called as soon as a Trainer has both the module and the callback."""
 
     def set_up(self, module: LightningModule) -> bool:
-        """At the start of each call of the Trainer. Return whether the callback is to prepare the data now."""
+        """Called at the start of each fit or test. Return whether the callback is to prepare the data now."""
         return False
 
     def check_restored(self) -> None:  # noqa: B027

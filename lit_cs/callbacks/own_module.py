@@ -51,11 +51,11 @@ class OwnModule(Host):
         return self._model
 
     def meet(self, module: LightningModule) -> None:
-        if not hasattr(module, "cost_sensitive"):
+        if not _is_a_task(module):
             add_missing_steps(module, self._predict_step)
 
     def set_up(self, module: LightningModule) -> bool:
-        require(not hasattr(module, "cost_sensitive"), f"{type(module).__name__} {TASKS_HAVE_THEIR_OWN}")
+        require(not _is_a_task(module), f"{type(module).__name__} {TASKS_HAVE_THEIR_OWN}")
         require(is_overridden("forward", module), "CostSensitive scores rows by forward(x), which the module lacks")
         keepers = module.trainer.checkpoint_callbacks
         require(not any(getattr(keeper, "save_weights_only", False) for keeper in keepers), _FULL_CHECKPOINTS)
@@ -131,3 +131,8 @@ class OwnModule(Host):
         self._build(target, DataDescription(**entry["description"]), vars(Decisions(**options)))
         self._restored = True
         return entry
+
+
+def _is_a_task(module: LightningModule) -> bool:
+    """A module of the user's may keep its callback under the same name."""
+    return getattr(getattr(module, "cost_sensitive", None), "is_of_a_task", False)

@@ -22,14 +22,21 @@ _ONE_LOADER = (
 )
 
 
-def require_one_loader(trainer: Trainer) -> None:
-    """The rows of several would be scored as one split."""
+def check_loaders(trainer: Trainer) -> None:
+    """Refuse several, whose rows would be scored as one split, and a DataModule's that would be taken for another."""
     loaders = trainer.val_dataloaders
     if trainer.testing:
         loaders = trainer.test_dataloaders
     if trainer.predicting:
         loaders = trainer.predict_dataloaders
-    require(len(CombinedLoader(loaders).flattened) <= 1, _ONE_LOADER)
+    loaders = CombinedLoader(loaders).flattened
+    require(len(loaders) <= 1, _ONE_LOADER)
+    if loaders and not trainer.predicting and (scored := getattr(loaders[0], "split", None)):
+        require(
+            scored == (getattr(trainer, "datamodule", None), "test" if trainer.testing else "val"),
+            f"this is a DataModule's loader of its {scored[1]} rows: give the DataModule itself as datamodule=, to "
+            f"Trainer.{'test' if scored[1] == 'test' else 'validate'}",
+        )
 
 
 class ScoredRows:
@@ -40,7 +47,7 @@ class ScoredRows:
         self.plain_rows = 0
         """How many came from a plain DataLoader, and so have no folds, groups or weighting."""
         self.calls: list[Tensor] = []
-        """What `Members.recording` has heard of the current batch."""
+        """Each member's scores for the current batch, from each call of the network."""
         self.digests: list[Tensor] = []
         """Of a plain DataLoader's inputs."""
         self._by_fold: list[Scored] = []

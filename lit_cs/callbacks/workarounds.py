@@ -63,6 +63,11 @@ def callbacks_of(trainer: Trainer) -> list[Callback]:
     return trainer.callbacks  # type: ignore[attr-defined]
 
 
+def detach(trainer: Trainer, callback: Callback) -> None:
+    """A task's callback leaves a Trainer that has gone on to another module. Lightning is looping over the old list."""
+    trainer.callbacks = [one for one in callbacks_of(trainer) if one is not callback]  # type: ignore[attr-defined]
+
+
 def trainer_of(module: LightningModule) -> Trainer | None:
     """A task also works with no Trainer, and the property then raises."""
     return module._trainer

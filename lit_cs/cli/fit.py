@@ -135,7 +135,7 @@ class Fit(Command):
         if any(isinstance(callback, ModelCheckpoint) for callback in trainer.checkpoint_callbacks):
             scored = f"{run.keeper.best_path} (epoch {run.best_epoch})" if run.keeper else "the last epoch's model"
             warn(
-                f"these results are for {scored}, not for your ModelCheckpoint's choice. To choose by another figure, "
+                f"these results are for {scored}, not for your ModelCheckpoint's choice. To choose by another metric, "
                 "give --checkpoints.monitor and --checkpoints.mode, or run `test --ckpt_path` on your file"
             )
         self.analysis.show(findings)

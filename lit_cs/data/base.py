@@ -269,7 +269,9 @@ class WeightedDataModule(LightningDataModule, ABC):
         held_out = self.prepared_rows.held_out
         index, weight = held_out.chosen(every_row=self._scores_every_row)
         reader = self._scoring_reader(self._as_served(held_out.rows))
-        return scoring_loader(reader, index, weight, self.batch_size, self._workers("val"), self._one_fold_in("val"))
+        loader = scoring_loader(reader, index, weight, self.batch_size, self._workers("val"), self._one_fold_in("val"))
+        loader.split = (self, "val")
+        return loader
 
     def test_dataloader(self) -> Iterable[Batch]:
         rows = self.test_rows(self._trained_on())
@@ -278,7 +280,9 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.tested = rows
         reader = self._scoring_reader(rows)
         index = torch.arange(len(rows))
-        return scoring_loader(reader, index, rows.column_weight(), self.batch_size, self._workers("test"))
+        loader = scoring_loader(reader, index, rows.column_weight(), self.batch_size, self._workers("test"))
+        loader.split = (self, "test")
+        return loader
 
     def predict_dataloader(self) -> Iterable[Batch]:
         return self.test_dataloader()

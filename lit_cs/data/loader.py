@@ -35,6 +35,8 @@ class BatchLoader:
     An epoch's order and augmentation follow from the seed and the epoch's number, which makes resuming exact.
     """
 
+    split: tuple[object, str] | None = None
+    """If it serves held-out rows: their DataModule, and "val" or "test"."""
     batch_sampler = None  # Lightning looks here once it has found a `sampler`
 
     def __init__(

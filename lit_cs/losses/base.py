@@ -22,16 +22,17 @@ class Loss(nn.Module, ABC):
     takes_shares = False
     """Whether `y` may hold (rows, classes) shares, as after mixup. If not, it is called once for each class."""
     is_row_by_row = False
-    """Whether it is known that no row's loss depends on another row, and that each class has a logit. That holds for
-    ours and torch's. One of the user's may compare rows, and gets scores in the network's own shape."""
+    """Declares that no row's loss depends on another row, so that a batch may hold several folds. Such a loss gets a
+    logit for each class. Any other gets scores in the network's own shape."""
     is_binary_cross_entropy = False
     is_softmax = False
     """These two are of torch's losses, which take scores and y in forms of their own."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "is_row_by_row" not in vars(cls):
-            cls.is_row_by_row = cls.forward.__module__.startswith("lit_cs.")
+        declared_by: Any = next(base for base in cls.__mro__ if "is_row_by_row" in vars(base))
+        if cls.forward is not declared_by.forward:  # the promise was of another `forward`
+            cls.is_row_by_row = False
 
     def setup(self, data: DataDescription) -> None:
         """Take what is needed from the training rows' description, such as `class_counts`."""

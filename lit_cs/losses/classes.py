@@ -26,6 +26,7 @@ class CrossEntropy(ForClasses):
         label_smoothing: The share of each label that is spread evenly over all classes.
     """
 
+    is_row_by_row = True
     takes_shares = True
 
     def __init__(self, *, label_smoothing: float = 0.0) -> None:
@@ -46,6 +47,8 @@ class Focal(ForClasses):
         gamma: 0 gives cross-entropy.
     """
 
+    is_row_by_row = True
+
     def __init__(self, *, gamma: float = 2.0) -> None:
         super().__init__()
         require(gamma >= 0, f"gamma must not be negative, got {gamma}")
@@ -65,6 +68,7 @@ class LDAM(ForClasses):
         scale: Multiplies the scores and margins. The paper has 30, for a last layer that gives cosines.
     """
 
+    is_row_by_row = True
     uses_class_counts = True
     margins: Tensor
 
@@ -91,6 +95,7 @@ class BalancedSoftmax(ForClasses):
     The shares are those of the training weight, so the loss balances only what the weighting has left.
     """
 
+    is_row_by_row = True
     uses_class_counts = True
     balances = True
     takes_shares = True

@@ -17,12 +17,16 @@ class _ForTargets(Loss):
 class Squared(_ForTargets):
     """The squared error."""
 
+    is_row_by_row = True
+
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         return (scores - y).square().mean(1)
 
 
 class Absolute(_ForTargets):
     """The absolute error."""
+
+    is_row_by_row = True
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         return (scores - y).abs().mean(1)
@@ -34,6 +38,8 @@ class Huber(_ForTargets):
     Args:
         delta: Where it turns linear, in standard deviations of the target.
     """
+
+    is_row_by_row = True
 
     def __init__(self, *, delta: float = 1.0) -> None:
         super().__init__()
@@ -54,6 +60,7 @@ class BalancedMSE(_ForTargets):
         noise_std: The targets' spread around a perfect prediction, in standard deviations of the target.
     """
 
+    is_row_by_row = True
     values: Tensor
     log_shares: Tensor
 

@@ -19,7 +19,7 @@ from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, warn
 from lit_cs.model.learner import Learner
-from lit_cs.nn.copies import Copies
+from lit_cs.nn.copies import Copies, copies_of
 from lit_cs.nn.members import Members
 from lit_cs.nn.ranks import IDENTITY, standardizer_from
 from lit_cs.parts import tool
@@ -150,6 +150,23 @@ class TrainedModel(MovesAnywhere):
             return blended
         one_score = blended[:, 0] if self.target.numeric else blended[:, 1] - blended[:, 0]
         return one_score if scores.dim() == 1 else one_score[:, None]
+
+    def call(self, method: str, x: Any) -> Any:
+        """Call another method of the network on raw inputs, such as one that gives a second head's outputs.
+
+        It returns a tensor or a tuple of tensors, with rows on the first axis. Under folds, every copy runs, and a
+        training step gets the outputs of one that may learn from its batch.
+        """
+        standardized = self.standardized(x)
+        outputs = [getattr(network, method)(standardized) for network in copies_of(self.network)]
+        if len(outputs) == 1:
+            return outputs[0]
+        if isinstance(outputs[0], Tensor):
+            return self._of_members(outputs)
+        return tuple(self._of_members(parts) for parts in zip(*outputs, strict=True))
+
+    def _of_members(self, outputs: Sequence[Tensor]) -> Tensor:
+        return self.members.mean(self.members.taking_part(torch.stack(list(outputs), 1)))
 
     def scores_of(self, standardized: Any) -> Tensor:
         scores = checked_scores(self.network(standardized))

@@ -17,6 +17,8 @@ class DiceCrossEntropy(Loss):
         dice_weight: The factor on the second term.
     """
 
+    is_row_by_row = True
+
     def __init__(self, *, dice_weight: float = 1.0) -> None:
         super().__init__()
         require(dice_weight >= 0, f"dice_weight must not be negative, got {dice_weight}")

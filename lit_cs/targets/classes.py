@@ -1,6 +1,7 @@
 """One class for each row: scores > calibrator > probabilities > rule > decision."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,8 +50,9 @@ class Classes(Target):
         self.costs = Costs(decisions.costs, self.names, self.other_costs)
         self.priors = real_priors(decisions.class_priors, data)
         self._prior_shift = (self.priors / real_priors(None, data)).nan_to_num(1.0).log()
-        self.calibrator = decisions.calibrator or TemperatureAndBias()
-        self.rule = decisions.rule_for_classes()
+        # Copies, since they learn, and the user may give the same objects to another model.
+        self.calibrator = deepcopy(decisions.calibrator) or TemperatureAndBias()
+        self.rule = deepcopy(decisions.rule_for_classes())
         self.threshold = self.rule if isinstance(self.rule, Threshold) else decisions.threshold()
         self.calibrator.setup(data)
         self.rule.setup(data)

@@ -1,5 +1,6 @@
 """One or several numbers for each row: scores > calibrator > predictions in the targets' own units."""
 
+from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,7 +42,7 @@ class Numbers(Target):
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         super().__init__(data, decisions)
-        self.calibrator = decisions.calibrator or TargetUnits()
+        self.calibrator = deepcopy(decisions.calibrator) or TargetUnits()
         self.calibrator.setup(data)
         self._scalings: dict[Any, Tensor] = {}
 

@@ -193,10 +193,10 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         )
 
     def after_steps(self) -> None:
-        """Before any validation, test or checkpoint that follows a step."""
+        """Called before any validation, test or checkpoint that follows a step."""
 
     def after_training(self) -> None:
-        """At its end."""
+        """Called once, when training ends."""
 
     @property
     def data(self) -> WeightedDataModule:

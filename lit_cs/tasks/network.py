@@ -11,7 +11,7 @@ import torch
 from pytorch_lightning import Callback
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler
 
 from lit_cs._util import distributed
 from lit_cs.batch import PADDING, Batch
@@ -157,8 +157,8 @@ class NetworkTask(WeightedTask):
         return optimization.scheduled(optimizer, self.make_scheduler, self.scheduler_interval)
 
     def lr_scheduler_step(self, scheduler: Any, metric: Any) -> None:
-        if not isinstance(scheduler, ReduceLROnPlateau):  # OptimizerUpkeep steps that one
-            scheduler.step()
+        if scheduler not in optimization.following_the_loss(self.trainer):
+            super().lr_scheduler_step(scheduler, metric)
 
     def _callbacks(self) -> list[Callback]:
         return [self.optimizer_upkeep, *super()._callbacks()]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from lit_cs.callbacks.workarounds import callbacks_of
+from lit_cs.callbacks.workarounds import detach
 from lit_cs.errors import require
 
 _NO_SETTINGS: dict[str, Any] = {"kind": None, "groups": []}
@@ -39,6 +39,12 @@ def scheduled(optimizer: Optimizer, make_scheduler: Any, interval: str) -> Any:
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": interval, **plateau}}
 
 
+def following_the_loss(trainer: Trainer) -> list[Any]:
+    """The ReduceLROnPlateau schedulers that monitor val/loss, which `OptimizerUpkeep` steps in Lightning's place."""
+    configs = [config for config in trainer.lr_scheduler_configs if config.monitor == "val/loss"]
+    return [config.scheduler for config in configs if isinstance(config.scheduler, ReduceLROnPlateau)]
+
+
 class OptimizerUpkeep(Callback):
     """What resuming exactly takes beside Lightning's own state.
 
@@ -53,15 +59,11 @@ class OptimizerUpkeep(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.saved = _NO_SETTINGS
         if getattr(pl_module, "optimizer_upkeep", None) is not self:  # the Trainer has gone on to another module
-            trainer.callbacks = [one for one in callbacks_of(trainer) if one is not self]  # type: ignore[attr-defined]
+            detach(trainer, self)
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        follows_loss = any(
-            isinstance(config.scheduler, ReduceLROnPlateau) and config.monitor == "val/loss"
-            for config in trainer.lr_scheduler_configs
-        )
         require(
-            pl_module.data.validates or not follows_loss,
+            pl_module.data.validates or not following_the_loss(trainer),
             "ReduceLROnPlateau follows val/loss: raise --data.val_fraction",
         )
         self._note_given(trainer.optimizers[0])
@@ -73,8 +75,9 @@ class OptimizerUpkeep(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         # Lightning would step it after the epoch's checkpoint is written, and a resumed run would miss that step.
-        fitting = trainer.state.fn == "fit" and not trainer.sanity_checking
-        if fitting and isinstance(scheduler := pl_module.lr_schedulers(), ReduceLROnPlateau):
+        if trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        for scheduler in following_the_loss(trainer):
             scheduler.step(pl_module.evaluations["val"].figures["loss"])
 
     def _note_given(self, optimizer: Optimizer) -> None:

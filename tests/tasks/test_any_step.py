@@ -220,3 +220,19 @@ def test_torch_s_binary_cross_entropy_trains_one_logit():
     task = Classifier(network=lambda shape, outputs: nn.Linear(6, 1), loss=nn.BCEWithLogitsLoss(), optimizer=FAST)
     trainer(max_epochs=5).fit(task, DatasetModule(train=TensorDataset(X, Y), val_fraction=0.3))
     assert (probabilities_of(task, X)[:, 1] - TRUTH).abs().mean() < 0.02
+
+
+def test_another_method_of_the_network_reaches_no_copy_s_own_fold():
+    class Calling(Classifier):
+        def training_step(self, batch, batch_idx):
+            scores = self.model.call("forward", batch.x)
+            gradients = torch.autograd.grad(
+                scores.sum(), [next(one.parameters()) for one in self.model.network], retain_graph=True
+            )
+            (fold,) = self.data.cross_fit.fold[batch.index].unique()
+            assert not gradients[fold].any() and sum(bool(one.any()) for one in gradients) == 1
+            return self.batch_loss(self.row_losses(scores, batch.y), batch)
+
+    x, y, _ = rare_rows(600)
+    (run := trainer(max_epochs=2)).fit(Calling(), Given(x, y, folds=3))
+    assert run.global_step > 3

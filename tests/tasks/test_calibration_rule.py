@@ -2,11 +2,13 @@
 
 import pytest
 import torch
-from helpers import trainer
+from helpers import probabilities_of, trainer
 from sklearn.metrics import balanced_accuracy_score
 
+from lit_cs import UserError
 from lit_cs.data import Step, VisionDataModule
 from lit_cs.losses import BalancedSoftmax, Loss
+from lit_cs.model import TemperatureAndBias
 from lit_cs.tasks import Classifier
 from lit_cs.weighting import Uniform
 
@@ -56,3 +58,42 @@ def test_an_own_loss_has_the_argmax_metrics_of_ours_and_its_decisions_too_if_it_
     )
     assert plain["test/argmax_balanced_accuracy"] == pytest.approx(ours["test/argmax_balanced_accuracy"])
     assert balancing == pytest.approx(ours, rel=1e-4)
+
+
+def test_two_models_that_were_given_one_calibrator_share_nothing():
+    calibrator = TemperatureAndBias()
+    first = Classifier(calibrator=calibrator)
+    _, rows = scored(first)
+    before = probabilities_of(first, rows.x)
+    scored(Classifier(calibrator=calibrator, loss=BalancedSoftmax()))
+    assert probabilities_of(first, rows.x).equal(before)
+
+
+def test_a_datamodule_s_test_rows_cannot_be_taken_for_its_validation_rows():
+    task = Classifier()
+    scored(task)
+    with pytest.raises(UserError, match="loader of its test rows"):
+        task.trainer.validate(task, task.data.test_dataloader())
+    with pytest.raises(UserError, match="loader of its val rows"):
+        task.trainer.test(task, task.data.val_dataloader())
+
+
+def test_a_plateau_scheduler_of_your_own_follows_the_metric_that_it_names():
+    class Rising(CallsOurStep):
+        def on_train_epoch_start(self):
+            self.log("rising", float(self.current_epoch))
+
+        def configure_optimizers(self):
+            optimizer = torch.optim.Adam(self.parameters(), 0.001)
+            scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, mode="max", patience=0)
+            return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "monitor": "rising"}}
+
+    scored(task := Rising())
+    (config,) = task.trainer.lr_scheduler_configs
+    assert config.scheduler.best == 2 and config.scheduler.optimizer.param_groups[0]["lr"] == 0.001
+
+
+def test_a_loss_is_row_by_row_only_by_the_word_of_the_class_that_wrote_its_forward():
+    renamed = type("Renamed", (BalancedSoftmax,), {})
+    in_a_fork = type("InAFork", (BalancedSoftmax,), {"forward": LogitAdjusted.forward, "__module__": "lit_cs.losses"})
+    assert renamed.is_row_by_row and not in_a_fork.is_row_by_row

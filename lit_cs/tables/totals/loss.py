@@ -17,6 +17,8 @@ class FrequencyAndSeverity(Loss):
     The first is least at the true chance, and the second at the true mean size, so their product is the true mean.
     """
 
+    is_row_by_row = True
+
     def setup(self, data: DataDescription) -> None:
         require("mean_size" in data.summary, "FrequencyAndSeverity is the loss of the TotalsRegressor")
 
