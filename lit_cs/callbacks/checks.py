@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 from scipy.stats import norm
 from torch import Tensor
 
@@ -15,7 +14,7 @@ from lit_cs._util.estimates import Estimate
 from lit_cs._util.formatting import formatted
 from lit_cs.batch import Scored
 from lit_cs.targets import Target
-from lit_cs.targets.base import Outcomes
+from lit_cs.targets.outcomes import Outcomes
 
 _FALSE_ALARMS = 5e-4
 _BIAS_MATTERS = 1.2
@@ -62,33 +61,22 @@ def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
     residuals = found.expected - found.truth - (predicted - real)
     units = found.units.unique(return_inverse=True)[1]
     variance = share.new_zeros(len(units), share.shape[1]).index_add_(0, units, share * residuals).square().sum(0)
-    data = target.data
-    if target.numeric:
-        size = (share * found.truth.abs()).sum(0)
-        variance_in_training = (share * residuals.square()).sum(0) / data.figures.get("training_rows", math.inf)
-    else:
-        size = real
-        # The rows may show fewer of a class than the probabilities make likely, or none.
-        variance = variance.maximum((share.square() * found.expected * (1 - found.expected)).sum(0))
-        variance_in_training = predicted.maximum(real).square() / torch.tensor(data.class_counts).clamp(min=1)
+    size = (share * found.truth.abs()).sum(0)
     gap = predicted - real
-    errors = gap.abs() / (variance + variance_in_training).sqrt()
+    errors = gap.abs() / found.variance_of_gap(variance, target.data).sqrt()
     matters = (gap > size * (_BIAS_MATTERS - 1)) | (gap < size * (1 / _BIAS_MATTERS - 1))
-    off = matters & (errors > _beyond_chance(2 * len(gap)))
-    if split == "val" and not target.numeric:  # a class that lies in one fold is never held out
-        off &= real > 0
+    off = matters & (errors > _beyond_chance(2 * len(gap))) & found.can_show_bias(split)
     if not off.any():
         return
     # Of two classes, the rarer one tells more.
     worst = found.main if off[found.main] else int(errors.where(off, 0.0).argmax())
-    name = target.names[worst]
     mean = float(predicted[worst])
     truth = float(real[worst])
-    what = f"the predicted total of {name!r} is" if target.numeric else f"the summed probabilities of {name!r} are"
+    what, real_sum = found.wording(target.names[worst])
     size_of_gap = "off"
     if mean * truth > 0:
         ratio = np.format_float_positional(mean / truth, precision=2, fractional=False, trim="-")
-        size_of_gap = f"{ratio} times the real {'one' if target.numeric else 'count'}"
+        size_of_gap = f"{ratio} times {real_sum}"
     others = f" {int(off.sum()) - 1} more are off too." if off.sum() > 1 and len(gap) > 2 else ""
     yield (
         f"on the {_NAMES[split]} rows, {what} {size_of_gap}: a mean of {formatted(mean)} against "

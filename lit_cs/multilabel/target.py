@@ -23,8 +23,9 @@ from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.multilabel.decisions import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.multilabel.weighting import FEW_ROWS, cell_weights
-from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Target
+from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Target
 from lit_cs.targets.kept import rare_rows_first
+from lit_cs.targets.outcomes import Frequencies, Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
@@ -276,7 +277,7 @@ class Labels(Target):
     def outcomes(self, rows: Scored) -> Outcomes:
         rarest = int(self.priors.masked_fill(self.priors == 0, 2).argmin())
         truth = (rows.y == 1).double()
-        return Outcomes(
+        return Frequencies(
             self.logits(rows.scores).sigmoid(), truth, self.counted_cells(rows), rows.units(), rarest, _CAUSE_OF_BIAS
         )
 

@@ -26,8 +26,9 @@ from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.segmentation.dice import BestDice
-from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Target
+from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Target
 from lit_cs.targets.classes import Classes
+from lit_cs.targets.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting

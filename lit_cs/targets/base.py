@@ -25,11 +25,10 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require
 from lit_cs.losses.base import Loss
 from lit_cs.targets.kept import unpacked
+from lit_cs.targets.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
-
-DRIFT = "These rows have probably drifted from the training rows: train again on recent ones"
 
 RowLosses = Callable[[Tensor, Tensor], Tensor]
 """From (rows, outputs) scores and y to each row's loss."""
@@ -57,19 +56,6 @@ class Subtask(NamedTuple):
     known: Tensor
     """The rows to learn it from."""
     outputs: int = 1
-
-
-class Outcomes(NamedTuple):
-    """Held-out rows' (rows, names) probabilities or predicted numbers, beside the truth and each cell's weight."""
-
-    expected: Tensor
-    truth: Tensor
-    weight: Tensor
-    units: Tensor
-    """Rows that share this number are not independent."""
-    main: int
-    """The column that `bias` is of."""
-    cause_of_bias: str = DRIFT
 
 
 class RowWeights(Protocol):

@@ -25,8 +25,9 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import Loss
-from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Subtask, Target
+from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
+from lit_cs.targets.outcomes import Frequencies, Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
@@ -327,7 +328,7 @@ class Classes(Target):
         truth = one_hot(rows.y, len(self.names)).double()
         weight = rows.weight[:, None].expand_as(truth)
         expected = self.log_probabilities(rows.scores).exp()
-        return Outcomes(expected, truth, weight, rows.units(), self.rarest, self._cause_of_bias())
+        return Frequencies(expected, truth, weight, rows.units(), self.rarest, self._cause_of_bias())
 
     def _cause_of_bias(self) -> str:
         if not (self.calibrator.learned or self.decisions.calibrator):

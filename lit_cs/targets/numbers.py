@@ -19,8 +19,9 @@ from lit_cs.errors import warn
 from lit_cs.losses import Squared
 from lit_cs.losses.base import Loss
 from lit_cs.nn.standardizer import Standardizer
-from lit_cs.targets.base import Evaluation, Outcomes, RowLosses, RowWeights, Subtask, Target
+from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
+from lit_cs.targets.outcomes import Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting

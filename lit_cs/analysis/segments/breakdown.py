@@ -15,7 +15,7 @@ from lit_cs.analysis.wording import gain, name_of, spoken
 from lit_cs.batch import Scored
 from lit_cs.metrics.directions import better_direction
 from lit_cs.running.held_out import source_rows
-from lit_cs.targets.base import Outcomes
+from lit_cs.targets.outcomes import Outcomes
 
 _FALSE_ALARMS = 0.05
 """The chance that any segment is named where none differs."""

@@ -18,8 +18,9 @@ from lit_cs.errors import listed, require
 from lit_cs.losses.base import Loss
 from lit_cs.tables.totals.calibrator import TotalsCalibrator
 from lit_cs.tables.totals.loss import FrequencyAndSeverity
-from lit_cs.targets.base import DRIFT, Evaluation, RowLosses, RowWeights, Subtask, Target
+from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.numbers import Numbers
+from lit_cs.targets.outcomes import DRIFT
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
