@@ -26,7 +26,7 @@ ROUNDS = 15
 Timer = Callable[[], float]
 """Does some work, and gives its CPU seconds."""
 
-# It runs in a process of its own, so that another checkout can be timed alike. Older ones take no dict.
+# It runs in a process of its own, so that another checkout can be timed alike.
 SERVICE = """
 import sys, time, warnings
 import pandas as pd
@@ -142,7 +142,7 @@ def races(path: Path, older: Path | None, folder: Path) -> Iterator[tuple[str, d
             for form in ("dict", "frame"):
                 yield (
                     f"lit_cs.load, a {form} / the older checkout",
-                    raced(partial(ours, form), partial(theirs, "frame")),
+                    raced(partial(ours, form), partial(theirs, form)),
                 )
 
 

@@ -99,8 +99,6 @@ def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
     if torch.compiler.is_exporting():  # ONNX has no binary search
         return _summed(trees, _leaves(trees, by_input, thresholds_of(trees)))
     binned = torch.searchsorted(trees["edges"], by_input.contiguous()).byte()
-    if len(x) == 1 and x.device.type == "cpu":
-        return _summed(trees, _leaves_of_one_row(trees, binned[:, 0]))
     rows = max(64, _CELLS_AT_ONCE // trees["bins"].shape[1]) if x.device.type == "cpu" else _ROWS_ON_A_GPU
     leaves = (_leaves(trees, part.contiguous(), trees["bins"]) for part in binned.split(rows, 1))
     return torch.cat([_summed(trees, leaf) for leaf in leaves])
@@ -119,16 +117,6 @@ def _leaves(trees: Fitted, by_input: Tensor, thresholds: Tensor) -> Tensor:
         goes_right = by_input.index_select(0, inputs).gt_(threshold)
         leaf += leaf.clone().eq_(first_leaf).mul_(goes_right).mul_(jump)
     return leaf
-
-
-def _leaves_of_one_row(trees: Fitted, binned: Tensor) -> Tensor:
-    """The same in NumPy, whose operations start several times faster."""
-    inputs, bins, first_leaves, jumps = (trees[name].numpy() for name in _OF_SPLITS)
-    steps = (binned.numpy().take(inputs) > bins) * jumps
-    leaf = np.zeros_like(steps[0])
-    for first_leaf, step in zip(first_leaves, steps, strict=True):
-        leaf += (leaf == first_leaf) * step
-    return torch.from_numpy(leaf[:, None])
 
 
 def _summed(trees: Fitted, leaf: Tensor) -> Tensor:

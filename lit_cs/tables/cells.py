@@ -2,13 +2,14 @@
 
 import datetime as dt
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from lit_cs.errors import UserError, warn
 from lit_cs.tables.table import Table, as_flags
@@ -17,23 +18,35 @@ TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 FLAGS = TRUTH | {"1": 1.0, "0": 0.0}
 NO_VALUE = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 _SAMPLE = 2000
+_FLOAT = float | np.floating
+_NESTED = list | dict | set | np.ndarray
 
 
-def means_no_value(values: pd.Series) -> pd.Series:
-    """Among numbers or dates these can only mean that. Among labels and categories they are text like any other."""
-    return values.str.lower().isin(NO_VALUE)
+def means_no_value(value: str) -> bool:
+    """Among numbers or dates, words such as NA can only mean that. Among categories they are text like any other."""
+    return value.lower() in NO_VALUE
 
 
-@dataclass(frozen=True)
 class Text:
-    """A column as its distinct cleaned `values`, and each row's position among them: -1 for an empty cell."""
+    """A column as its distinct cleaned values, and as `codes` each row's position among them: -1 for an empty cell."""
 
-    values: pd.Series
-    codes: np.ndarray
+    def __init__(self, values: list[str] | pd.Series, codes: np.ndarray) -> None:
+        self._values = values
+        self.codes = codes
+
+    @cached_property
+    def values(self) -> pd.Series:
+        """The values, for matching patterns."""
+        return pd.Series(self._values, dtype=str)
+
+    @cached_property
+    def strings(self) -> list[str]:
+        """The values, for looking them up. A call of pandas costs as much as a thousand look-ups."""
+        return list(self._values)
 
     def spread(self, per_value: Any, empty: Any) -> np.ndarray:
         """One entry for each row, from one for each distinct value."""
-        return np.append(np.asarray(per_value), empty)[self.codes]
+        return np.concatenate([per_value, [empty]])[self.codes]
 
     def share(self, per_value: Any) -> float:
         """The share of the filled cells that are marked."""
@@ -51,20 +64,27 @@ class Text:
         kept, codes = np.unique(filled[:: len(filled) // _SAMPLE], return_inverse=True)
         return Text(self.values.iloc[kept].reset_index(drop=True), codes)
 
-    def without(self, per_value: Any) -> "Text":
-        codes, values = pd.factorize(self.values.mask(per_value))
-        if len(values) == len(self.values):
+    def without(self, empty: Collection[str] = ()) -> "Text":
+        """The column with these values as empty cells, and with equal values merged."""
+        kept = [value for value in dict.fromkeys(self.strings) if value not in empty]
+        if len(kept) == len(self.strings):
             return self
-        return Text(pd.Series(values, dtype=str), np.append(codes, -1)[self.codes])
+        position_of = numbered(kept)
+        return Text(kept, self.spread([position_of.get(value, -1) for value in self.strings], -1))
 
     def measured(self) -> "Text":
-        """As cells of numbers or dates: with words such as NA taken for empty."""
-        return self.without(means_no_value(self.values))
+        """The column as one of numbers or dates, in which words such as NA are empty cells."""
+        words = set(filter(means_no_value, self.strings))
+        return self.without(words) if words else self
+
+
+def numbered(values: Iterable[str]) -> dict[str, int]:
+    return {value: position for position, value in enumerate(values)}
 
 
 def spelled(cell: Any) -> str:
     """A cell as a CSV file would hold it: 1.0 in a DataFrame, or TRUE in a workbook, is the label 1 or True."""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+    if isinstance(cell, _FLOAT) and float(cell).is_integer():
         return str(int(cell))
     if isinstance(cell, dt.datetime) and cell.time() == dt.time():
         return str(cell.date())
@@ -82,55 +102,62 @@ def all_spelled(cells: pd.Series, *, typed: bool) -> pd.Series:
 
 def text(table: Table, column: str) -> Text:
     if (key := ("text", column)) not in table.examined:
-        cells = table.frame[column]
-        if cells.dtype == object or isinstance(cells.dtype, pd.ArrowDtype):
-            nested = cells.astype(object).map(lambda cell: isinstance(cell, list | dict | set | np.ndarray))
-            if nested.any():
-                problem = (
-                    "{} is not a single value. Spread it over columns, or give "
-                    f"{as_flags(exclude=[column])}. "
-                    "A target's lists need --data.label_separator '|'"
-                )
-                raise table.error(column, nested, problem, exclude=[column])
-        codes, distinct = pd.factorize(cells)
-        distinct = pd.Series(distinct)
-        if _has_bytes(table, distinct):
-            distinct = _decoded(table, column, distinct)
-        values = all_spelled(distinct, typed=table.typed)
-        for value in () if table.typed else values[values.str.contains("\n", regex=False)].head(100):
-            if sum(max(map(line.count, ",;\t")) + 1 == table.frame.shape[1] > 2 for line in value.splitlines()) > 1:
-                warn(f"{table.name}, column {column!r} has a cell that holds whole rows: look for stray quotes")
-                break
-        table.examined[key] = Text(values, codes).without(values.isin(["", *table.dialect.missing_values]))
+        cells = table.frame[column].array
+        _refuse_nested(table, column, cells)
+        codes, distinct = cells.factorize()
+        strings = (_stored_strings if table.typed else _written_strings)(table, column, distinct)
+        table.examined[key] = Text(strings, codes).without({"", *table.dialect.missing_values})
     return table.examined[key]
 
 
-def _has_bytes(table: Table, cells: pd.Series) -> bool:
+def _refuse_nested(table: Table, column: str, cells: ExtensionArray) -> None:
+    if cells.dtype.type is not np.object_ and not isinstance(cells.dtype, pd.ArrowDtype):
+        return
+    nested = [isinstance(cell, _NESTED) for cell in np.asarray(cells, object)]
+    if any(nested):
+        problem = (
+            f"{{}} is not a single value. Spread it over columns, or give {as_flags(exclude=[column])}. "
+            "A target's lists need --data.label_separator '|'"
+        )
+        raise table.error(column, nested, problem, exclude=[column])
+
+
+def _written_strings(table: Table, column: str, cells: ExtensionArray) -> list[str]:
+    """The text of a CSV file's or a workbook's cells."""
+    values = all_spelled(pd.Series(cells, dtype=cells.dtype), typed=False)
+    for value in values[values.str.contains("\n", regex=False)].head(100):
+        if sum(max(map(line.count, ",;\t")) + 1 == table.frame.shape[1] > 2 for line in value.splitlines()) > 1:
+            warn(f"{table.name}, column {column!r} has a cell that holds whole rows: look for stray quotes")
+            break
+    return values.tolist()
+
+
+def _stored_strings(table: Table, column: str, cells: ExtensionArray) -> list[str]:
+    """The text of a typed table's cells."""
+    values = (_decoded(table, column, cell) for cell in np.asarray(cells.astype(object)))
+    return [spelled(value) if value == value else "" for value in values]
+
+
+def _is_encoded(table: Table, cell: Any) -> bool:
     """Some databases' Parquet files, and HDF5 or SAS files in pandas, hold their text as bytes."""
-    if table.dialect.legacy or cells.dtype == "str" or pd.api.types.is_numeric_dtype(cells):
-        return False
-    return any(isinstance(cell, bytes) for cell in cells)
+    return isinstance(cell, bytes) and not table.dialect.legacy
 
 
-def _decoded(table: Table, column: str, cells: pd.Series) -> pd.Series:
+def _decoded(table: Table, column: str, cell: Any) -> Any:
     encoding = table.dialect.encoding
-
-    def decoded(cell: Any) -> Any:
-        try:
-            return cell.decode(encoding) if isinstance(cell, bytes) else cell
-        except UnicodeError:
-            warn(f"{table.name}, column {column!r} has bytes that are not {encoding}. If text, give --data.encoding")
-            return cell
-        except LookupError as error:
-            raise UserError(f"--data.encoding: {error}") from error
-
-    return cells.astype(object).map(decoded)
+    try:
+        return cell.decode(encoding) if _is_encoded(table, cell) else cell
+    except UnicodeError:
+        warn(f"{table.name}, column {column!r} has bytes that are not {encoding}. If text, give --data.encoding")
+        return cell
+    except LookupError as error:
+        raise UserError(f"--data.encoding: {error}") from error
 
 
 def as_stored(table: Table, column: str) -> pd.Series:
     """A typed column's own values, but with bytes as the text that they hold."""
     cells = table.frame[column]
-    if _has_bytes(table, cells.dropna().head(1)):
+    if any(_is_encoded(table, cell) for cell in cells.dropna().head(1)):
         with suppress(UnicodeError):  # such as a UUID's 16 bytes
             return cells.astype(object).str.decode(table.dialect.encoding)
     return cells.infer_objects() if table.of_records else cells
@@ -138,9 +165,9 @@ def as_stored(table: Table, column: str) -> pd.Series:
 
 def booleans(table: Table, column: str) -> np.ndarray:
     cells = text(table, column).measured()
-    values = cells.values.str.lower().map(FLAGS).astype(float)
-    if values.isna().any():
-        raise table.error(column, cells.spread(values.isna(), False), "{} is not true, false, yes, no, 1 or 0")
+    values = np.array([FLAGS.get(value.lower(), np.nan) for value in cells.strings])
+    if (unread := np.isnan(values)).any():
+        raise table.error(column, cells.spread(unread, False), "{} is not true, false, yes, no, 1 or 0")
     return cells.spread(values, np.nan)
 
 
@@ -164,25 +191,31 @@ def merged_cases(table: Table, column: str, cells: Text) -> Text:
             "Give --data.ignore_case true to merge them, or false to keep them apart",
             ignore_case=True,
         )
-    return Text(usual, cells.codes).without(np.zeros(len(usual), bool))
+    return Text(usual, cells.codes).without()
 
 
-def positions(table: Table, cells: Text, known: Sequence[str] | pd.Index, *, resaved: bool = True) -> np.ndarray:
-    """Each row's position in `known`: -1 for an empty cell, and -2 for a value that is not there.
+def positions(table: Table, cells: Text, known: Mapping[str, int], *, resaved: bool = True) -> np.ndarray:
+    """Each row's position among the `numbered` values: -1 for an empty cell, and -2 for a value that is not there.
 
     With `resaved`, one of the two may have gone through a spreadsheet, which makes numbers of codes.
     """
-    found = pd.Index(known, dtype=object).get_indexer(cells.values.astype(object))
+    found = np.array([known.get(value, -2) for value in cells.strings], int)
+    if (rest := found < 0).any():
+        found[rest] = _respelled_positions(table, cells.values[rest], pd.Series(list(known), dtype=str), resaved)
+    return cells.spread(found, -1)
+
+
+def _respelled_positions(table: Table, values: pd.Series, known: pd.Series, resaved: bool) -> np.ndarray:
+    """For each value, the position of the known one that is only spelled otherwise, or -2."""
+    found = np.full(len(values), -1)
     for key in (folded, _neutral) if table.dialect.ignore_case else (_neutral,):
         if (rest := found < 0).any():
-            names = key(pd.Series(known, dtype=str)).drop_duplicates(keep="last")
-            found[rest] = _places(names, key(cells.values[rest]))
+            found[rest] = _places(key(known).drop_duplicates(keep="last"), key(values[rest]))
     # Only the known ones lose the zeros that end their decimals: a new version 2.10 is not 2.1.
     for key in (_unpadded, _as_number) if resaved else ():
-        if (rest := (found < 0) & cells.values.str.fullmatch(r"\+?[\d.]+").to_numpy(bool)).any():
-            names = key(pd.Series(known, dtype=str)).drop_duplicates(keep=False)
-            found[rest] = _places(names, _unpadded(cells.values[rest]))
-    return cells.spread(np.where(found < 0, -2, found), -1)
+        if (rest := (found < 0) & values.str.fullmatch(r"\+?[\d.]+").to_numpy(bool)).any():
+            found[rest] = _places(key(known).drop_duplicates(keep=False), _unpadded(values[rest]))
+    return np.where(found < 0, -2, found)
 
 
 def _places(names: pd.Series, values: pd.Series) -> np.ndarray:

@@ -55,7 +55,12 @@ class Column:
 
     @cached_property
     def position_of(self) -> dict[str, int]:
-        return {level: position for position, level in enumerate(self.levels)}
+        return cells.numbered(self.levels)
+
+    @cached_property
+    def _words_for_no_value(self) -> list[int]:
+        """The positions of categories such as NA."""
+        return [position for position, level in enumerate(self.categories) if cells.means_no_value(level)]
 
     @cached_property
     def effect_table(self) -> np.ndarray:
@@ -87,10 +92,11 @@ class Column:
 
     def _positions(self, table: Table, text: cells.Text, *, resaved: bool = False) -> np.ndarray:
         # pandas reads a file's None or NA as an empty cell. Where training saw only one of the two, the other is that.
-        found = cells.positions(table, text, self.levels, resaved=resaved)
-        words = np.flatnonzero(cells.means_no_value(pd.Series(self.categories, dtype=str)))
-        if self.flags_empty and not len(words):
-            found[text.spread(cells.means_no_value(text.values), False) & (found == -2)] = -1
+        found = cells.positions(table, text, self.position_of, resaved=resaved)
+        words = self._words_for_no_value
+        if self.flags_empty and not words:
+            is_word = np.array([cells.means_no_value(value) for value in text.strings], bool)
+            found[text.spread(is_word, False) & (found == -2)] = -1
         elif table.typed and not self.flags_empty and len(words) == 1:
             found[(found == -1) & table.may_be_words(self.name)] = words[0]
         return found

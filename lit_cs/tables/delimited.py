@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import lzma
-import math
 import re
 import zipfile
 from collections import deque
@@ -20,7 +19,6 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.tables.casting import CastAhead
 from lit_cs.tables.headers import PREVIEW_ROWS, clean_name, column_names, find_header
 from lit_cs.tables.table import Dialect, is_blank
 
@@ -35,7 +33,6 @@ def delimited_frames(
     text_columns: Collection[str],
     expected: Sequence[str],
     chunk_rows: int,
-    ahead: CastAhead | None,
 ) -> Iterator[pd.DataFrame]:
     try:
         separator, rows = _preview(path, dialect, expected)
@@ -46,9 +43,7 @@ def delimited_frames(
             _check_dots(rows[above:], names, path, text_columns)
         usual = mode([len(row) for row in rows[above:] if len(row) >= width] or [width])
         frame = pd.DataFrame()
-        if ahead:
-            ahead.start(names, above)
-        for frame in _records(path, dialect, separator, above, width, usual, chunk_rows, ahead):
+        for frame in _records(path, dialect, separator, above, width, usual, chunk_rows):
             if usual > width and (overlong := ~frame.iloc[:, width:].apply(is_blank).all(axis=1)).any():
                 raise _ragged(path, overlong.idxmax(), separator, "more")
             yield frame.iloc[:, :width].set_axis(names, axis=1)
@@ -74,20 +69,15 @@ def _records(
     width: int,
     usual: int,
     chunk_rows: int,
-    ahead: CastAhead | None,
 ) -> Iterator[pd.DataFrame]:
     """The data rows, by their numbers. pyarrow reads those of the `usual` length, and hands over the others."""
     odd: deque[Any] = deque()
     batches: list[pa.RecordBatch] = []
     names = [str(place) for place in range(usual)]
     done = 0
-    usual_rows = 0
-    first_odd = math.inf
     known_to_arrow = separator if separator.isascii() else "\x1f"  # under which every row is odd
 
     def set_aside(row: Any) -> str:
-        nonlocal first_odd
-        first_odd = min(first_odd, row.number)
         odd.append(row)
         return "skip"
 
@@ -131,9 +121,6 @@ def _records(
             if sum(map(len, batches)) >= chunk_rows:
                 yield numbered(last=False)
             batches.append(batch)
-            usual_rows += len(batch)
-            if ahead and usual_rows < first_odd:  # past an odd row, a row's place in the batches is not its number
-                ahead.add(batch)
         yield numbered(last=True)
 
 

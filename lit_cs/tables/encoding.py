@@ -13,7 +13,6 @@ from torch import Tensor
 from lit_cs.errors import listed, require, warn
 from lit_cs.tables import cells
 from lit_cs.tables.columns import Column
-from lit_cs.tables.few_rows import plain_values
 from lit_cs.tables.reading import Source, read_chunks
 from lit_cs.tables.table import Dialect, Table
 from lit_cs.tables.text.column import TextColumn
@@ -115,15 +114,13 @@ class TableEncoding:
         """Each table with its inputs. One warning at the end tells what training never saw."""
         novel: dict[str, dict[str, None]] = {}
         for table in tables:
-            values = plain_values(self.columns, table)
-            others = [column for column in self.columns if column.name not in values]
-            table.require_columns([column.name for column in others], "the model was trained on it")
-            for column in others:
-                values[column.name] = column.read(table)
-                if found := _novelties(table, column, values[column.name]):
+            table.require_columns([column.name for column in self.columns], "the model was trained on it")
+            values = [column.read(table) for column in self.columns]
+            for column, column_values in zip(self.columns, values, strict=True):
+                if found := _novelties(table, column, column_values):
                     examples = novel.setdefault(column.name, {})
                     examples.update(dict.fromkeys(found[: max(0, 5 - len(examples))]))
-            yield table, self.inputs([values[column.name] for column in self.columns])
+            yield table, self.inputs(values)
         if novel:
             places = "; ".join(f"column {name!r} has {listed(examples)}" for name, examples in novel.items())
             warn(

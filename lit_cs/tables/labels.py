@@ -50,7 +50,7 @@ def find_classes(table: Table, column: str) -> list[str]:
 def class_numbers(table: Table, column: str, class_names: list[str]) -> np.ndarray:
     """Positions in `class_names`, and -1 where the label is empty."""
     text = cells.text(table, column)
-    found = cells.positions(table, text, class_names)
+    found = cells.positions(table, text, cells.numbered(class_names))
     if (unknown := found == -2).any():
         alike = cells.folded(text.values.iloc[text.codes[unknown][:1]]).isin(cells.folded(pd.Series(class_names)))
         problem = f"the label {{}} is not in the training data. The classes are {listed(class_names)}"

@@ -20,7 +20,6 @@ from lit_cs.errors import listed, note, require, warn
 from lit_cs.multilabel.target import Labels
 from lit_cs.tables import cells, features
 from lit_cs.tables.calendar import telling_cycles
-from lit_cs.tables.casting import CastAhead
 from lit_cs.tables.columns import Fitted, Training
 from lit_cs.tables.effects import Evidence
 from lit_cs.tables.encoding import TableEncoding
@@ -227,16 +226,9 @@ class TableDataModule(WeightedDataModule):
         text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
         dialect = replace(self.dialect, legacy=kept.dialect.legacy) if kept else self.dialect
-        may_be_feature = self._roles.may_be_feature
-        ahead = CastAhead(
-            dialect.decimal, dialect.thousands, lambda name: may_be_feature(name) and name not in text, self.max_rows
-        )
-        chunks = read_chunks(
-            self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS, ahead=ahead
-        )
+        chunks = read_chunks(self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
         seed = derived_seed(self.seed_of_split, "sample")
-        with ahead:
-            return sampled(map(self._roles.found_in, chunks), self.max_rows, targets.strata(), seed, self.weight_column)
+        return sampled(map(self._roles.found_in, chunks), self.max_rows, targets.strata(), seed, self.weight_column)
 
     def _profile(
         self, encoding: TableEncoding, found: dict[str, Fitted | str], train: Rows, y_names: list[str]

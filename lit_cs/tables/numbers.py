@@ -13,6 +13,8 @@ from lit_cs.tables.marks import Marks
 from lit_cs.tables.table import Table, as_flags
 
 LARGEST = 1e30
+_NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+"""As pandas infers them."""
 _DIGITS = r"(?:\d[\d.,'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_LIKE = (
     rf"[(<>~]?\s?[-+]?\s?(?:{units.SYMBOL}\s*\(?)?[-+]?{_DIGITS}(?:\s?(?:%|{units.SYMBOL}))?[-)]?"
@@ -41,17 +43,13 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
         if kind in ("timedelta", "timedelta64"):
             table.examined[key] = (pd.to_timedelta(cells) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
             table.examined["unit", column] = clocks.CLOCK_UNIT
-        elif pd.api.types.is_numeric_dtype(cells) or kind in ("integer", "floating", "mixed-integer-float", "decimal"):
-            table.examined[key] = pd.to_numeric(cells).to_numpy(dtype=np.float64, na_value=np.nan)
+        elif kind in _NUMERIC_KINDS or pd.api.types.is_numeric_dtype(cells):
+            table.examined[key] = cells.array.to_numpy(np.float64, na_value=np.nan)
         elif kind == "string":
-            table.examined[key] = _cast(table, column)
+            table.examined[key] = cast(
+                pa.array(cells, from_pandas=True), table.dialect.decimal, table.dialect.thousands
+            )
     return table.examined[key]
-
-
-def _cast(table: Table, column: str) -> np.ndarray | None:
-    if table.ahead and (values := table.ahead.numbers(column, table.frame.index)) is not None:
-        return values
-    return cast(pa.array(table.frame[column], from_pandas=True), table.dialect.decimal, table.dialect.thousands)
 
 
 def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None = None) -> np.ndarray:

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.tables.casting import CastAhead
 from lit_cs.tables.delimited import delimited_frames
 from lit_cs.tables.headers import column_names, distinct_names
 from lit_cs.tables.in_memory import Records, arrow_frames, records_table
@@ -30,7 +29,6 @@ def read_chunks(
     expected: Sequence[str],
     chunk_rows: int,
     may_repeat: bool = False,
-    ahead: CastAhead | None = None,
 ) -> Iterator[Table]:
     """The table in chunks.
 
@@ -41,7 +39,6 @@ def read_chunks(
         expected: Columns by which to recognise the header under a title.
         chunk_rows: The most rows in a chunk. An xlsx file is in memory whole, whatever this is.
         may_repeat: Whether several columns may have one of the `expected` names.
-        ahead: What casts the numbers meanwhile, if the source is one CSV file.
     """
     unique = () if may_repeat else expected
     if isinstance(source, str | PathLike):
@@ -50,7 +47,7 @@ def read_chunks(
         read = partial(
             _file_tables, dialect=dialect, text_columns=text_columns, expected=expected, unique=unique, size=chunk_rows
         )
-        tables = _folder_tables(path, read) if path.is_dir() else read(path, ahead=ahead)
+        tables = _folder_tables(path, read) if path.is_dir() else read(path)
     elif isinstance(source, pd.DataFrame):
         name = "the DataFrame"
         frame = source.reset_index(drop=True)
@@ -114,7 +111,6 @@ def _file_tables(
     expected: Sequence[str],
     unique: Collection[str],
     size: int,
-    ahead: CastAhead | None = None,
 ) -> Iterator[Table]:
     require(path.is_file(), f"there is no file {path}")
     suffix = path.suffix.lower()
@@ -129,7 +125,7 @@ def _file_tables(
     elif suffix in (".xlsx", ".xlsm"):
         frames = iter([sheet_frame(path, dialect, expected)])
     else:
-        frames = delimited_frames(path, dialect, text_columns, expected, size, ahead)
+        frames = delimited_frames(path, dialect, text_columns, expected, size)
     names: list[str] = []
     for frame in frames:
         names = names or distinct_names(frame.columns, path, unique)
@@ -139,7 +135,7 @@ def _file_tables(
             continue
         blank = _blank_rows(frame)
         skipped += len(blank)
-        yield Table(frame.drop(index=blank) if len(blank) else frame, str(path), dialect, ahead=ahead)
+        yield Table(frame.drop(index=blank) if len(blank) else frame, str(path), dialect)
     if skipped:
         warn(f"{path}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}")
 

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from lit_cs.errors import UserError, listed, require
-from lit_cs.tables.casting import CastAhead
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,8 +106,6 @@ class Table:
     """Whether the cells are a dict's values, as they were given."""
     stands_for: np.ndarray | None = None
     """In a sample, how many rows of the file each row stands for."""
-    ahead: CastAhead | None = None
-    """The numbers that were cast while the file was read."""
     examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
     """The columns that have been read as text or as numbers."""
 

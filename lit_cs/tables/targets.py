@@ -158,8 +158,8 @@ class JoinedLabels(LabelColumns):
             len(names) <= labels.MAX_CLASSES,
             f"{where} has {len(names):,} labels, and the limit is {labels.MAX_CLASSES:,}",
         )
-        if (empty := cells.means_no_value(pd.Series(names, dtype=str))).any():
-            warn(f"{where}: {names[empty.argmax()]!r} is a label. If it means none, list it in --data.missing_values")
+        if word := next(filter(cells.means_no_value, names), None):
+            warn(f"{where}: {word!r} is a label. If it means none, list it in --data.missing_values")
         if mark := joining_mark(names):
             warn(
                 f"{where}: some labels look like several, joined by {mark!r}. If so, give "
@@ -172,7 +172,8 @@ class JoinedLabels(LabelColumns):
 
     def read(self, table: Table, names: list[str]) -> np.ndarray:
         text, listing = self._listing(table)
-        found = cells.positions(table, cells.Text(listing.reset_index(drop=True), np.arange(len(listing))), names)
+        each_label = cells.Text(listing.reset_index(drop=True), np.arange(len(listing)))
+        found = cells.positions(table, each_label, cells.numbered(names))
         if (found < 0).any():
             warn(f"{table.name}: passed over the label {listed(listing[found < 0].unique())}, which training lacks")
         of_cell = np.zeros((len(text.values) + 1, len(names)), np.float32)  # the last row is an empty cell's

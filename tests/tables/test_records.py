@@ -60,10 +60,9 @@ def assert_same(found, expected):
 @pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")
 def test_a_record_gives_what_its_row_gives_in_a_file(model):
     records = [RECORD | {column: value} for column, value, _ in CELLS]
-    # So many rows are read by other code than a few are.
-    expected = in_a_file(model, [RECORD | {column: cell} for column, _, cell in CELLS] + ORDERS.to_dict("records"))
-    assert_same(pd.concat(map(model.predict, records), ignore_index=True), expected[: len(records)])
-    assert_same(model.predict(records * 2)[: len(records)], expected[: len(records)])
+    expected = in_a_file(model, [RECORD | {column: cell} for column, _, cell in CELLS])
+    assert_same(pd.concat(map(model.predict, records), ignore_index=True), expected)
+    assert_same(model.predict(records), expected)
 
 
 def test_every_form_of_a_table_gives_the_same_and_no_warning(model):

@@ -18,7 +18,6 @@ from lit_cs.tables.blend.text import TextScores
 from lit_cs.targets import Target
 
 NETWORK = "network"
-_FEW_ROWS = 64
 
 
 def learners_of(given: Sequence[str | Learner] | None) -> list[Learner]:
@@ -87,9 +86,7 @@ class Blend:
         return self.mixed(scores | {NETWORK: of_network})
 
     def _mean(self, name: str, x: Tensor, target: Target, members: Members) -> Tensor:
-        # Fewer and larger operations pay for a few rows. For many, a fold at a time fits the processor's cache better.
-        pays = torch.compiler.is_exporting() or len(x) <= _FEW_ROWS
-        models = self._models(name, x, averaged=pays and not members.chooses)
+        models = self._models(name, x, averaged=not members.chooses)
         by_fold = [self._scores(name, fitted, x, target) for fitted in models]
         return by_fold[0] if len(by_fold) == 1 else members.mean(members.taking_part(torch.stack(by_fold, 1)))
 
