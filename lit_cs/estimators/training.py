@@ -66,7 +66,7 @@ def trained(
 
 
 def _as_typed(value: Any) -> str:
-    """YAML, which unlike JSON keeps a key such as True from becoming text. A grid's values may be NumPy's."""
+    """A value as YAML, which unlike JSON keeps a key such as True from becoming text. It may be NumPy's."""
     return value if isinstance(value, str) else yaml.safe_dump([plain(value)], default_flow_style=True).strip()[1:-1]
 
 
@@ -82,7 +82,7 @@ def _parsed(recipe: str, flags: tuple[str, ...]) -> tuple[Options, dict[str, Any
 
 @contextmanager
 def own_torch_state() -> Iterator[None]:
-    """torch's random state and default dtype belong to the process, so threads take turns, and both are put back."""
+    """Hold a lock on torch's random state and default dtype, which threads share, and restore both after."""
     with _ONE_AT_A_TIME, torch.random.fork_rng(devices=[]):
         dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float32)
@@ -104,7 +104,7 @@ def _naming_options() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """Only warnings about the data get through, and notes on what a default has made of it."""
+    """Silence all but warnings about the data, and notes on what a default has made of it."""
     disabled = logging.root.manager.disable
     logging.disable(logging.INFO)
     try:

@@ -31,7 +31,7 @@ def apart_from_test(paths: Sequence[Path], tested: Sequence[Path]) -> np.ndarray
 
 
 def _contents(paths: Sequence[Path]) -> np.ndarray:
-    """Equal for equal files. Only those whose size recurs are read."""
+    """A key for each file that is equal for equal files. Only those whose size recurs are read."""
     sizes = pd.Series([path.stat().st_size for path in paths])
     recurring = zip(paths, sizes.duplicated(keep=False), strict=True)
     return np.array(

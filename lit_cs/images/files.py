@@ -72,7 +72,10 @@ class Tones(NamedTuple):
 
     @classmethod
     def chosen_for(cls, images: Sequence[Checked]) -> "Tones":
-        """A 12-bit scan is saved in 16 bits, and would be nearly black. One white for all keeps their levels apart."""
+        """The tones that suit these images.
+
+        A 12-bit scan is saved in 16 bits, and would be nearly black. One white for all keeps their levels apart.
+        """
         highest = max((one.level for one in images), default=0)
         white = 2 ** max(8, highest.bit_length()) - 1 if highest else DataDescription.white
         ground = min(_GROUNDS, key=lambda ground: sum(ground in one.hidden_on for one in images))
@@ -148,7 +151,10 @@ def opened(path: Path) -> Iterator[Any]:
 
 
 def upright(file: Image.Image) -> Image.Image:
-    """Pillow's `exif_transpose` writes all tags again, and fails on one to which a camera gave the wrong type."""
+    """The image, turned as its EXIF orientation says.
+
+    Pillow's `exif_transpose` writes all tags again, and fails on one to which a camera gave the wrong type.
+    """
     file.load()  # which turns a TIFF, and drops its tag
     turn = _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
     return file.copy() if turn is None else file.transpose(turn)

@@ -19,9 +19,9 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
 from lit_cs.images.copies import apart_from_test, copies_among_files
 from lit_cs.images.files import ImageFiles, Tones, checked, find_images, is_litter
-from lit_cs.images.listing import Listing, read_listing
-from lit_cs.multilabel.target import Labels
-from lit_cs.tables.table import Dialect
+from lit_cs.images.kinds import image_kind
+from lit_cs.images.listing import Listing
+from lit_cs.parts import public_class, require_part
 from lit_cs.targets import Classes, Target
 
 
@@ -82,14 +82,14 @@ class ImageFolderDataModule(WeightedDataModule):
         self.weight_column = weight_column
         self.group_column = group_column
         self.label_separator = label_separator
-        self.dialect = Dialect(
-            separator=separator,
-            encoding=encoding,
-            skip_rows=skip_rows,
-            sheet=sheet,
-            decimal=decimal,
-            ignore_case=ignore_case,
-        )
+        self.reading = {
+            "separator": separator,
+            "encoding": encoding,
+            "skip_rows": skip_rows,
+            "sheet": sheet,
+            "decimal": decimal,
+            "ignore_case": ignore_case,
+        }
 
     def _suits(self, loaded: Prepared, requirements: DataRequirements) -> bool:
         tones = Tones(loaded.splits.white, loaded.splits.ground)
@@ -122,19 +122,27 @@ class ImageFolderDataModule(WeightedDataModule):
     @property
     def _target(self) -> type[Target]:
         wanted = self.requirements.target
-        if wanted and issubclass(wanted, Classes | Labels):
+        if wanted and image_kind(wanted):
             return wanted
-        return Labels if self.label_separator else Classes
+        return public_class("lit_cs.targets.Labels") if self.label_separator else Classes
+
+    @property
+    def _fits_class_folders(self) -> bool:
+        kind = image_kind(self._target)
+        return kind is not None and kind.fits_class_folders
 
     def _listing(self) -> Listing:
-        several = self.label_separator or issubclass(self._target, Labels)
+        several = self.label_separator or not self._fits_class_folders
         require(self.labels is not None or not several, "several labels for each image need --data.labels")
         require(self.root.is_dir(), f"{self.root} is not a folder")
         if self.labels is not None:
+            require_part("tables", "--data.labels")
+            from lit_cs.images.labels_file import read_listing
+
             return read_listing(
                 self.labels,
                 self.root,
-                self.dialect,
+                self.reading,
                 self._target,
                 self.label_separator,
                 self.weight_column,
@@ -157,10 +165,7 @@ class ImageFolderDataModule(WeightedDataModule):
 
     def _test_listing(self, names: list[str]) -> Listing:
         assert self.test_path is not None
-        require(
-            not issubclass(self._target, Labels),
-            "--data.test_path takes class folders, which cannot give several labels",
-        )
+        require(self._fits_class_folders, "--data.test_path takes class folders, which cannot give several labels")
         by_class = _images_by_class(self.test_path)
         unknown = [name for name in by_class if name not in names]
         require(

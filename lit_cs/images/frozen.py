@@ -68,7 +68,7 @@ class FrozenBackbone(nn.Module):
             self.backbone.train(training)
 
     def start_from(self, x: Tensor, targets: Tensor, weight: Tensor) -> None:
-        """The weighted z-score of the features."""
+        """Fit the weighted z-score of the features."""
         self.standardizer.fit(self.features(x) if x.dim() == 4 else x, weight.view(len(x), -1).sum(1))
 
     def head_parameters(self) -> list[nn.Parameter]:

@@ -1,28 +1,10 @@
-"""A table that lists images, with their labels."""
+"""Images' paths with their targets, from class folders or from a labels file."""
 
-import logging
-import os
-import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import torch
 from torch import Tensor
-
-from lit_cs.data.grouping import TargetCodes, linked
-from lit_cs.errors import UserError, listed, note, require
-from lit_cs.multilabel.target import Labels
-from lit_cs.tables import cells, labels
-from lit_cs.tables.disguises import people_in
-from lit_cs.tables.reading import Source, read_chunks
-from lit_cs.tables.sampling import CHUNK_ROWS, joined
-from lit_cs.tables.table import Dialect, Table
-from lit_cs.tables.targets import JoinedLabels, LabelColumns, TargetColumns, target_columns
-from lit_cs.targets import Target
-
-log = logging.getLogger(__name__)
 
 
 class Listing(NamedTuple):
@@ -40,98 +22,3 @@ class Listing(NamedTuple):
         return Listing(
             [self.paths[row] for row in rows], self.y[rows], self.class_names, self.rows[rows], weight, groups
         )
-
-
-def read_listing(
-    source: Source,
-    root: Path,
-    dialect: Dialect,
-    target: type[Target],
-    separator: str | None,
-    weight: str | None,
-    group: str | None,
-) -> Listing:
-    """For several labels, an image may be listed once for each; or, with no column `label`, each has a column."""
-    chunks = read_chunks(
-        source, dialect, text_columns=["path", "label", group or ""], expected=["path", "label"], chunk_rows=CHUNK_ROWS
-    )
-    table = joined(chunks)
-    for name, role in (("path", "labels"), (weight, "weight_column"), (group, "group_column")):
-        table.require_columns([name] if name else [], f"--data.{role}")
-    others = [name for name in table.frame if name not in ("path", weight, group)]
-    several = issubclass(target, Labels)
-    targets: TargetColumns
-    if several and others and "label" not in others and separator is None:
-        log.info("%s has no column 'label', so its labels are the columns %s", table.name, listed(others))
-        targets = LabelColumns(others)
-    else:
-        table.require_columns(["label"], "--data.labels")
-        targets = JoinedLabels(["label"], separator) if several else target_columns(target, ["label"], separator)
-    names = targets.names(table)
-    y = targets.read(table, names)
-    keep = labels.labelled(table, targets.is_known(y))
-    table = table.take(keep)
-    listing = Listing(
-        _paths(table, Path(os.path.abspath(root)), may_repeat=isinstance(targets, JoinedLabels)),
-        y[keep],
-        names,
-        table.frame.index.to_numpy(),
-        torch.tensor(labels.row_weights(table, weight)) if weight else None,
-        labels.group_numbers(table, group) if group else None,
-    )
-    listing = _each_image_once(listing) if several else listing
-    unused = [name for name in others if name not in targets.columns]
-    return _with_people_grouped(listing, table.take(table.frame.index.get_indexer(listing.rows)), unused)
-
-
-def _with_people_grouped(listing: Listing, table: Table, columns: list[str]) -> Listing:
-    people = people_in(
-        table,
-        columns,
-        dict.fromkeys(columns, "no feature"),
-        TargetCodes.of(torch.from_numpy(listing.y), numeric=False),
-        listing.groups,
-    )
-    if people is None:
-        return listing
-    note(f"{people.finding}, so each one's images stay in one split and one fold. If not, remove that column")
-    return listing._replace(groups=linked(listing.groups, people.groups, f"the levels of {people.name!r}"))
-
-
-def _each_image_once(listing: Listing) -> Listing:
-    """With the labels of all its rows."""
-    image = pd.factorize(pd.Series([path.resolve() for path in listing.paths], dtype=object))[0]
-    first = np.unique(image, return_index=True)[1]
-    for name, values in (("weight", listing.weight), ("group", listing.groups)):
-        if values is not None and (differs := np.asarray(values) != np.asarray(values)[first][image]).any():
-            raise UserError(f"{listing.paths[int(differs.argmax())]} is listed with more than one {name}")
-    y = listing.y[first]
-    np.fmax.at(y, image, listing.y)
-    return listing.take(first)._replace(y=y)
-
-
-def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[Path]:
-    def located(cell: str) -> Path:
-        # Windows writes backslashes, and macOS may name a file with combining accents.
-        spellings = [cell, cell.replace("\\", "/"), unicodedata.normalize("NFD", cell.replace("\\", "/"))]
-        paths = [Path(os.path.normpath(root / spelling)) for spelling in spellings]
-        return next((path for path in paths if path.is_file()), paths[1])
-
-    written = cells.all_spelled(table.frame["path"], typed=table.typed).fillna("").astype(object)
-    paths = written.map(located)
-    outside = ~paths.map(lambda path: path.is_relative_to(root))
-    missing = ~outside & ~paths.map(Path.is_file)
-    twice = ~outside & ~missing & paths.map(Path.resolve).duplicated() & (not may_repeat)
-    faults = {
-        f"lies outside {root}": outside,
-        f"is not a file under {root}": missing,
-        "is listed twice (for several labels, give --model MultiLabelClassifier)": twice,
-    }
-    found = [
-        f"{table.error('path', wrong.to_numpy(bool), '{} ' + fault)}"
-        + (f". The same goes for {listed(written[wrong].iloc[1:])}" if wrong.sum() > 1 else "")
-        for fault, wrong in faults.items()
-        if wrong.any()
-    ]
-    require(not found, "; ".join(found))
-    return paths.tolist()

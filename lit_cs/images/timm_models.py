@@ -48,7 +48,10 @@ def timm_config(name: str) -> dict[str, Any]:
 
 
 def timm_network(config: dict[str, Any], size: tuple[int, ...], outputs: int, *, pretrained: bool) -> nn.Module:
-    """With 0 outputs, it gives its pooled features. timm fits a transformer's position embedding to the size."""
+    """The timm network.
+
+    With 0 outputs, it gives its pooled features. timm fits a transformer's position embedding to the size.
+    """
     import timm
 
     arguments = config["arguments"] | {"num_classes": outputs} | ({"img_size": size} if config["fixed"] else {})

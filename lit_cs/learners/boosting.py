@@ -62,8 +62,8 @@ class Boosting(Learner):
         trees = self._trees(train._replace(x=x, directions=directions), held_out._replace(x=coded(coding, held_out.x)))
         return coding | trees
 
-    def _trees(self, train: Examples, held_out: Examples) -> Fitted:
-        used = _most_telling(train, max(_LEAST_INPUTS, _INPUTS_TIMES_OUTPUTS // train.outputs))
+    def _trees(self, train: Examples, validation: Examples) -> Fitted:
+        used = _most_predictive(train, max(_LEAST_INPUTS, _INPUTS_TIMES_OUTPUTS // train.outputs))
         # The library gets bin numbers: it is slow to bin weighted rows, and these edges are exact in float32.
         edges = [column_edges(column, _BINS) for column in train.x.T[used]]
 
@@ -72,13 +72,13 @@ class Boosting(Learner):
                 float
             )
 
-        model = self._model(train, used, stops_early=len(held_out.y) > 0)
+        model = self._model(train, used, stops_early=len(validation.y) > 0)
         stopping = {
-            "X_val": binned(held_out.x),
-            "y_val": held_out.y.numpy(),
-            "sample_weight_val": held_out.weight.numpy(),
+            "X_val": binned(validation.x),
+            "y_val": validation.y.numpy(),
+            "sample_weight_val": validation.weight.numpy(),
         }
-        model.fit(binned(train.x), train.y.numpy(), train.weight.numpy(), **(stopping if len(held_out.y) else {}))
+        model.fit(binned(train.x), train.y.numpy(), train.weight.numpy(), **(stopping if len(validation.y) else {}))
         as_lists = [values.tolist() for values in edges]
         rounds = [[_tree(one.nodes, used, as_lists) for one in trees] for trees in model._predictors]
 
@@ -87,7 +87,7 @@ class Boosting(Learner):
         gaps = _raw_scores(model, train, binned(sample)) - summed_leaves(as_tensors(rounds), sample)
         if not gaps.allclose(gaps[0], atol=1e-3):
             raise RuntimeError("this version of scikit-learn stores its trees in a way that lit_cs cannot read")
-        best = int(model.validation_score_.argmax()) if len(held_out.y) else len(rounds)
+        best = int(model.validation_score_.argmax()) if len(validation.y) else len(rounds)
         return as_tensors(rounds[: max(1, best)]) | {"bias": gaps[0].float()}
 
     def _model(self, train: Examples, used: Tensor, *, stops_early: bool) -> Any:
@@ -119,7 +119,7 @@ class Boosting(Learner):
         return summed_leaves(fitted, coded(fitted, x)) + fitted["bias"]
 
     def averaged(self, folds: Sequence[Fitted]) -> Fitted:
-        """It has the trees of all folds, which read all the inputs and, after those, each fold's codes."""
+        """One model with the trees of all folds, which read all the inputs and, after those, each fold's codes."""
         inputs = len(folds[0]["plain"]) + len(folds[0]["flags"])
         renumbered = []
         start = inputs
@@ -137,7 +137,7 @@ class Boosting(Learner):
 
 
 def _level_codes(rows: Examples) -> Fitted:
-    """Trees are slow on many 0/1 inputs. So in a large table, a column's levels are numbered by each output's mean.
+    """In a large table, the coding that numbers a column's levels by each output's mean, for speed.
 
     With few rare rows for each level, that order would be their luck, so such a column keeps its inputs. The means are
     shrunk, and 0 is the usual one, which a row without any of the levels then has.
@@ -149,14 +149,14 @@ def _level_codes(rows: Examples) -> Fitted:
     prior = _PRIOR_ROWS / (usual.minimum(1 - usual) if rows.kind == "classes" else torch.full_like(usual, 0.2))
     is_plain = torch.ones(inputs, dtype=torch.bool)
     codes = [torch.zeros(inputs, 0)]
-    evidence = float(weight.sum() * _PRIOR_ROWS / prior.max())
+    effective_rows = float(weight.sum() * _PRIOR_ROWS / prior.max())
     for levels in rows.categories if rows.x.numel() > _VALUES_FOR_CODES else ():
-        if not _MOST_FLAGS * rows.outputs < levels.stop - levels.start <= evidence / _ROWS_FOR_A_CODE:
+        if not _MOST_FLAGS * rows.outputs < levels.stop - levels.start <= effective_rows / _ROWS_FOR_A_CODE:
             continue
         flags = rows.x[:, levels].T * weight
-        effects = flags @ (y - usual) / (flags.sum(1, keepdim=True) + prior)
-        above = (effects[:, None] >= effects) & (effects > 0)
-        below = (effects[:, None] <= effects) & (effects < 0)
+        encodings = flags @ (y - usual) / (flags.sum(1, keepdim=True) + prior)
+        above = (encodings[:, None] >= encodings) & (encodings > 0)
+        below = (encodings[:, None] <= encodings) & (encodings < 0)
         codes.append(torch.zeros(inputs, rows.outputs))
         codes[-1][levels] = (above.sum(1) - below.sum(1)).float()
         is_plain[levels] = False
@@ -175,7 +175,7 @@ def _least_leaf(rows: Examples) -> int:
     return int(np.clip(len(rows.y) // 20, 1, 20))
 
 
-def _most_telling(rows: Examples, most: int) -> Tensor:
+def _most_predictive(rows: Examples, most: int) -> Tensor:
     """The numbers of at most so many inputs, by how much of y's variance a few bins of each explain."""
     inputs = rows.x.shape[1]
     # No leaf could hold the few rows of a rare level.
@@ -186,11 +186,11 @@ def _most_telling(rows: Examples, most: int) -> Tensor:
     y = rows.as_columns().double()
     share = rows.weight / rows.weight.sum()
     deviations = y - share @ y
-    pull = share[:, None] * deviations / (share @ deviations.square()).sqrt().clamp(min=1e-12)
+    residuals = share[:, None] * deviations / (share @ deviations.square()).sqrt().clamp(min=1e-12)
     explained = torch.zeros(inputs)
     for number, column in enumerate(rows.x.T.contiguous()):
         bins = torch.bucketize(column, column_edges(column[:: 1 + len(column) // 2048], _SCREENING_BINS))
-        sums = pull.new_zeros(_SCREENING_BINS, y.shape[1]).index_add_(0, bins, pull)
+        sums = residuals.new_zeros(_SCREENING_BINS, y.shape[1]).index_add_(0, bins, residuals)
         explained[number] = (sums.square().sum(1) / bins.bincount(share, _SCREENING_BINS)).nansum()
     return explained.masked_fill(~can_split, -1).topk(most).indices.sort().values
 

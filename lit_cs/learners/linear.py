@@ -44,7 +44,7 @@ class Linear(Learner):
         return (_terms(fitted, x) - fitted["mean"]) @ fitted["slopes"] + fitted["bias"]
 
     def averaged(self, folds: Sequence[Fitted]) -> Fitted:
-        """It has the terms of all folds: first their tamed inputs, and then their normal scores."""
+        """One model with the terms of all folds: first their clipped inputs, and then their normal scores."""
         inputs = len(folds[0]["low"])
         joined = {name: torch.stack([fold[name] for fold in folds]) for name in ("low", "high")}
         joined |= {name: torch.cat([fold[name] for fold in folds]) for name in ("skewed", "knots", "levels")}
@@ -82,7 +82,7 @@ def _terms(fitted: Fitted, x: Tensor) -> Tensor:
 
 
 def _by_evidence(design: Tensor, rows: Examples, directions: Tensor) -> Tensor:
-    """(terms, outputs) coefficients. The last term is the constant."""
+    """(terms, outputs) coefficients, with priors by MacKay's evidence rule. The last term is the constant."""
     terms = design.shape[1]
     squares = design.square()
     weight = rows.weight.float()
@@ -99,7 +99,7 @@ def _by_evidence(design: Tensor, rows: Examples, directions: Tensor) -> Tensor:
         determined = (precision * variance / (1 + precision * variance)).sum(1, keepdim=True)
         size = coefficients.square().sum(1, keepdim=True)
         pooled = size[:-1].sum() / determined[:-1].sum().clamp(min=1e-6)
-        # The 1 pulls each variance towards 0, which keeps out the terms that fit by chance.
+        # The 1 shrinks each variance towards 0, which keeps out the terms that fit by chance.
         variance = ((size + _LEAST_VARIANCE * pooled) / (determined + 1)).clamp(1e-8, _BIAS_VARIANCE)
     return coefficients
 

@@ -36,7 +36,10 @@ class Tree(NamedTuple):
 
 
 def as_tensors(rounds: Sequence[Sequence[Tree]]) -> Fitted:
-    """Each round has one tree for each output, of at most 255 leaves. An input has at most 255 thresholds."""
+    """The trees as a dict of tensors.
+
+    Each round has one tree for each output, of at most 255 leaves. An input has at most 255 thresholds.
+    """
     trees = [tree for of_outputs in rounds for tree in of_outputs]
     leaves = max(2, *(int(tree.is_leaf.sum()) for tree in trees))
     splits = np.zeros((4, leaves - 1, len(trees)), np.float32)
@@ -94,7 +97,7 @@ def joined(forests: Sequence[Fitted]) -> Fitted:
 
 
 def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
-    """(rows, outputs)."""
+    """The (rows, outputs) sums of the leaves that each row reaches."""
     by_input = x.T[trees["used"]]
     if torch.compiler.is_exporting():  # ONNX has no binary search
         return _summed(trees, _leaves(trees, by_input, thresholds_of(trees)))
@@ -105,12 +108,12 @@ def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
 
 
 def thresholds_of(trees: Fitted) -> Tensor:
-    """(splits, trees)."""
+    """The (splits, trees) thresholds."""
     return trees["edges"][trees["inputs"].long(), trees["bins"].long()]
 
 
 def _leaves(trees: Fitted, by_input: Tensor, thresholds: Tensor) -> Tensor:
-    """(trees, rows). In place, a comparison keeps its bytes, which is far faster than giving bool."""
+    """The (trees, rows) leaf numbers. A comparison in place keeps its bytes, which is far faster than giving bool."""
     columns = [values[:, :, None].to(by_input) for values in (thresholds, trees["first_leaves"], trees["jumps"])]
     leaf = by_input.new_zeros(thresholds.shape[1], by_input.shape[1])
     for inputs, threshold, first_leaf, jump in zip(trees["inputs"].long(), *columns, strict=True):

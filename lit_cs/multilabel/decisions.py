@@ -27,7 +27,7 @@ _MISTAKES = ("miss", "false_alarm")
 
 
 class LabelCalibrator(Calibrator):
-    """Platt scaling for each label. Slopes are pulled towards a shared one, so a rare label borrows from the rest.
+    """Platt scaling for each label. Slopes are shrunk towards a shared one, so a rare label borrows from the rest.
 
     Until it is fitted, it undoes the factor by which its weight raised each label's odds.
     """
@@ -38,23 +38,23 @@ class LabelCalibrator(Calibrator):
         weight = (rows.weight * effective_sample_size(rows.weight) / rows.weight.sum())[:, None] * ~rows.y.isnan()
         y = rows.y.double().nan_to_num(0.0)
         centre = ((rows.scores * weight).sum(0) / weight.sum(0)).nan_to_num(0.0)
-        evidence = rows.scores - centre
+        centred = rows.scores - centre
         usual = torch.tensor(self.data.class_priors, dtype=torch.float64).logit(1e-9)
         # Each label's two values are measured in their standard errors, or the rare labels' would converge last.
         variance = weight * usual.sigmoid() * (1 - usual.sigmoid())
-        slope_unit = ((variance * evidence.square()).sum(0) + _SLOPE_STD**-2).rsqrt()
+        slope_unit = ((variance * centred.square()).sum(0) + _SLOPE_STD**-2).rsqrt()
         intercept_unit = (variance.sum(0) + _INTERCEPT_STD**-2).rsqrt()
         units = torch.cat([slope_unit.new_tensor([_SLOPE_STD / math.sqrt(len(usual))]), slope_unit, intercept_unit])
 
         def objective(scaled: Any) -> tuple[float, Any]:
             shared, slope, intercept = (torch.from_numpy(scaled) * units).tensor_split([1, 1 + len(usual)])
-            logits = evidence * (1 + slope) + usual + intercept
+            logits = centred * (1 + slope) + usual + intercept
             residual = (logits.sigmoid() - y) * weight
             apart = (slope - shared) / _SLOPE_STD**2
             value = binary_cross_entropy_with_logits(logits, y, weight, reduction="sum") + apart @ (slope - shared) / 2
             value += (shared.square().sum() / _SHARED_SLOPE_STD**2 + intercept.square().sum() / _INTERCEPT_STD**2) / 2
             by_shared = shared / _SHARED_SLOPE_STD**2 - apart.sum()
-            by_slope = (residual * evidence).sum(0) + apart
+            by_slope = (residual * centred).sum(0) + apart
             by_intercept = residual.sum(0) + intercept / _INTERCEPT_STD**2
             return float(value), (torch.cat([by_shared, by_slope, by_intercept]) * units).numpy()
 
@@ -140,13 +140,13 @@ class LabelThresholds:
 
     def __init__(self, decisions: Decisions, data: DataDescription) -> None:
         self.of_label: dict[int, Threshold] = {}
-        for figure, key, level in decisions.requirements():
-            number = class_number(key, data.class_names, f"model.required_{figure}")
+        for metric, key, level in decisions.requirements():
+            number = class_number(key, data.class_names, f"model.required_{metric}")
             name = data.class_names[number]
             require(
                 number not in self.of_label, f"one threshold can meet one required recall or precision for {name!r}"
             )
-            self.of_label[number] = Threshold(figure, name, level, confidence=decisions.confidence)
+            self.of_label[number] = Threshold(metric, name, level, confidence=decisions.confidence)
             two_classes = {"class_names": [f"not {name}", name], "class_priors": [0.5] * 2, "class_weights": [1.0] * 2}
             self.of_label[number].setup(replace(data, **two_classes))  # type: ignore[arg-type]
 

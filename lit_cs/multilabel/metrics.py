@@ -12,7 +12,7 @@ from lit_cs.metrics import probabilities
 def label_metrics(
     y: Tensor, weight: Tensor, logits: Tensor, answers: Tensor, names: list[str], costs: Tensor | None
 ) -> dict[str, float]:
-    """From (rows, labels) tensors. Means are over the labels that some of these rows have, and some lack.
+    """The metrics of (rows, labels) tensors. Means are over the labels that some of these rows have, and some lack.
 
     `costs` holds what it costs not to answer each label in each row, and to answer it.
     """
@@ -40,14 +40,14 @@ def label_metrics(
             by_label[name][number] = metric.of_class(
                 y[counts, number] == 1, logits[counts, number], weight[counts, number]
             )
-    figures = {
+    metrics = {
         name: float(values[scored].mean()) for name, values in by_label.items() if name not in ("recall", "precision")
     }
     if costs is not None:
         mean_costs = (costs * weight / total).nan_to_num(0.0)
         cost = torch.where(answers.bool(), mean_costs[1], mean_costs[0]).sum(0).sum()
         single = mean_costs.sum(1).amin(0).sum()
-        figures |= {"expected_cost": float(cost), "savings": float((single - cost) / single.abs())}
+        metrics |= {"expected_cost": float(cost), "savings": float((single - cost) / single.abs())}
     for name in ("recall", "precision", "average_precision"):
-        figures |= {f"{name}/{names[number]}": float(by_label[name][number]) for number in scored}
-    return {name: value for name, value in figures.items() if math.isfinite(value)}
+        metrics |= {f"{name}/{names[number]}": float(by_label[name][number]) for number in scored}
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

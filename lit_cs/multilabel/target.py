@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -35,9 +35,16 @@ _CAUSE_OF_BIAS = "The label's rate has probably changed: give it as --model.clas
 
 
 class Labels(Target):
-    """y is (rows, labels) of 0 and 1. NaN is unknown, and counts in no loss and no figure."""
+    """Any number of labels for each row.
+
+    y is (rows, labels) of 0 and 1. NaN is unknown, and counts in no loss and no metric.
+    """
 
     numeric = False
+    extensions: ClassVar = {
+        "columns": "lit_cs.multilabel.columns:LabelColumns",
+        "images": "lit_cs.multilabel.images:LabelledImages",
+    }
     calibrator: LabelCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
@@ -226,7 +233,7 @@ class Labels(Target):
         return torch.where(self.priors != self.trained_priors, weight * factor, weight)
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        return self._figures_of(
+        return self._metrics_of(
             rows, self.logits(rows.scores), self.predictions(rows.scores, rows.amounts)["prediction"]
         )
 
@@ -238,10 +245,10 @@ class Labels(Target):
                 if_no, if_yes = (self.costs.incurred(rows.y, rows.amounts) * self.counted_cells(rows)).sum(1)
                 answers = torch.where(self.costs.priced, if_yes < if_no, answers)
             logits = self.priors.logit(1e-12).expand_as(rows.scores)
-            baseline = self._figures_of(rows, logits, answers.long().expand_as(logits))
+            baseline = self._metrics_of(rows, logits, answers.long().expand_as(logits))
         return Evaluation(rows, self.figures(rows), baseline, "one answer for all")
 
-    def _figures_of(self, rows: Scored, logits: Tensor, answers: Tensor) -> dict[str, float]:
+    def _metrics_of(self, rows: Scored, logits: Tensor, answers: Tensor) -> dict[str, float]:
         from lit_cs.multilabel.metrics import label_metrics
 
         costs = self.costs.incurred(rows.y, rows.amounts) if self.costs.given else None
@@ -303,7 +310,7 @@ class Labels(Target):
     # New rows.
 
     def logits(self, scores: Tensor) -> Tensor:
-        """Calibrated, for the labels' real frequencies."""
+        """The calibrated logits, for the labels' real frequencies."""
         return self.calibrator(scores) + self._prior_shift.to(scores)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ FEW_ROWS = 10
 
 
 def cell_weights(y: Tensor, label_weights: Tensor) -> Tensor:
-    """A cell that has its label weighs as that label does, and any other 1."""
+    """Each cell's weight: its label's if the row has that label, and else 1."""
     return torch.where(y == 1, label_weights, 1.0)
 
 
@@ -22,10 +22,10 @@ class OfLabels(Weighting):
         self.of_classes = of_classes
 
     def fit(self, x: Tensor, y: Tensor) -> None:
-        stands_for = torch.ones(len(y)) if self.stands_for is None else self.stands_for
+        sampling_weight = torch.ones(len(y)) if self.stands_for is None else self.stands_for
         present = y == 1
         # The rows with no label form one more class. However few they are, they are not the rare cases.
-        counts = stands_for.double() @ torch.cat([present, ~present.any(1, keepdim=True)], 1).double()
+        counts = sampling_weight.double() @ torch.cat([present, ~present.any(1, keepdim=True)], 1).double()
         counts[-1] = counts.max()
         # A label with a few stray rows must not take the weight from the others.
         weights = weights_of_counts(self.of_classes, [*(self.class_names or ()), ""], counts.clamp(min=FEW_ROWS))

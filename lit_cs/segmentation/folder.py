@@ -139,7 +139,10 @@ def by_stem(folder: Path) -> dict[str, Path]:
 
 
 def _pairs_in(root: Path) -> list[_Pair]:
-    """One message names every image that has no mask, or one of another size."""
+    """The folder's images with their masks.
+
+    One message names every image that has no mask, or one of another size.
+    """
     require((root / "images").is_dir() and (root / "masks").is_dir(), f"{root} must hold the folders images and masks")
     images = by_stem(root / "images")
     masks = by_stem(root / "masks")

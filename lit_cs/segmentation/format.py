@@ -63,7 +63,7 @@ class Tally(NamedTuple):
 
 
 def read_mask(path: Path, image: Path) -> MaskFile:
-    """Upright, as its image is read. One without an orientation of its own turns with its image."""
+    """The mask, upright as its image is read. One without an orientation of its own turns with its image."""
     with opened(image) as file:
         stored_size = file.size
         orientation = file.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
@@ -258,7 +258,10 @@ def _totals(tallies: Sequence[Tally], unknown: MaskFormat) -> pd.DataFrame:
 
 
 def _is_smoothed(totals: pd.DataFrame) -> bool:
-    """A blend of two classes lies on the slope between them. So might a thin class of small numbers."""
+    """Whether the masks' edges have been interpolated.
+
+    A blend of two classes lies on the slope between them. So might a thin class of small numbers.
+    """
     return (totals.index >= _FAINT).any() and (totals["on_slopes"] > totals["all"] / 2).any()
 
 

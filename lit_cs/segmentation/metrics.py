@@ -13,7 +13,7 @@ from lit_cs.metrics.measuring import measure
 def mask_metrics(
     confusion: Tensor, sample: Scored, log_probabilities: Tensor, names: list[str], commonest: int, costs: Tensor | None
 ) -> dict[str, float]:
-    """The figures of all pixels' (true, predicted) counts, and those that take a sample's log probabilities.
+    """The metrics of all pixels' (true, predicted) counts, and those that take a sample's log probabilities.
 
     Means are over the classes that occur, without the commonest.
     """
@@ -28,22 +28,22 @@ def mask_metrics(
     }
     present = true.nonzero()[:, 0].tolist()
     rare = [number for number in present if number != commonest]
-    figures = measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, sample.y, sample.weight)
-    figures |= {name: float(by_class[name][rare].mean()) for name in ("dice", "iou")}
+    metrics = measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, sample.y, sample.weight)
+    metrics |= {name: float(by_class[name][rare].mean()) for name in ("dice", "iou")}
     precisions = [
         probabilities.AveragePrecision().of_class(
             sample.y == number, log_probabilities[:, number], sample.weight + 1e-300
         )
         for number in rare
     ]
-    figures["average_precision"] = float(torch.tensor(precisions).mean())
-    figures["balanced_accuracy"] = float(by_class["recall"][present].mean())
-    figures["error"] = float(1 - hits.sum() / true.sum())
+    metrics["average_precision"] = float(torch.tensor(precisions).mean())
+    metrics["balanced_accuracy"] = float(by_class["recall"][present].mean())
+    metrics["error"] = float(1 - hits.sum() / true.sum())
     if costs is not None:
         cost = (confusion * costs).sum()
         single = (true @ costs).min()
-        figures |= {"expected_cost": float(cost / true.sum()), "savings": float((single - cost) / single.abs())}
-    figures |= {
+        metrics |= {"expected_cost": float(cost / true.sum()), "savings": float((single - cost) / single.abs())}
+    metrics |= {
         f"{name}/{names[number]}": float(values[number]) for name, values in by_class.items() for number in present
     }
-    return {name: value for name, value in figures.items() if math.isfinite(value)}
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

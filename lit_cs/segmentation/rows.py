@@ -24,7 +24,7 @@ _PIXELS_OF_EACH = 1024
 
 
 class MaskedImages(SelfServed):
-    """A subclass writes `read`. With a `crop_size`, the images may have any sizes."""
+    """Images with their masks. A subclass writes `read`. With a `crop_size`, the images may have any sizes."""
 
     def __init__(self, count: int, mask_format: MaskFormat, crop_size: int | None) -> None:
         require(crop_size is None or crop_size > 0, f"crop_size must be positive, got {crop_size}")

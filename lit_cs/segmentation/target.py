@@ -48,12 +48,15 @@ class _Kept(NamedTuple):
     """What a `Scored` row's y holds of a held-out image, beside the sampled pixels' scores."""
 
     classes: Tensor
-    stands_for: Tensor
+    sampling_weight: Tensor
     confusion: Tensor
 
 
 class Pixels(Target):
-    """A batch's y is (rows, height, width) class numbers. A split's is each image's number of pixels of each class."""
+    """A class for each pixel.
+
+    A batch's y is (rows, height, width) class numbers. A split's is each image's number of pixels of each class.
+    """
 
     numeric = False
     one_score_a_row = False
@@ -187,7 +190,7 @@ class Pixels(Target):
         return masks
 
     def _tiles(self, network: Callable[[Any], Tensor], x: Tensor) -> Iterator[tuple[Window, Tensor]]:
-        """A large image goes through in tiles, each with a margin of its surroundings."""
+        """The scores of a large image, tile by tile. Each tile is scored with a margin of its surroundings."""
         if not self.data.any_size:
             yield (..., slice(None), slice(None)), self._checked_scores(network, x)
             return
@@ -196,7 +199,7 @@ class Pixels(Target):
             yield (..., rows, columns), scores[..., kept_rows, kept_columns]
 
     def _padded_scores(self, network: Callable[[Any], Tensor], x: Tensor) -> Tensor:
-        """Many networks need sides that their strides divide, as they divided the training crops'."""
+        """The scores of images that are padded, since many networks need sides that their strides divide."""
         if not self.data.any_size:
             return self._checked_scores(network, x)
         stride = math.gcd(_COARSEST_STRIDE, *self.data.input_shape[1:])
@@ -263,22 +266,22 @@ class Pixels(Target):
         edges = importance.cumsum(0)
         points = (torch.arange(self._sample_size) + 0.5) * (edges[-1] / self._sample_size)
         chosen = torch.searchsorted(edges[:-1], points.double())
-        stands_for = edges[-1] / (self._sample_size * importance[chosen])
+        sampling_weight = edges[-1] / (self._sample_size * importance[chosen])
         sampled = scores[chosen] if scores.isfinite().all() else torch.full_like(scores[chosen], torch.nan)
-        return sampled, torch.cat([y[chosen].double(), stands_for, confusion.double()])
+        return sampled, torch.cat([y[chosen].double(), sampling_weight, confusion.double()])
 
     def _kept(self, rows: Scored) -> _Kept:
-        classes, stands_for, confusion = rows.y.tensor_split([self._sample_size, 2 * self._sample_size], 1)
-        return _Kept(classes.long(), stands_for, confusion.unflatten(1, (len(self.names), -1)))
+        classes, sampling_weight, confusion = rows.y.tensor_split([self._sample_size, 2 * self._sample_size], 1)
+        return _Kept(classes.long(), sampling_weight, confusion.unflatten(1, (len(self.names), -1)))
 
     def _sample(self, rows: Scored) -> Scored:
-        """Pixels as rows, weighted to stand for all."""
+        """The sampled pixels as rows, with their sampling weights."""
         kept = self._kept(rows)
         stride = math.ceil(kept.classes.numel() / _PIXELS_TO_FIT_ON)
         # Each image starts at another of its pixels, since a sample is in the order of the image's rows.
         first = torch.arange(len(rows.y))[:, None] % stride
         chosen = torch.arange(self._sample_size) % stride == first
-        weight = (kept.stands_for * rows.weight[:, None])[chosen]
+        weight = (kept.sampling_weight * rows.weight[:, None])[chosen]
         require(weight.any(), "every pixel of the held-out images is ignored")
         image = rows.units()[:, None].expand_as(chosen)[chosen]
         return Scored(rows.scores[chosen], kept.classes[chosen], weight, torch.arange(len(weight)), image)
@@ -311,9 +314,8 @@ class Pixels(Target):
             return kept.confusion
         answers = torch.stack([self.of_pixel.predictions(scores)["prediction"] for scores in rows.scores])
         pairs = kept.classes * len(self.names) + answers
-        return (
-            torch.zeros_like(kept.confusion).flatten(1).scatter_add_(1, pairs, kept.stands_for).view_as(kept.confusion)
-        )
+        counts = torch.zeros_like(kept.confusion).flatten(1)
+        return counts.scatter_add_(1, pairs, kept.sampling_weight).view_as(kept.confusion)
 
     def figures(self, rows: Scored) -> dict[str, float]:
         from lit_cs.segmentation.metrics import mask_metrics

@@ -13,7 +13,9 @@ from lit_cs.tasks.network import NetworkTask
 
 
 class Segmenter(ClassTask, NetworkTask):
-    """Its network, by default UNet, gives (rows, classes, height, width) logits or, for two classes, class 1's alone.
+    """Predicts a class for each pixel.
+
+    Its network, by default UNet, gives (rows, classes, height, width) logits or, for two classes, class 1's alone.
 
     Without costs or a required recall, each class gets the threshold that gives the best Dice score on held-out images.
     """

@@ -8,7 +8,10 @@ from lit_cs.weighting.classes import weights_of_counts
 
 
 class OfPixels(Weighting):
-    """y holds each image's pixels by class, and an image weighs as much as its pixels together."""
+    """A weighting of classes, applied to pixels.
+
+    y holds each image's pixels by class, and an image weighs as much as its pixels together.
+    """
 
     def __init__(self, of_classes: Weighting, temper: float) -> None:
         super().__init__()

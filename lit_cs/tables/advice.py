@@ -17,12 +17,12 @@ def categories_advice(column: str) -> str:
 
 
 def missing_values_with(table: Table, cells: Iterable[str]) -> list[str]:
-    """The flag replaces the list that was given, so it has to repeat that."""
+    """The list for `--data.missing_values`: the values that were given, and these."""
     return [*table.dialect.missing_values, *list(dict.fromkeys(cells))[:_MOST_LISTED]]
 
 
 def stray_cells(table: Table, column: str, cells: Text, stray: pd.Series, problem: str, *, feature: bool) -> CellError:
-    """For values that no other spelling of the column would make readable."""
+    """The error for values that no other spelling of the column would make readable."""
     values = cells.values[stray]
     rows = cells.spread(stray, False)
     if values.iloc[0] in table.frame:
@@ -43,7 +43,7 @@ def stray_cells(table: Table, column: str, cells: Text, stray: pd.Series, proble
 
 
 def no_numbers(table: Table, column: str, cells: Text, bare: pd.Series, marks: Marks, *, feature: bool) -> CellError:
-    """For a column that these marks cannot read. `bare` has its values without their unit."""
+    """The error for a column that these marks cannot read. `bare` has its values without their unit."""
     unreadable = ~marks.can_read(bare)
     better = better_marks(Text(bare, cells.codes), marks)
     if not better:
@@ -83,5 +83,5 @@ def _purpose(options: dict[str, str]) -> str:
 
 
 def _flags(options: dict[str, str]) -> str:
-    """A lone mark is easier to see in quotes."""
+    """The flags that set these marks, in quotes, where a lone mark is easier to see."""
     return " ".join(f"--data.{name} {mark!r}" for name, mark in options.items())

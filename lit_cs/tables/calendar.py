@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_cs.tables.effects import Evidence
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.profile import column_values
+from lit_cs.tables.target_encoding import TargetEncoder
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,9 @@ class _Cycle(NamedTuple):
 _CYCLES = [_Cycle("hour", 1, 24), _Cycle("weekday", 7, 7, start=3), _Cycle("season", 365.2425, 12)]
 
 
-def telling_cycles(encoding: TableEncoding, x: Tensor, evidence: Callable[[], Evidence]) -> dict[str, Tensor]:
+def predictive_cycles(
+    encoding: TableEncoding, x: Tensor, target_encoder: Callable[[], TargetEncoder]
+) -> dict[str, Tensor]:
     """A standardizer's `dates` and `cycles`, for those whose steps predict the target out of fold; or nothing."""
     dates = []
     cycles = []
@@ -39,7 +41,7 @@ def telling_cycles(encoding: TableEncoding, x: Tensor, evidence: Callable[[], Ev
                 continue
             phase = (column.offset + cycle.start + _HALF_A_MINUTE) % cycle.days
             steps = np.nan_to_num((days + phase) % cycle.days * cycle.steps // cycle.days, nan=-1).astype(int)
-            if len(np.unique(steps[steps >= 0])) > 1 and evidence().effects(steps, cycle.steps):
+            if len(np.unique(steps[steps >= 0])) > 1 and target_encoder().encodings(steps, cycle.steps):
                 log.info("Column %r also gives its %s", column.name, cycle.name)
                 dates.append(span.start)
                 cycles.append([cycle.days, phase])

@@ -10,18 +10,21 @@ from lit_cs.tables.table import Table
 
 _MULTIPLES = ("k", "K", "M", "B", "mn", "bn", "thousand", "million", "billion", "Lakh", "lakh", "万")
 _HALFWAY = 10
-"""By ratio, between a fraction and the same figure in percent."""
+"""By ratio, between a fraction and the same number in percent."""
 
 
 def magnitude_of(values: np.ndarray) -> float:
-    """The typical size of those that are neither 0 nor empty; or 0."""
+    """The median size of the values that are neither 0 nor empty, or 0 if there are none."""
     sizes = np.abs(values)
     sizes = sizes[sizes > 0]
     return float(np.median(sizes)) if len(sizes) else 0.0
 
 
 def check_unit(table: Table, column: str, values: np.ndarray, trained: str, magnitude: float, median: float) -> None:
-    """A spreadsheet stores 6.5% as 0.065, and a person may type it as 6.5. Only their size tells which is meant."""
+    """Refuse, or warn of, values whose unit seems to differ from training's.
+
+    A spreadsheet stores 6.5% as 0.065, and a person may type it as 6.5. Only their size tells which is meant.
+    """
     found = unit_of(table, column)
     if found == trained or not (size := magnitude_of(values)):
         return

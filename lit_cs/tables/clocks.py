@@ -25,7 +25,7 @@ def looks_like_clocks(values: pd.Series) -> pd.Series:
 
 
 def seconds(table: Table, column: str, cells: Text) -> pd.Series:
-    """Of values that all look like clocks. Two parts are hours and minutes, as they are to a spreadsheet."""
+    """Each clock time in seconds. Two parts are hours and minutes, as they are to a spreadsheet."""
     is_full = cells.values.str.fullmatch(_PYTHON_DURATION)
     full = pd.to_timedelta(cells.values.where(is_full).str.replace(",", "")).dt.total_seconds()
     if is_full.all():

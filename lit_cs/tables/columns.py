@@ -12,30 +12,31 @@ from lit_cs._util.privacy import CROWD, SMALL_CROWD, least_groups
 from lit_cs.errors import listed
 from lit_cs.tables import cells, changes
 from lit_cs.tables.dates import days, has_zone
-from lit_cs.tables.effects import Evidence
 from lit_cs.tables.kinds import FEW_VALUES, Kind, are_padded_codes, is_nearly_unique, kind_of
 from lit_cs.tables.numbers import numbers, plain_numbers, unit_of
 from lit_cs.tables.table import Table, as_flags
+from lit_cs.tables.target_encoding import TargetEncoder
 
 _MOST_CATEGORIES = 100
 _COMMON_CATEGORIES = 24
-_MOST_EFFECTS = 200_000
+_MOST_ENCODED_LEVELS = 200_000
 _COMMON_SHARE = 0.01
 _FLOAT32_SAFE_RATIO = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Column:
-    """How one column becomes inputs: a 0/1 input for each category and then its effects, or the value minus `offset`.
+    """How one column becomes inputs.
 
-    An empty cell takes the value `fill`, or no category. With `flags_empty`, one more input marks it.
+    A category gives a 0/1 input for each of `categories`, and then its target encoding. Any other kind gives its value
+    minus `offset`. An empty cell takes the value `fill`, or no category. With `flags_empty`, one more input marks it.
     """
 
     name: str
     kind: Kind
     categories: list[str] = field(default_factory=list)
     effects: dict[str, list[float]] | None = None
-    """Of a column with many levels, of which `categories` are the commonest. Any other level has zeros."""
+    """The target encoding of many levels, of which `categories` are the commonest. Any other level has zeros."""
     fill: float = 0.0
     offset: float = 0.0
     flags_empty: bool = False
@@ -50,7 +51,7 @@ class Column:
 
     @cached_property
     def levels(self) -> pd.Index:
-        """The categories, and then the levels that have effects alone."""
+        """The categories, and then the levels that have only a target encoding."""
         return pd.Index([*self.categories, *(self.effects or ())], dtype=object).unique()
 
     @cached_property
@@ -64,7 +65,7 @@ class Column:
 
     @cached_property
     def effect_table(self) -> np.ndarray:
-        """(outputs, levels), and zeros for the positions -2 and -1."""
+        """The target encoding as (outputs, levels), with zeros for the positions -2 and -1."""
         found = np.array([self.effects[level] for level in self.levels] if self.effects else [[]], np.float32)
         return np.pad(found.T, [(0, 0), (0, 2)])
 
@@ -150,20 +151,20 @@ class Fitted(NamedTuple):
     column: Column
     values: np.ndarray
     """As `Column.read` gives them."""
-    training_effects: np.ndarray | None = None
-    """Out of fold: a level's effect must not tell the network the target of the row that it came from."""
-    expected_effects: np.ndarray | None = None
-    """Those that new rows like the training rows would get, if they are spread otherwise."""
+    out_of_fold: np.ndarray | None = None
+    """The training rows' target encodings or text scores, out of fold, so that they do not leak a row's target."""
+    in_new_rows: np.ndarray | None = None
+    """Those that new rows like the training rows would get, if their distribution differs."""
 
 
 class Training(NamedTuple):
-    """The training rows' places in the table, their groups, and what they say of the target."""
+    """The training rows' places in the table, their groups, and a function that gives their encoder."""
 
     rows: np.ndarray
     groups: np.ndarray | None = None
-    evidence: Callable[[], Evidence] | None = None
+    target_encoder: Callable[[], TargetEncoder] | None = None
     notes: dict[str, str] | None = None
-    """It gets what there is to say of each column, which may be fitted once more."""
+    """A message for each column. They are collected and shown later, since a column may be fitted twice."""
 
     def say(self, name: str, message: str) -> None:
         if self.notes is not None:
@@ -238,13 +239,13 @@ def _fit_categories(table: Table, name: str, training: Training, *, asked_for: b
     counts = _LevelCounts(text, training)
     seen = counts.commonest_first
     effects: dict[str, list[float]] | None = None
-    own = None
+    out_of_fold = None
     if FEW_VALUES < len(seen) <= _MOST_CATEGORIES and len(shared := counts.shared_by(SMALL_CROWD)) < len(seen):
         seen = shared
         effects = {}  # so that a level which is not listed is no surprise
-    elif len(seen) > _MOST_CATEGORIES and training.evidence:
+    elif len(seen) > _MOST_CATEGORIES and training.target_encoder:
         seen = counts.shared_by(CROWD)
-        effects, own = _effects(text, seen, training.rows, training.evidence())
+        effects, out_of_fold = _target_encoding(text, seen, training.rows, training.target_encoder())
         seen = seen[counts.rows[seen] >= max(FEW_VALUES, _COMMON_SHARE * len(training.rows))][:_COMMON_CATEGORIES]
     if not (len(seen) or effects):
         if effects is None:
@@ -256,7 +257,7 @@ def _fit_categories(table: Table, name: str, training: Training, *, asked_for: b
         )
     categories = sorted(text.values.iloc[seen])
     column = Column(name=name, kind="category", categories=categories, effects=effects, flags_empty=counts.has_empty)
-    return Fitted(column, column._positions(table, text), own)
+    return Fitted(column, column._positions(table, text), out_of_fold)
 
 
 class _LevelCounts:
@@ -282,28 +283,30 @@ class _LevelCounts:
         return np.bincount(pairs["level"], minlength=len(self.rows) + 1)[1:]
 
 
-def _effects(
-    text: cells.Text, levels: np.ndarray, train: np.ndarray, evidence: Evidence
+def _target_encoding(
+    text: cells.Text, levels: np.ndarray, train: np.ndarray, target_encoder: TargetEncoder
 ) -> tuple[dict[str, list[float]], np.ndarray | None]:
-    """The effects of these levels, which come commonest first, and each training row's own, out of fold."""
-    levels = levels[:_MOST_EFFECTS]
+    """The target encoding of these levels, which come commonest first, and each training row's, out of fold."""
+    levels = levels[:_MOST_ENCODED_LEVELS]
     kept = np.full(len(text.values), -1)
     kept[levels] = np.arange(len(levels))
-    found = evidence.effects(text.spread(kept, -1)[train], len(levels)) if len(levels) else None
+    found = target_encoder.encodings(text.spread(kept, -1)[train], len(levels)) if len(levels) else None
     if found is None:
         return {}, None
     return dict(zip(text.values.iloc[levels], found[0].astype(np.float32).tolist(), strict=True)), found[1]
 
 
-def with_new_effects(column: Column, table: Table, training: Training) -> Fitted:
-    """An earlier model's column, with effects learned on this table. It keeps its width, which the network needs."""
-    assert training.evidence
+def with_new_target_encoding(column: Column, table: Table, training: Training) -> Fitted:
+    """An earlier model's column, with a target encoding from this table. It keeps the width that the network needs."""
+    assert training.target_encoder
     text = cells.merged_cases(table, column.name, cells.text(table, column.name))
-    effects, own = _effects(text, _LevelCounts(text, training).shared_by(CROWD), training.rows, training.evidence())
+    effects, out_of_fold = _target_encoding(
+        text, _LevelCounts(text, training).shared_by(CROWD), training.rows, training.target_encoder()
+    )
     width = len(column.effect_table)
     # An entry's length says how many inputs there are, so there must be one. No cell is the level "".
     effects = {level: [] for level in column.categories or [""]} | effects
     column = replace(column, effects={level: [*values, *[0.0] * width][:width] for level, values in effects.items()})
-    if own is not None:
-        own = np.pad(own, [(0, 0), (0, width)])[:, :width]
-    return Fitted(column, column._positions(table, text), own)
+    if out_of_fold is not None:
+        out_of_fold = np.pad(out_of_fold, [(0, 0), (0, width)])[:, :width]
+    return Fitted(column, column._positions(table, text), out_of_fold)

@@ -152,20 +152,23 @@ def _preview(path: Path, dialect: Dialect, expected: Sequence[str]) -> tuple[str
         for mark in dialect.separator or _SEPARATORS
     }
 
-    def evidence(mark: str) -> tuple[int, int, bool]:
+    def merit(mark: str) -> tuple[int, int, bool]:
         rows = [row for row in parsed[mark] if row and dialect.header is not False]
         found = max((len(set(expected) & set(map(clean_name, row))) for row in rows), default=0)
         header = next((row for row in parsed[mark][dialect.skip_rows :] if row), [])
         return found, len(header), len(header) > 1 or mark == "\t"
 
-    separator = max(parsed, key=evidence)
-    if not dialect.separator and evidence(separator)[1] == 1 and "|" in "".join(lines[: dialect.skip_rows + 1]):
+    separator = max(parsed, key=merit)
+    if not dialect.separator and merit(separator)[1] == 1 and "|" in "".join(lines[: dialect.skip_rows + 1]):
         raise UserError(f"{path} has no comma, semicolon or tab in its header: give --data.separator '|'")
     return separator, parsed[separator]
 
 
 def _check_dots(rows: list[list[str]], names: list[str], path: Path, text_columns: Collection[str]) -> None:
-    """Where semicolons are used, 1.234 often means 1234. It is safe to read only beside a number such as 0.5."""
+    """Refuse dots that may mark either decimals or thousands.
+
+    Where semicolons are used, 1.234 often means 1234. It is safe to read only beside a number such as 0.5.
+    """
     dotted = [
         (name, cell.strip())
         for row in rows

@@ -39,7 +39,7 @@ class TableEncoding:
         return cls(columns=columns, id_column=saved["id_column"], dialect=dialect)
 
     def as_dict(self) -> dict[str, Any]:
-        # Not `asdict` of the whole, which would copy each of a column's many effects.
+        # Not `asdict` of the whole, which would copy the target encoding of each of a column's many levels.
         columns = [{one.name: getattr(column, one.name) for one in fields(column)} for column in self.columns]
         return {"columns": columns, "id_column": self.id_column, "dialect": asdict(self.dialect)}
 

@@ -138,18 +138,18 @@ class TableEnsemble(nn.Module):
         waves = self._waves(x).to(x)
         for members, own in zip(torch.arange(self.members).chunk(len(folds)), folds, strict=True):
             share = (own / own.sum()).nan_to_num(0.0)
-            pull = share[:, None] * (targets - share @ targets)
-            line, _ = _link(x[:, None], share, pull)
+            residuals = share[:, None] * (targets - share @ targets)
+            line, _ = _link(x[:, None], share, residuals)
             if self.curves:
-                curve, mix = _link(waves, share, pull)
+                curve, mix = _link(waves, share, residuals)
                 bend = (curve - line[-self.curved :] - _WAVE_FREEDOM).clamp(min=0)
                 line[-self.curved :] += bend
-                gain = _evidence(bend, len(x))[:, None] / _EMBEDDING_GAIN
+                gain = _significance(bend, len(x))[:, None] / _EMBEDDING_GAIN
                 self.mix[:, members * self.curves] = (mix * gain)[:, None].to(self.mix)
-            rows = pull.abs().sum().square() / (pull.abs().sum(1).square().sum() + 1e-30)
+            rows = residuals.abs().sum().square() / (residuals.abs().sum(1).square().sum() + 1e-30)
             floor = 1 / (1 + (_ROWS_PER_INPUT * len(x) / rows.clamp(min=1)) ** 1.5)
-            evidence = _evidence(line, len(x))
-            scale = floor + (1 - floor) * (evidence + 1e-30) / (evidence.max() + 1e-30)
+            significance = _significance(line, len(x))
+            scale = floor + (1 - floor) * (significance + 1e-30) / (significance.max() + 1e-30)
             self.log_scale[members] = (scale.log() / _SCALE_GAIN).to(self.log_scale)
 
 
@@ -159,20 +159,20 @@ def _joined(values: Tensor) -> Tensor:
     return values.flatten().view(*others, outer * inner, rows)
 
 
-def _link(terms: Tensor, share: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+def _link(terms: Tensor, share: Tensor, residuals: Tensor) -> tuple[Tensor, Tensor]:
     """Fit the targets on each input's (terms, rows): the chi-squared, and the best target's mix at variance 1."""
     terms = terms - (terms @ share)[:, :, None]
     covariance = (terms * share) @ terms.mT
-    moments = terms @ pull
+    moments = terms @ residuals
     ridge = _RIDGE * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-12
     mixes = torch.linalg.solve(covariance + ridge * torch.eye(terms.shape[1], device=terms.device), moments)
-    chi_squared = (mixes * moments).sum(1) / (pull.square().sum(0) + 1e-30)
+    chi_squared = (mixes * moments).sum(1) / (residuals.square().sum(0) + 1e-30)
     # Two classes tie, with opposite signs, and rounding must not choose between them.
     best = (chi_squared >= 0.99 * chi_squared.amax(1, keepdim=True)).int().argmax(1)
     mix = mixes.take_along_dim(best[:, None, None], 2)
     return chi_squared.mean(1), (mix * (mix.mT @ covariance @ mix + 1e-30).rsqrt())[:, :, 0]
 
 
-def _evidence(chi_squared: Tensor, inputs: int) -> Tensor:
-    """From 0 to 1. The largest of d chance values is about 2 log d."""
+def _significance(chi_squared: Tensor, inputs: int) -> Tensor:
+    """A chi-squared's significance, from 0 to 1. The largest of d chance values is about 2 log d."""
     return (chi_squared / (chi_squared + 2 * math.log(1 + inputs))) ** 4

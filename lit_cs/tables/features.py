@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_cs.data.splitting import Parts
 from lit_cs.errors import require
-from lit_cs.tables.columns import Fitted, Training, fit_column, with_new_effects
+from lit_cs.tables.columns import Fitted, Training, fit_column, with_new_target_encoding
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.kinds import Kind
 from lit_cs.tables.table import CellError, Table
@@ -40,14 +40,14 @@ def fit_columns(
 def keep_columns(
     table: Table, encoding: TableEncoding, training: Training
 ) -> tuple[dict[str, Fitted | str], list[CellError]]:
-    """The same for an earlier model's columns but its text, of which only the level effects are learned again."""
+    """The same for an earlier model's columns but its text, of which only the target encoding is learned again."""
     encoding = replace(encoding, columns=[column for column in encoding.columns if column.kind != "text"])
     found: dict[str, Fitted | str] = {}
     errors = []
     for column in encoding.columns:
         try:
             if column.effects:
-                found[column.name] = with_new_effects(column, table, training)
+                found[column.name] = with_new_target_encoding(column, table, training)
             else:
                 found[column.name] = Fitted(column, column.read(table))
         except CellError as error:
@@ -66,8 +66,8 @@ def encode(
     encoding = TableEncoding(columns=[one.column for one in used], id_column=id_column, dialect=table.dialect)
     x = encoding.inputs([one.values for one in used], np.concatenate(parts))
     for one, (column, span) in zip(used, encoding.spans(), strict=True):
-        if one.training_effects is not None:
-            x[: len(parts.train), span][:, column.effect_inputs] = torch.from_numpy(one.training_effects)
+        if one.out_of_fold is not None:
+            x[: len(parts.train), span][:, column.effect_inputs] = torch.from_numpy(one.out_of_fold)
     return encoding, x
 
 
@@ -78,8 +78,8 @@ def as_expected(x: Tensor, encoding: TableEncoding, found: Mapping[str, Fitted |
     x = x.clone()
     for column, span in encoding.spans():
         one = found[column.name]
-        if isinstance(one, Fitted) and one.expected_effects is not None:
-            x[:, span][:, column.effect_inputs] = torch.from_numpy(one.expected_effects)
+        if isinstance(one, Fitted) and one.in_new_rows is not None:
+            x[:, span][:, column.effect_inputs] = torch.from_numpy(one.in_new_rows)
     return x
 
 

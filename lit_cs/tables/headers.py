@@ -23,7 +23,7 @@ def unnamed(position: int) -> str:
 
 
 def is_unnamed(name: str) -> bool:
-    """Also for an index that pandas has saved, read as a column, and saved again."""
+    """Whether a column had no name. That includes an index that pandas has saved, read, and saved again."""
     return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)*", name))
 
 
@@ -32,7 +32,10 @@ def column_names(cells: Iterable[Any]) -> list[str]:
 
 
 def distinct_names(names: Iterable[str], source: object, unique: Collection[str]) -> list[str]:
-    """A second `a` is `a.1`, as pandas names it. Those in `unique` must not repeat: a target's copy gives it away."""
+    """The names, with repeats numbered.
+
+    A second `a` is `a.1`, as pandas names it. Those in `unique` must not repeat: a target's copy gives it away.
+    """
     names = list(names)
     repeated = [name for name, times in Counter(names).items() if times > 1]
     barred = [name for name in repeated if name in unique]

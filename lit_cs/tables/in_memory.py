@@ -16,7 +16,10 @@ Records: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[Any, Any]]
 
 
 def records_table(source: Records | pd.Series, dialect: Dialect, needed: Sequence[str]) -> Table:
-    """Of one record, a list of them, or a dict of columns. Cells stay as given, so that none depends on the others."""
+    """The table of one record, a list of them, or a dict of columns.
+
+    Cells stay as given, so that none depends on the others.
+    """
     if isinstance(source, pd.Series):
         source = source.to_dict()
     if not isinstance(source, Mapping):
@@ -48,7 +51,7 @@ def _cells_of_records(records: Sequence[Any], needed: Sequence[str]) -> tuple[li
 
 
 def _holds_columns(source: Mapping[Any, Any], needed: Sequence[str]) -> bool:
-    """A record may hold lists too, under keys that the model does not read."""
+    """Whether the dict is one of columns. A record may hold lists too, under keys that the model does not read."""
     lists = {clean_name(key) for key, value in source.items() if _is_column(value)}
     return bool(lists) and lists.issuperset(name for name in map(clean_name, source) if name in needed)
 
@@ -65,7 +68,7 @@ def _cells_of_columns(source: Mapping[Any, Any]) -> tuple[list[Any], np.ndarray]
 
 
 def arrow_frames(batches: Iterable[pa.RecordBatch], *, first_row: int) -> Iterator[pd.DataFrame]:
-    """With the rows numbered through, and without the index that pandas may have stored."""
+    """The batches as frames, with the rows numbered through, and without an index that pandas has stored."""
     for batch in batches:
         index = [name for name in batch.schema.names if name.startswith("__index_level_")]
         frame = batch.drop_columns(index).to_pandas(ignore_metadata=True, integer_object_nulls=True, split_blocks=True)

@@ -26,7 +26,10 @@ Kind = Literal["number", "boolean", "date", "category", "text"]
 
 
 def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
-    """A column that is mostly numbers or dates is that, so that a stray cell is an error and never a category."""
+    """The kind of a column's values.
+
+    A column that is mostly numbers or dates is that, so that a stray cell is an error and never a category.
+    """
     column = table.frame[name]
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
@@ -64,7 +67,7 @@ def is_nearly_unique(text: cells.Text) -> bool:
 
 
 def are_padded_codes(column: pd.Series, values: np.ndarray) -> bool:
-    """Digits of one length, of which some start with a zero, as zip codes do."""
+    """Whether the cells are digits of one length, of which some start with a zero, as zip codes do."""
     if pd.api.types.is_numeric_dtype(column):
         return False
     sample = column.iloc[:: 1 + len(column) // _ROWS_TO_GLANCE_AT].dropna().astype(str).str.strip()
@@ -76,18 +79,21 @@ def are_padded_codes(column: pd.Series, values: np.ndarray) -> bool:
 
 
 def _are_words(text: cells.Text) -> bool:
-    """Most categories show at a glance, as all that is a number, date or time has a digit, or is infinite."""
+    """Whether no value has a digit or is infinite, so that none can be a number, date or time."""
     return len(text.values) > 0 and not plain_digits(text.values).str.contains(r"(?i)\d|inf").any()
 
 
 def _are_grouped_codes(table: Table, text: cells.Text) -> bool:
-    """Some of a column's versions or IP addresses may pass for numbers or dates, but too many do not to be typos."""
+    """Whether the values are groups of digits, such as versions or IP addresses.
+
+    Some of those may pass for numbers or dates, but too many do not to be typos.
+    """
     codes = looks_like_grouped_codes(text.values) & ~looks_like_dates(text, table.dialect.date_format)
     return text.mostly(codes) or (codes.sum() >= 2 and text.share(codes) >= _MORE_THAN_STRAY)
 
 
 def _are_levels_beside_words(table: Table, text: cells.Text) -> bool:
-    """A few numbers that recur, and words such as `more` that are too common to be stray."""
+    """Whether there are a few numbers that recur, and words such as `more` that are too common to be stray."""
     if len(text.values) > FEW_VALUES or (text.codes >= 0).sum() < 3 * len(text.values):
         return False
     are_numbers = text.values.str.fullmatch(r"-?\d+(?:[.,]\d+)?")
@@ -97,7 +103,10 @@ def _are_levels_beside_words(table: Table, text: cells.Text) -> bool:
 
 
 def _have_a_unit(text: cells.Text) -> bool:
-    """Of many values, half must have the same. A few need it throughout and after a space, unlike 3G and 4G."""
+    """Whether the values are amounts in one unit.
+
+    Of many values, half must have the same. A few need it throughout and after a space, unlike 3G and 4G.
+    """
     units = measures(text.values)
     if units.isna().all():
         return False
@@ -108,7 +117,10 @@ def _have_a_unit(text: cells.Text) -> bool:
 
 
 def _are_levels_or_codes(text: cells.Text) -> bool:
-    """Whole numbers are no measurements beside a level such as 3+, or where nearly all differ and some have letters."""
+    """Whether whole numbers are levels or codes, and no measurements.
+
+    They are beside a level such as 3+, or where nearly all differ and some have letters.
+    """
     others = text.values[~text.values.str.fullmatch(r"\d+")]
     if len(text.values) <= 2 * FEW_VALUES and len(others) and others.str.fullmatch(_OPEN_ENDED).all():
         return True

@@ -60,22 +60,30 @@ def class_numbers(table: Table, column: str, class_names: list[str]) -> np.ndarr
     return found
 
 
-class Strata:
-    """Numbers each chunk's rows by their target, before the whole table is known. An empty target gets -1."""
+class ClassStrata:
+    """Numbers each chunk's rows by their class, before the whole table is known. An empty cell gets -1."""
 
-    def __init__(self, column: str, *, numeric: bool) -> None:
+    def __init__(self, column: str) -> None:
         self.column = column
-        self.numeric = numeric
         self.labels: dict[str, int] = {}
+
+    def __call__(self, table: Table) -> np.ndarray:
+        table.require_columns([self.column], "--data.target")
+        text = cells.text(table, self.column)
+        found = [self.labels.setdefault(label, len(self.labels)) for label in text.values[: 2 * MAX_CLASSES]]
+        require(len(self.labels) < 2 * MAX_CLASSES, f"{table.name}, column {self.column!r} {_TOO_MANY}")
+        return text.spread(np.array(found, int), -1)
+
+
+class NumberStrata:
+    """Numbers each chunk's rows by a bin of their target, before the whole table is known. An empty cell gets -1."""
+
+    def __init__(self, column: str) -> None:
+        self.column = column
         self.centre_and_spread: tuple[float, float] | None = None
 
     def __call__(self, table: Table) -> np.ndarray:
         table.require_columns([self.column], "--data.target")
-        if not self.numeric:
-            text = cells.text(table, self.column)
-            found = [self.labels.setdefault(label, len(self.labels)) for label in text.values[: 2 * MAX_CLASSES]]
-            require(len(self.labels) < 2 * MAX_CLASSES, f"{table.name}, column {self.column!r} {_TOO_MANY}")
-            return text.spread(np.array(found, int), -1)
         y = numeric_targets(table, [self.column])[:, 0]
         if self.centre_and_spread is None and len(filled := y[~np.isnan(y)]):
             self.centre_and_spread = float(np.median(filled)), float(filled.std()) or 1.0
@@ -95,7 +103,7 @@ def numeric_targets(table: Table, columns: list[str]) -> np.ndarray:
 
 
 def labelled(table: Table, keep: np.ndarray) -> np.ndarray:
-    """The mask of the rows that have a target. The others are left out, and that is said."""
+    """Warn of the rows without a target, and return `keep`, the mask of the others."""
     require(keep.any(), f"{table.name}: the target is empty in every row")
     if not keep.all():
         rows = table.frame.index[~keep]

@@ -15,7 +15,7 @@ _FEW_VALUES = 20
 
 
 def refuse_missing_codes(table: Table, column: str, values: np.ndarray, measured: Sequence[str]) -> None:
-    """One of the usual codes is suspect where it lies apart from all other values. `measured` columns are exempt."""
+    """Refuse a usual code for no value that lies far from all other values, except in `measured` columns."""
     is_code = np.isin(values, _CODES)
     if column in measured or not is_code.any():
         return

@@ -4,42 +4,52 @@ import logging
 from dataclasses import asdict, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 import torch
 
-from lit_cs._util.stats import derived_seed, in_enough_digits
+from lit_cs._util.stats import derived_seed
 from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.grouping import groups_of
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, note, require, warn
-from lit_cs.multilabel.target import Labels
+from lit_cs.parts import public_class
 from lit_cs.tables import cells, features
-from lit_cs.tables.calendar import telling_cycles
+from lit_cs.tables.calendar import predictive_cycles
 from lit_cs.tables.columns import Fitted, Training
-from lit_cs.tables.effects import Evidence
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.headers import clean_name
 from lit_cs.tables.kinds import Kind
-from lit_cs.tables.missing_codes import refuse_missing_codes
-from lit_cs.tables.profile import profile_of, text_inputs_by_class
+from lit_cs.tables.profile import profile_of
 from lit_cs.tables.reading import read_chunks
 from lit_cs.tables.relations import Relations
 from lit_cs.tables.roles import Roles
 from lit_cs.tables.sampling import CHUNK_ROWS, joined, sampled
 from lit_cs.tables.table import CellError, Dialect, Table
-from lit_cs.tables.targets import TargetColumns, target_columns
+from lit_cs.tables.target_encoding import TargetEncoder
+from lit_cs.tables.targets import TargetColumns, columns_of
 from lit_cs.tables.text.identity import text_digests
 from lit_cs.targets import Classes, Numbers, Target
 
 log = logging.getLogger(__name__)
 
-_EFFECT_FOLDS = 10
+_TARGET_ENCODING_FOLDS = 10
 _TEXT_FOLDS = 5
+
+
+class _Features(NamedTuple):
+    """The names of the feature columns."""
+
+    plain: list[str]
+    free_text: list[str]
+    in_order: list[str]
+    """Both, in the order of the inputs."""
+    kept: TableEncoding | None
+    """The encoding of the model that the run starts from, if there is one."""
 
 
 class TableDataModule(WeightedDataModule):
@@ -158,49 +168,31 @@ class TableDataModule(WeightedDataModule):
             return wanted
         if self.numeric_target:
             return Numbers
-        return Labels if wanted is None and (self.label_separator or len(self.targets) > 1) else Classes
+        if wanted is None and (self.label_separator or len(self.targets) > 1):
+            return public_class("lit_cs.targets.Labels")
+        return Classes
 
     @property
     def _target_columns(self) -> TargetColumns:
-        return target_columns(self._target, self.targets, self.label_separator)
+        return columns_of(self._target).of_options(self.targets, self.label_separator)
 
     def load_splits(self) -> Splits:
-        targets = self._target_columns
         kept = self._kept_encoding(self.requirements.basis.description) if self.requirements.basis else None
-        table = self._read(targets, kept)
+        table = self._read(kept)
         names, notes = self._roles.feature_names(table)
-        free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
-        plain = [name for name in names if name not in free_text]
-        try:
-            y_names = targets.names(table)
-            table, rows = self._labelled(table, y_names, is_new=self.requirements.trained_on is None)
-            if kept:
-                rows = self._as_encoded_before(table, rows, kept)
-            relations = Relations(table, rows, self._roles, self._target)
-        except CellError as error:  # the features' problems belong in the same message
-            _, others = features.fit_columns(table, plain, Training(np.arange(0)), self._asked_kinds)
-            raise self._one_error([error, *others]) from None
         if kept:
             notes |= dict.fromkeys(names, "left out, as in the model of init_from")
-
-        said: dict[str, str] = {}
+        columns = self._features(names, kept)
+        y_names, relations = self._names_and_relations(table, columns)
+        parts, found = self._split_and_fit(relations, columns, y_names)
+        table = relations.table
         rows = relations.rows
-        parts = self._split(table, rows, y_names)
-        found = self._fitted_columns(table, plain, kept, rows, parts.train, said)
-        relations.find(found, free_text, may_leave_out=not kept)
-        table, related = self._apart_from_test(relations)
-        if related is not rows:
-            rows = related
-            parts = self._split(table, rows, y_names)
-            found = self._fitted_columns(table, plain, kept, rows, parts.train, said)
-        found |= relations.left_out
-        for name, message in said.items():
-            if message and name not in relations.left_out:
-                note(message)
-        if free_text:
-            found |= self._fitted_text(table, free_text, kept, rows, parts.train, y_names)
-            found = {name: found[name] for name in ([column.name for column in kept.columns] if kept else names)}
-        self._warn_of_doubts(rows, parts)
+        if columns.free_text:
+            found |= self._fitted_text(table, columns, rows, parts.train, y_names)
+            found = {name: found[name] for name in columns.in_order}
+        self._target_columns.warn_of_other_kind(rows.y)
+        self._warn_if_none_held_out(parts)
+
         encoding, x = features.encode(table, found, notes, parts, self.id_column)
         rows = replace(rows, text_digest=text_digests(table, list(encoding.text_columns)))
         train, val, test = (
@@ -221,7 +213,45 @@ class TableDataModule(WeightedDataModule):
             text_inputs=[place for place, _ in encoding.text_inputs()],
         )
 
-    def _read(self, targets: TargetColumns, kept: TableEncoding | None) -> Table:
+    def _features(self, names: list[str], kept: TableEncoding | None) -> _Features:
+        free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
+        plain = [name for name in names if name not in free_text]
+        return _Features(plain, free_text, [column.name for column in kept.columns] if kept else names, kept)
+
+    def _names_and_relations(self, table: Table, columns: _Features) -> tuple[list[str], Relations]:
+        """The target's names, and the labelled rows with the groups and times that the options give them."""
+        try:
+            y_names = self._target_columns.names(table)
+            table, rows = self._labelled(table, y_names, is_new=self.requirements.trained_on is None)
+            if columns.kept:
+                rows = self._as_encoded_before(table, rows, columns.kept)
+            return y_names, Relations(table, rows, self._roles, self._target)
+        except CellError as error:  # the features' problems belong in the same message
+            _, others = features.fit_columns(table, columns.plain, Training(np.arange(0)), self._asked_kinds)
+            raise self._one_error([error, *others]) from None
+
+    def _split_and_fit(
+        self, relations: Relations, columns: _Features, y_names: list[str]
+    ) -> tuple[splitting.Parts, dict[str, Fitted | str]]:
+        """The split, and the columns but those of text, as fitted on its training rows.
+
+        Only fitted columns show which rows belong together, and that changes the split. Both are then done again.
+        """
+        notes: dict[str, str] = {}
+        parts = self._split(relations.table, relations.rows, y_names)
+        found = self._fitted_columns(relations.table, columns, relations.rows, parts.train, notes)
+        has_new_groups = relations.find(found, columns.free_text, may_leave_out=not columns.kept)
+        has_lost_rows = self._leave_out_tested_people(relations)
+        if has_new_groups or has_lost_rows:
+            parts = self._split(relations.table, relations.rows, y_names)
+            found = self._fitted_columns(relations.table, columns, relations.rows, parts.train, notes)
+        for name, message in notes.items():
+            if message and name not in relations.left_out:
+                note(message)
+        return parts, found | relations.left_out
+
+    def _read(self, kept: TableEncoding | None) -> Table:
+        targets = self._target_columns
         text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
         text |= set(self.targets) if targets.are_text else set()
         text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
@@ -235,19 +265,16 @@ class TableDataModule(WeightedDataModule):
     ) -> dict[str, Any]:
         assert isinstance(train.x, torch.Tensor)
         expected = replace(train, x=features.as_expected(train.x, encoding, found))
-        profile = profile_of(encoding, expected, self.weight_column)
-        if encoding.text_columns and issubclass(self._target, Classes):
-            profile["text_inputs"] = text_inputs_by_class(encoding, y_names)
-        return profile
+        return profile_of(encoding, expected, self.weight_column) | self._target_columns.profile(encoding, y_names)
 
     def _labelled(self, table: Table, names: list[str], *, is_new: bool) -> tuple[Table, Rows]:
-        """The rows that count. The targets of a table that `is_new` have yet to be accepted."""
-        table, rows = self._roles.labelled(table, self._target_columns, names, self.requirements.cost_columns)
+        """The rows that have a target and a weight above 0. If the table `is_new`, its targets are checked."""
+        targets = self._target_columns
+        table, rows = self._roles.labelled(table, targets, names, self.requirements.cost_columns)
         require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
-        if rows.y.dtype == torch.float64:
-            for name, values in zip(self.targets, rows.y.T.numpy(), strict=True) if is_new else ():
-                refuse_missing_codes(table, name, values, self.numbers)
-            rows = replace(rows, y=in_enough_digits(rows.y))
+        if is_new:
+            targets.check_values(table, rows.y, self.numbers)
+        rows = replace(rows, y=targets.for_training(rows.y))
         if rows.weight is not None and not rows.weight.all():
             counting = rows.weight.nonzero()[:, 0].numpy()
             log.info(f"{table.name}: left out {len(rows) - len(counting):,} of {len(rows):,} rows, whose weight is 0")
@@ -255,24 +282,21 @@ class TableDataModule(WeightedDataModule):
         return table, rows
 
     def _as_encoded_before(self, table: Table, rows: Rows, kept: TableEncoding) -> Rows:
-        """With the earlier model's inputs, by which it knows its rows again."""
+        """The rows with the earlier model's inputs, by which it recognises those that it has seen."""
         table.require_columns([column.name for column in kept.columns], "the model of init_from was trained on it")
         ((_, x),) = kept.encoded([table])
         return replace(rows, x=x, text_digest=text_digests(table, list(kept.text_columns)))
 
-    def _apart_from_test(self, relations: Relations) -> tuple[Table, Rows]:
-        """Without the people whom a separate test file has too."""
-        table = relations.table
+    def _leave_out_tested_people(self, relations: Relations) -> bool:
+        """Drop the rows of the people whom a separate test file has too. Returns whether there were any."""
         if self.test_path is None or not relations.people:
-            return table, relations.rows
+            return False
+        dialect = relations.table.dialect
         chunks = read_chunks(
-            self.test_path, table.dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
+            self.test_path, dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
         )
         tested = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
-        apart = np.arange(len(table))
-        for name in tested.frame:
-            apart = np.intersect1d(apart, relations.apart_from(name, cells.text(tested, name).values, tested.name))
-        return (table, relations.rows) if len(apart) == len(table) else (table.take(apart), relations.rows.take(apart))
+        return relations.leave_out_people_of(tested)
 
     @property
     def _asked_kinds(self) -> dict[str, Kind]:
@@ -280,34 +304,22 @@ class TableDataModule(WeightedDataModule):
         return kinds | dict.fromkeys(self.categorical, "category")
 
     def _fitted_columns(
-        self,
-        table: Table,
-        names: list[str],
-        kept: TableEncoding | None,
-        rows: Rows,
-        train: np.ndarray,
-        said: dict[str, str],
+        self, table: Table, columns: _Features, rows: Rows, train: np.ndarray, notes: dict[str, str]
     ) -> dict[str, Fitted | str]:
         groups = None if rows.group is None else rows.group.numpy()[train]
-        training = Training(train, groups, cache(lambda: self._evidence(rows.take(train))), said)
-        if kept:
-            found, errors = features.keep_columns(table, kept, training)
+        training = Training(train, groups, cache(lambda: self._target_encoder(rows.take(train))), notes)
+        if columns.kept:
+            found, errors = features.keep_columns(table, columns.kept, training)
         else:
-            found, errors = features.fit_columns(table, names, training, self._asked_kinds)
+            found, errors = features.fit_columns(table, columns.plain, training, self._asked_kinds)
         if errors:
             raise self._one_error(errors)
         return found
 
     def _fitted_text(
-        self,
-        table: Table,
-        names: list[str],
-        kept: TableEncoding | None,
-        rows: Rows,
-        train: np.ndarray,
-        y_names: list[str],
+        self, table: Table, columns: _Features, rows: Rows, train: np.ndarray, y_names: list[str]
     ) -> dict[str, Fitted | str]:
-        from lit_cs.tables.text.fitting import TextLearning, questions_about
+        from lit_cs.tables.text.fitting import TextLearning
 
         rows = rows.take(train)
         # The run's own folds, so that a member's held-out rows have scores from a model that never saw any of them.
@@ -315,8 +327,10 @@ class TableDataModule(WeightedDataModule):
         if self.folds:
             fold = self.division.folds(rows, self._target, self.folds)
         groups = None if rows.group is None else rows.group.numpy()
-        learning = TextLearning(train, fold.numpy(), groups, questions_about(rows, self._target, y_names))
-        return {name: learning.fitted(table, name, kept.text_columns[name] if kept else None) for name in names}
+        subtasks = self._target_columns.text_subtasks(rows.y.numpy(), rows.column_weight().double().numpy(), y_names)
+        learning = TextLearning(train, fold.numpy(), groups, subtasks)
+        earlier = columns.kept.text_columns if columns.kept else {}
+        return {name: learning.fitted(table, name, earlier.get(name)) for name in columns.free_text}
 
     def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
         require(earlier.encoding, "init_from: that model was not trained on a table")
@@ -333,10 +347,11 @@ class TableDataModule(WeightedDataModule):
         given = {"exclude": self.exclude, "categorical": self.categorical, "missing_values": missing}
         return CellError.of_all(errors, given)
 
-    def _evidence(self, train: Rows) -> Evidence:
+    def _target_encoder(self, train: Rows) -> TargetEncoder:
         train = train if self.may_fold else replace(train, time=None)
-        fold = train.cross_fit(self._target, _EFFECT_FOLDS, derived_seed(self.seed_of_split, "effects")).fold
-        return Evidence(train.y.numpy(), train.column_weight().double().numpy(), fold.numpy())
+        fold = train.cross_fit(self._target, _TARGET_ENCODING_FOLDS, derived_seed(self.seed_of_split, "effects")).fold
+        weight = train.column_weight().double()
+        return self._target_columns.target_encoder(train.y.numpy(), weight.numpy(), fold.numpy())
 
     def reading_options(self) -> dict[str, Any]:
         return asdict(self.dialect) | {"id_column": self.id_column}
@@ -344,14 +359,9 @@ class TableDataModule(WeightedDataModule):
     def cycles_of_dates(self) -> dict[str, torch.Tensor]:
         train = self.splits.train
         encoding = TableEncoding.from_dict(self.splits.encoding or {})
-        return telling_cycles(encoding, cast(torch.Tensor, train.x), cache(lambda: self._evidence(train)))
+        return predictive_cycles(encoding, cast(torch.Tensor, train.x), cache(lambda: self._target_encoder(train)))
 
-    def _warn_of_doubts(self, rows: Rows, parts: splitting.Parts) -> None:
-        if self._target is Numbers and len(rows.y[:10_000].unique()) == 2:
-            warn(
-                f"the target {listed(self.targets)} has two values and is read as a number. For classes, "
-                "give --model Classifier"
-            )
+    def _warn_if_none_held_out(self, parts: splitting.Parts) -> None:
         if not (len(parts.val) or self.may_fold or self.requirements.whole_set):
             warn(
                 "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
@@ -367,14 +377,8 @@ class TableDataModule(WeightedDataModule):
     def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
         fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
         parts = self.division.split(rows, self._target, *fractions)
-        late = []
-        if rows.time is not None and issubclass(self._target, Classes):
-            late = [names[number] for number in np.setdiff1d(rows.y, rows.y[parts.train])]
-        require(
-            not late,
-            f"{table.name}: class {listed(late)} first occurs after the training period. "
-            "Lower --data.val_fraction and --data.test_fraction",
-        )
+        if rows.time is not None:
+            self._target_columns.check_training_period(table, rows.y, parts.train, names)
         return parts
 
     def test_rows(self, trained: DataDescription) -> Rows | None:

@@ -84,7 +84,7 @@ def unit_of(table: Table, column: str) -> str:
 
 
 def _stored_or_parsed(table: Table, column: str, feature: bool, known_unit: str | None) -> np.ndarray:
-    """Cells that a workbook or DataFrame holds as numbers have no spelling for the dialect to apply to."""
+    """A column's numbers. Text is parsed, and cells that a workbook or DataFrame holds as numbers are kept."""
     cells = table.frame[column]
     if cells.dtype != object or not (stored := cells.map(lambda cell: isinstance(cell, int | float))).any():
         return _parsed(table, column, feature, known_unit)
@@ -124,9 +124,9 @@ def _parsed(table: Table, column: str, feature: bool, known_unit: str | None) ->
 
 def _check_marks(table: Table, column: str, cells: Text, unit: str) -> None:
     marked = cells.values.str.contains("[.,]")
-    doubtful = r"-?[1-9]\d{0,2}\.\d{3}"
+    ambiguous = r"-?[1-9]\d{0,2}\.\d{3}"
     if unit not in _COMMA_IS_NO_DECIMAL:
-        doubtful += r"|-?\d,\d{3}"
-    if marked.any() and cells.values[marked].str.fullmatch(f"(?:{doubtful})").all():
+        ambiguous += r"|-?\d,\d{3}"
+    if marked.any() and cells.values[marked].str.fullmatch(f"(?:{ambiguous})").all():
         problem = "{} may have a mark for decimals or thousands. Give --data.decimal '.' or --data.decimal ','"
         raise table.error(column, cells.spread(marked, False), problem)

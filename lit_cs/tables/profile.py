@@ -69,7 +69,7 @@ def _tally(values: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _quantiles(distinct: np.ndarray, mass: np.ndarray, shares: Any) -> np.ndarray:
-    """np.quantile would sort them again."""
+    """Weighted quantiles of values that are already sorted."""
     reached = mass.cumsum()
     return distinct[np.searchsorted(reached / reached[-1], shares)]
 

@@ -141,7 +141,7 @@ def _file_tables(
 
 
 def _blank_rows(frame: pd.DataFrame) -> pd.Index:
-    """Mostly the first column shows that there are none."""
+    """The index of the rows whose cells are all blank. The first column usually shows that there are none."""
     for name in frame:
         blank = is_blank(frame[name])
         if not blank.any():

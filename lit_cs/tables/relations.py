@@ -21,7 +21,10 @@ from lit_cs.targets import Target
 
 
 class Relations:
-    """`rows` starts with the groups and times that the options name, and gains those that the columns show."""
+    """The groups and times of a table's rows.
+
+    `rows` starts with the groups and times that the options name, and gains those that the columns show.
+    """
 
     def __init__(self, table: Table, rows: Rows, roles: Roles, target: type[Target]) -> None:
         self.table = table
@@ -41,16 +44,29 @@ class Relations:
         if roles.id_column and roles.id_column != roles.group_column:
             self._group_by_id(roles.id_column)
 
-    def find(self, found: Mapping[str, Fitted | str], free_text: Sequence[str], *, may_leave_out: bool) -> None:
-        """Once it is known which columns are features, and what their cells mean."""
+    def find(self, found: Mapping[str, Fitted | str], free_text: Sequence[str], *, may_leave_out: bool) -> bool:
+        """Look for row numbers, copies and people in the fitted columns. Returns whether rows were grouped anew."""
         features = {name: one for name, one in found.items() if isinstance(one, Fitted)}
         if may_leave_out and len(features) + len(free_text) > 1:
             self._leave_out_row_numbers(features)
         columns = [one.values for name, one in features.items() if name not in self.left_out]
-        self._group_copies([*columns, *(half for name in free_text for half in halves(self.table, name))])
-        self._group_people(found, may_leave_out=may_leave_out)
+        columns += [half for name in free_text for half in halves(self.table, name)]
+        has_copies = self._group_copies(columns)
+        has_people = self._group_people(found, may_leave_out=may_leave_out)
+        return has_copies or has_people
 
-    def apart_from(self, column: str, tested: pd.Series, test_name: str) -> np.ndarray:
+    def leave_out_people_of(self, test: Table) -> bool:
+        """Drop the rows of the people whom the test table has too. Returns whether there were any."""
+        apart = np.arange(len(self.table))
+        for name in test.frame:
+            apart = np.intersect1d(apart, self._apart_from(name, cells.text(test, name).values, test.name))
+        if len(apart) == len(self.table):
+            return False
+        self.table = self.table.take(apart)
+        self.rows = self.rows.take(apart)
+        return True
+
+    def _apart_from(self, column: str, tested: pd.Series, test_name: str) -> np.ndarray:
         """The numbers of the rows whose group has none of the `tested` values in this column."""
         text = cells.text(self.table, column)
         groups = np.asarray(self.rows.group)
@@ -102,23 +118,27 @@ class Relations:
                 flag = as_flags(numbers=[*self.roles.numbers, name])
                 note(f"Column {name!r} numbers the rows, and is left out. If it is a real quantity, give {flag}")
 
-    def _group_copies(self, columns: list[np.ndarray]) -> None:
+    def _group_copies(self, columns: list[np.ndarray]) -> bool:
+        """Returns whether there are copies to keep together. Under a split in time, they only give a warning."""
         if not columns:
-            return
-        if self.rows.time is None:
-            copies = copies_among_rows(columns, self.strata, self.table.name)
-            if copies is not None:
-                self.rows = self.rows.grouped_by(with_copies(self._groups, copies, self.strata))
-        else:
+            return False
+        if self.rows.time is not None:
             warn_of_parted_copies(columns, self.strata, self.rows.time.numpy())
+            return False
+        copies = copies_among_rows(columns, self.strata, self.table.name)
+        if copies is None:
+            return False
+        self.rows = self.rows.grouped_by(with_copies(self._groups, copies, self.strata))
+        return True
 
-    def _group_people(self, found: Mapping[str, Fitted | str], *, may_leave_out: bool) -> None:
+    def _group_people(self, found: Mapping[str, Fitted | str], *, may_leave_out: bool) -> bool:
+        """Returns whether a column names people."""
         # A guess about a column that the user has left out must not move rows in time.
         columns = self.table.frame if self.rows.time is None else found
         names = [name for name in columns if self.roles.may_name_people(name) and name not in self.left_out]
         people = people_in(self.table, names, found, self.targets, self._groups)
         if people is None:
-            return
+            return False
         name = people.name
         one = found.get(name)
         is_number = isinstance(one, Fitted) and one.column.kind == "number"
@@ -127,6 +147,7 @@ class Relations:
         self._group_as_people(name, people.groups, people.finding, f". If they are no people, give {flag}")
         if may_leave_out and people.is_id and name in found:
             self.left_out[name] = "its levels are people, whose rows stay together"
+        return True
 
     def _group_as_people(self, name: str, groups: np.ndarray, finding: str, advice: str = "") -> None:
         self._link(groups, f"the levels of {name!r}")

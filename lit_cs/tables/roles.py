@@ -83,7 +83,7 @@ class Roles:
         return name in self.features if self.features else name not in dict(self._named())
 
     def may_name_people(self, name: str) -> bool:
-        """A column that is left out may too: the features of one person's rows are alike."""
+        """Whether a column may identify people. One that is left out may too, since a person's rows are alike."""
         is_explained = name in (*self.categorical, *self.numbers, *self.text)
         return not is_explained and name not in dict(self._named())
 
@@ -108,9 +108,9 @@ class Roles:
         keep = labels.labelled(table, targets.is_known(y))
         table = table if keep.all() else table.take(keep)
         weight = torch.tensor(labels.row_weights(table, self.weight_column)) if self.weight_column else None
-        stands_for = None if table.stands_for is None else torch.from_numpy(table.stands_for)
-        if stands_for is not None:
-            weight = stands_for if weight is None else weight * stands_for
+        sampling_weight = None if table.sampling_weight is None else torch.from_numpy(table.sampling_weight)
+        if sampling_weight is not None:
+            weight = sampling_weight if weight is None else weight * sampling_weight
         keys = pd.DataFrame({"row": table.frame.index})
         if self.id_column in table.frame:
             taken = self.id_column in ("split", "row", "truth", "weight")
@@ -118,4 +118,4 @@ class Roles:
             keys[name] = labels.ids(table, self.id_column or "").array
         amounts = labels.amounts(table, cost_columns)
         x = torch.empty(len(table), 0)
-        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=stands_for, amounts=amounts, keys=keys)
+        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=sampling_weight, amounts=amounts, keys=keys)

@@ -38,15 +38,16 @@ def sampled(
             reservoir.add(first, strata_of(first), _weights(first, weight_column))
     if held:
         return joined(held)
-    frame, stands_for = reservoir.result()
+    frame, sampling_weight = reservoir.result()
     if empty := reservoir.counts[-1]:
         warn(f"{chunk.name}: left out {empty:,} of {rows:,} rows, whose target is empty")
     require(len(frame), f"{chunk.name}: the target is empty in every row")
     log.info(
-        f"{chunk.name} has {rows:,} rows, more than --data.max_rows. Kept {len(frame):,}: {(stands_for == 1).sum():,} "
-        f"rare or heavy ones for themselves, and a sample in which a row stands for up to {stands_for.max():,.1f}."
+        f"{chunk.name} has {rows:,} rows, more than --data.max_rows. Kept {len(frame):,}: "
+        f"{(sampling_weight == 1).sum():,} rare or heavy ones for themselves, and a sample in which a row stands for "
+        f"up to {sampling_weight.max():,.1f}."
     )
-    return replace(chunk, frame=frame, stands_for=stands_for)
+    return replace(chunk, frame=frame, sampling_weight=sampling_weight)
 
 
 def joined(chunks: Iterable[Table]) -> Table:
@@ -55,7 +56,7 @@ def joined(chunks: Iterable[Table]) -> Table:
 
 
 def _weights(chunk: Table, column: str | None) -> np.ndarray | None:
-    """A bad one is refused later, if its row is kept."""
+    """The weight column, if there is one. A bad weight is refused later, if its row is kept."""
     return np.nan_to_num(numbers(chunk, column, feature=False)) if column and column in chunk.frame else None
 
 
@@ -105,7 +106,10 @@ class _Reservoir:
         return part if len(rows) >= least_kept * len(part.frame) else _Part(*(one.take(rows) for one in part))
 
     def _shrink(self, least_kept: float) -> None:
-        """To the most rows a stratum that fit the limit. That number only falls, so no dropped row is missed later."""
+        """Keep in each stratum the most rows that fit the limit.
+
+        That number only falls, so no dropped row is missed later.
+        """
         sizes = np.sort(self.counts[:-1])
         self.rows_at_shrink = self.counts.sum()
         most = max(1, int(((self.limit - sizes.cumsum() + sizes) // np.arange(len(sizes), 0, -1)).max()))
@@ -116,7 +120,7 @@ class _Reservoir:
             self.parts[number] = self._admitted(part, least_kept)
 
     def result(self) -> tuple[pd.DataFrame, np.ndarray]:
-        """The kept rows in their order, and how many rows each stands for."""
+        """The kept rows in their order, and their sampling weights."""
         self._shrink(least_kept=1.0)
         frames, *others = zip(*self.parts, strict=True)
         strata, _, boosts = map(np.concatenate, others)

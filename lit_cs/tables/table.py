@@ -63,7 +63,7 @@ class CellError(UserError):
     options: dict[str, Any]
 
     def _going_on_from(self, given: dict[str, list[str]]) -> str:
-        """A flag replaces the list that was given, so one that names this column has to repeat the others."""
+        """The message, with each list flag repeating the columns that were `given`, since it replaces those."""
         message = str(self)
         for name in ("categorical", "exclude"):
             whole = as_flags(**{name: [*given.get(name, []), self.column]})
@@ -104,8 +104,8 @@ class Table:
     """Whether values are stored exactly, as in a DataFrame or Parquet, and not as people typed them."""
     of_records: bool = False
     """Whether the cells are a dict's values, as they were given."""
-    stands_for: np.ndarray | None = None
-    """In a sample, how many rows of the file each row stands for."""
+    sampling_weight: np.ndarray | None = None
+    """In a sample, the number of rows of the file for each row that is kept."""
     examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
     """The columns that have been read as text or as numbers."""
 
@@ -113,8 +113,8 @@ class Table:
         return len(self.frame)
 
     def take(self, rows: np.ndarray | slice) -> "Table":
-        stands_for = None if self.stands_for is None else self.stands_for[rows]
-        return replace(self, frame=self.frame.iloc[rows], stands_for=stands_for)
+        sampling_weight = None if self.sampling_weight is None else self.sampling_weight[rows]
+        return replace(self, frame=self.frame.iloc[rows], sampling_weight=sampling_weight)
 
     def may_be_words(self, column: str) -> np.ndarray:
         """Which rows, if empty, may have held a word such as NA before pandas read it. It makes NaN of those."""

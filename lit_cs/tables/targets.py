@@ -1,36 +1,59 @@
-"""From a table's target columns to y, for each kind of target."""
+"""A table's target columns: how they are read, and all else about a table that depends on the kind of target."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from torch import Tensor
 
-from lit_cs._util.class_names import joining_mark
+from lit_cs._util.stats import in_enough_digits
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.multilabel.target import Labels
-from lit_cs.tables import cells, labels
+from lit_cs.parts import for_kind
+from lit_cs.tables import labels
+from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.missing_codes import refuse_missing_codes
+from lit_cs.tables.profile import text_inputs_by_class
 from lit_cs.tables.table import Table
-from lit_cs.targets import Target
-
-log = logging.getLogger(__name__)
+from lit_cs.tables.target_encoding import MOST_OUTPUTS, TargetEncoder
+from lit_cs.tables.text.subtask import TextSubtask
+from lit_cs.targets import Classes, Numbers, Target
 
 
 class TargetColumns(ABC):
+    """A kind of target outside the core names its subclass under "columns" in its `extensions`."""
+
     are_text = True
+    """Whether the cells are names, even where they look like numbers."""
+    may_span_rows = False
+    """Whether a labels file may list one file in several rows, whose targets are then joined."""
 
     def __init__(self, columns: list[str]) -> None:
         self.columns = columns
 
+    @classmethod
+    def of_options(cls, columns: list[str], separator: str | None) -> "TargetColumns":
+        """The columns that `--data.target` and `--data.label_separator` describe."""
+        require(
+            separator is None, "--data.label_separator gives several labels a row: add --model MultiLabelClassifier"
+        )
+        return cls(columns)
+
+    @classmethod
+    def of_labels_file(cls, table: Table, candidates: list[str], separator: str | None) -> "TargetColumns":
+        """The target columns of a table that lists files. `candidates` are its columns that have no other role."""
+        table.require_columns(["label"], "--data.labels")
+        return cls.of_options(["label"], separator)
+
+    # Reading.
+
     def names(self, table: Table) -> list[str]:
-        """Of the classes, labels or numbers, as the training table has them."""
+        """The names of the classes, labels or numbers in a training table."""
         return self.columns
 
     @abstractmethod
-    def read(self, table: Table, names: list[str]) -> np.ndarray: ...
+    def read(self, table: Table, names: list[str]) -> np.ndarray:
+        """y, for every row of the table."""
 
     @abstractmethod
     def is_known(self, y: np.ndarray) -> np.ndarray:
@@ -38,27 +61,49 @@ class TargetColumns(ABC):
 
     @abstractmethod
     def strata(self) -> Callable[[Table], np.ndarray]:
-        """What numbers each chunk's rows, for a sample that keeps the rare ones. A row without a target gets -1."""
+        """A function that numbers a chunk's rows, for a sample that keeps the rare ones. No target gives -1."""
+
+    def for_training(self, y: Tensor) -> Tensor:
+        """y in the dtype that a model gets."""
+        return y
+
+    # Checks.
+
+    def check_values(self, table: Table, y: Tensor, real_quantities: Sequence[str]) -> None:  # noqa: B027
+        """Refuse values that cannot be meant as they are read, unless their column is among `real_quantities`."""
+
+    def check_training_period(self, table: Table, y: Tensor, train: np.ndarray, names: list[str]) -> None:  # noqa: B027
+        """Refuse a split in time whose training rows lack something that later rows have."""
+
+    def warn_of_other_kind(self, y: Tensor) -> None:  # noqa: B027
+        """Warn if the values look like another kind of target."""
+
+    # Features that are learned from the target.
+
+    @abstractmethod
+    def target_encoder(self, y: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> TargetEncoder:
+        """The encoder for columns with many levels."""
+
+    def text_subtasks(self, y: np.ndarray, weight: np.ndarray, names: list[str]) -> list[TextSubtask]:
+        """What the model of a column of free text learns."""
+        raise UserError("--data.text is for classes, labels and numbers, and the target is of another kind")
+
+    def profile(self, encoding: TableEncoding, names: list[str]) -> dict[str, Any]:
+        """Entries to add to the description's `profile`."""
+        return {}
 
 
-def target_columns(target: type[Target], columns: list[str], separator: str | None) -> TargetColumns:
-    if issubclass(target, Labels):
-        if separator is None:
-            return LabelColumns(columns)
-        require(len(columns) == 1, "--data.label_separator is for one target column")
-        return JoinedLabels(columns, separator)
-    require(separator is None, "--data.label_separator gives several labels a row: add --model MultiLabelClassifier")
-    if target.numeric:
-        return NumberColumns(columns)
-    require(
-        len(columns) == 1,
-        "several targets need configs/table_labels.yaml or, for numbers, the Regressor of "
-        "configs/table_regression.yaml",
-    )
-    return ClassColumn(columns)
+class NameColumn(TargetColumns):
+    """One column that holds one name in each row."""
 
+    def __init__(self, columns: list[str]) -> None:
+        require(
+            len(columns) == 1,
+            "several targets need configs/table_labels.yaml or, for numbers, the Regressor of "
+            "configs/table_regression.yaml",
+        )
+        super().__init__(columns)
 
-class ClassColumn(TargetColumns):
     def names(self, table: Table) -> list[str]:
         return labels.find_classes(table, self.columns[0])
 
@@ -69,10 +114,36 @@ class ClassColumn(TargetColumns):
         return y >= 0
 
     def strata(self) -> Callable[[Table], np.ndarray]:
-        return labels.Strata(self.columns[0], numeric=False)
+        return labels.ClassStrata(self.columns[0])
+
+    def target_encoder(self, y: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> TargetEncoder:
+        mass = np.bincount(y, weight)
+        rarest = [number for number in np.argsort(mass, kind="stable") if mass[number]]
+        one_hot = y[:, None] == np.array(rarest[:-1][:MOST_OUTPUTS], int)
+        return TargetEncoder(one_hot, weight, fold, in_log_odds=True)
+
+
+class ClassColumn(NameColumn):
+    """The column of `Classes`."""
+
+    def check_training_period(self, table: Table, y: Tensor, train: np.ndarray, names: list[str]) -> None:
+        late = [names[number] for number in np.setdiff1d(y, y[train])]
+        require(
+            not late,
+            f"{table.name}: class {listed(late)} first occurs after the training period. "
+            "Lower --data.val_fraction and --data.test_fraction",
+        )
+
+    def text_subtasks(self, y: np.ndarray, weight: np.ndarray, names: list[str]) -> list[TextSubtask]:
+        return [TextSubtask(names[1:] if len(names) == 2 else names, y, weight, len(names))]
+
+    def profile(self, encoding: TableEncoding, names: list[str]) -> dict[str, Any]:
+        return {"text_inputs": text_inputs_by_class(encoding, names)} if encoding.text_columns else {}
 
 
 class NumberColumns(TargetColumns):
+    """One column for each number."""
+
     are_text = False
 
     def read(self, table: Table, names: list[str]) -> np.ndarray:
@@ -82,120 +153,38 @@ class NumberColumns(TargetColumns):
         return ~np.isnan(y).any(1)
 
     def strata(self) -> Callable[[Table], np.ndarray]:
-        return labels.Strata(self.columns[0], numeric=True)
+        return labels.NumberStrata(self.columns[0])
+
+    def for_training(self, y: Tensor) -> Tensor:
+        return in_enough_digits(y)
+
+    def check_values(self, table: Table, y: Tensor, real_quantities: Sequence[str]) -> None:
+        for name, values in zip(self.columns, y.T.numpy(), strict=True):
+            refuse_missing_codes(table, name, values, real_quantities)
+
+    def target_encoder(self, y: np.ndarray, weight: np.ndarray, fold: np.ndarray) -> TargetEncoder:
+        return TargetEncoder(y, weight, fold)
+
+    def text_subtasks(self, y: np.ndarray, weight: np.ndarray, names: list[str]) -> list[TextSubtask]:
+        return [TextSubtask([name], values, weight) for name, values in zip(names, y.astype(float).T, strict=True)]
 
 
-class LabelColumns(TargetColumns):
-    """One column of 0 and 1, or of yes and no, for each label. An empty cell is unknown, unless none says no."""
+class RegressionColumns(NumberColumns):
+    """The columns of `Numbers`."""
 
-    def read(self, table: Table, names: list[str]) -> np.ndarray:
-        table.require_columns(names, "--data.target")
-        return np.stack([self._column(table, name) for name in names], 1).astype(np.float32)
-
-    def _column(self, table: Table, name: str) -> np.ndarray:
-        text = cells.text(table, name).measured()
-        spelled = text.values.str.lower().str.replace(r"^([01])[.,]0+$", r"\1", regex=True)
-        values = spelled.map(cells.TRUTH | {"1": 1.0, "0": 0.0, "y": 1.0, "n": 0.0}).astype(float)
-        if values.isna().any():
-            advice = "If it means unknown, list it in --data.missing_values, in quotes and as it is written"
-            if len(self.columns) == 1:
-                advice = "If the column lists labels, give --data.label_separator '|', or the mark between them"
-            raise table.error(
-                name, text.spread(values.isna(), False), f"{{}} is not 1, 0, yes, no, true or false. {advice}"
-            )
-        if values.all() and len(values) and (text.codes < 0).any():
-            log.info("%s, column %r never says no, so its empty cells mean no", table.name, name)
-            return text.spread(values, 0.0)
-        return text.spread(values, np.nan)
-
-    def is_known(self, y: np.ndarray) -> np.ndarray:
-        return ~np.isnan(y).all(1)
-
-    def strata(self) -> Callable[[Table], np.ndarray]:
-        seen: Counter[str] = Counter()
-
-        def rarest_so_far(table: Table) -> np.ndarray:
-            names = self.names_in_chunk(table)
-            y = self.read(table, names)
-            seen.update(dict(zip(names, (y == 1).sum(0).tolist(), strict=True)))
-            numbers = np.array([0, *(1 + list(seen).index(name) for name in names)])
-            counts = np.where(y == 1, [seen[name] for name in names], np.inf)
-            rarest = np.column_stack([np.full(len(y), np.finfo(float).max), counts]).argmin(1)
-            return np.where(self.is_known(y), numbers[rarest], -1)
-
-        return rarest_so_far
-
-    def names_in_chunk(self, table: Table) -> list[str]:
-        return self.columns
-
-
-def _is_list(cell: Any) -> bool:
-    return isinstance(cell, list | np.ndarray)
-
-
-class JoinedLabels(LabelColumns):
-    """One column that lists each row's labels. An empty cell is a row with none."""
-
-    def __init__(self, columns: list[str], separator: str | None) -> None:
-        super().__init__(columns)
-        require(separator != "", "--data.label_separator must not be empty")
-        self.separator = separator
-
-    def names(self, table: Table) -> list[str]:
-        column = self.columns[0]
-        where = f"{table.name}, column {column!r}"
-        listing = self._listing(table)[1]
-        codes, distinct = pd.factorize(listing)
-        spellings = cells.Text(pd.Series(distinct, dtype=str), codes)
-        if table.dialect.ignore_case is None and (alike := cells.folded(spellings.values).duplicated(keep=False)).any():
-            raise UserError(
-                f"{where}: {listed(spellings.values[alike])} differ only in case, width or a last full stop. "
-                "Give --data.ignore_case true to merge them, or false to keep them apart"
-            )
-        names = sorted(cells.merged_cases(table, column, spellings).values)
-        require(names, f"{where} has no label in any row")
-        require(
-            len(names) <= labels.MAX_CLASSES,
-            f"{where} has {len(names):,} labels, and the limit is {labels.MAX_CLASSES:,}",
-        )
-        if word := next(filter(cells.means_no_value, names), None):
-            warn(f"{where}: {word!r} is a label. If it means none, list it in --data.missing_values")
-        if mark := joining_mark(names):
+    def warn_of_other_kind(self, y: Tensor) -> None:
+        if len(y[:10_000].unique()) == 2:
             warn(
-                f"{where}: some labels look like several, joined by {mark!r}. If so, give "
-                f"--data.label_separator '{mark}'"
+                f"the target {listed(self.columns)} has two values and is read as a number. For classes, "
+                "give --model Classifier"
             )
-        return names
 
-    def names_in_chunk(self, table: Table) -> list[str]:
-        return sorted(set(self._listing(table)[1]))[: 2 * labels.MAX_CLASSES]
 
-    def read(self, table: Table, names: list[str]) -> np.ndarray:
-        text, listing = self._listing(table)
-        each_label = cells.Text(listing.reset_index(drop=True), np.arange(len(listing)))
-        found = cells.positions(table, each_label, cells.numbered(names))
-        if (found < 0).any():
-            warn(f"{table.name}: passed over the label {listed(listing[found < 0].unique())}, which training lacks")
-        of_cell = np.zeros((len(text.values) + 1, len(names)), np.float32)  # the last row is an empty cell's
-        of_cell[listing.index[found >= 0], found[found >= 0]] = 1
-        return of_cell[text.codes]
-
-    def _joined(self, cell: Any) -> str:
-        return str(self.separator).join(map(cells.spelled, cell if _is_list(cell) else [cell]))
-
-    def _listing(self, table: Table) -> tuple[cells.Text, pd.Series]:
-        """The column, and each distinct cell's labels under that cell's number."""
-        table.require_columns(self.columns, "--data.target")
-        column = table.frame[self.columns[0]]
-        if (
-            self.separator and column.dtype != "str" and column.astype(object).map(_is_list).any()
-        ):  # as Parquet has them
-            table.frame[self.columns[0]] = column.astype(object).map(self._joined, na_action="ignore")
-        text = cells.text(table, self.columns[0])
-        values = text.values.reset_index(drop=True)
-        if (printed := values.str.fullmatch(r"""\[(\s*['"].*)?\]|\((['"].*)?\)|\{.*\}""")).any():
-            problem = "{} is a printed list. Join its labels by the separator alone, as in a|b"
-            raise table.error(self.columns[0], text.spread(printed, False), problem)
-        listing = values.str.split(self.separator, regex=False).explode() if self.separator else values
-        listing = listing.astype(str).str.strip()
-        return text, listing[listing != ""]
+def columns_of(target: type[Target]) -> type[TargetColumns]:
+    """The class that reads this kind of target. A user's own kind is read as numbers or as names, as it says."""
+    stock: dict[type, type[TargetColumns]] = {
+        Classes: ClassColumn,
+        Numbers: RegressionColumns,
+        Target: NumberColumns if target.numeric else NameColumn,
+    }
+    return for_kind(target, "columns", stock)

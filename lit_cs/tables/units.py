@@ -65,7 +65,7 @@ def without_unit(table: Table, column: str, cells: Text, known: str | None, *, f
 
 
 def _has_measures(cells: Text, known: str | None) -> bool:
-    """Among bare numbers, a few with letters are stray cells."""
+    """Whether the values have units of measure. Among bare numbers, a few with letters are stray cells."""
     return measures(cells.sample().values).notna().mean() >= 0.5 if known is None else is_measure(known)
 
 

@@ -55,7 +55,7 @@ def _cells(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, list[Any]]:
 
 
 def _merged_header(header: list[str], row: int, merged: list[Any], path: Path) -> list[str]:
-    """A name that lies over several columns is the name of each."""
+    """The header, in which a name that lies over several columns is the name of each."""
     names = list(header)
     for area in (area for area in merged if area.min_row <= row <= area.max_row):
         require(

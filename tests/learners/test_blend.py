@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table
+from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table, trainer
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 from test_export import encoded
@@ -46,6 +46,20 @@ def test_learners_get_the_weight_column_and_no_class_weights():
     table = rare_table(600)[0].assign(w=np.tile([1, 3], 300))
     fitted_table(table, model={"blend": [Remembers()]}, epochs=1, weight_column="w")
     assert (Remembers.weight / Remembers.weight.min()).round(decimals=3).unique().tolist() == [1, 3]
+
+
+def test_a_second_checkpoint_on_the_same_rows_gets_its_own_learners_scores():
+    task, data = fitted_table(rare_table(400)[0], model={"blend": ["linear"]}, epochs=1)
+    task.trainer.save_checkpoint("first.ckpt")
+    second = torch.load("first.ckpt", weights_only=True)
+    for (fitted,) in second["lit_cs"]["model"]["blend"]["fitted"]["linear"]:
+        fitted["bias"] += 1
+    torch.save(second, "second.ckpt")
+    log_odds = []
+    for name in ("first.ckpt", "second.ckpt"):
+        trainer().validate(task, data, ckpt_path=name, verbose=False)
+        log_odds.append(task.cost_sensitive.blending.scores["linear"].diff())
+    torch.testing.assert_close(log_odds[1], log_odds[0] + 1, atol=1e-4, rtol=0)
 
 
 def test_the_network_trains_and_stops_as_it_does_alone(cli, loans):

@@ -26,6 +26,13 @@ def examples(kind, outputs=1, rows=4000, inputs=3, seed=0):
     return Examples(x, y, torch.rand(rows, generator=generator).double() + 0.5, kind, outputs, torch.zeros(inputs))
 
 
+def test_boosting_takes_a_whole_number_for_the_share_of_inputs():
+    rows = examples("number", rows=300)
+    whole, fraction = (Boosting(trees=5, input_share=share).fit(rows, rows) for share in (1, 1.0))
+    torch.testing.assert_close(whole, fraction)
+    assert rows.losses(Boosting().scores(whole, rows.x)).mean() < rows.y.var() / 2
+
+
 def test_trees_as_tensors_give_the_library_s_leaves_even_on_a_threshold():
     rows = examples("number")
     models = [
@@ -100,7 +107,7 @@ def test_shares_are_the_true_mix_and_a_useless_learner_gets_none():
         torch.ones(len(y)).double(),
         lambda s, y: cross_entropy(s, y, reduction="none"),
         numeric=False,
-        looks=[0] * 3,
+        selections=[0] * 3,
     )
     assert shares[:, 1].tolist() == pytest.approx([0.7, 0.3, 0], abs=0.03) and not shares[2].any()
 
@@ -109,7 +116,7 @@ def test_where_there_is_little_noise_the_right_learner_gets_all():
     y = torch.randn(1000, 1).double()
     scores = y + torch.tensor([0.01, 0.1, 0.2])[:, None, None] * torch.randn(3, 1000, 1)
     shares = fitted_shares(
-        scores, y, torch.ones(1000).double(), lambda s, y: (s - y).square().mean(1), numeric=True, looks=[0] * 3
+        scores, y, torch.ones(1000).double(), lambda s, y: (s - y).square().mean(1), numeric=True, selections=[0] * 3
     )
     assert shares[:, 0].tolist() == [1, 0, 0]
 

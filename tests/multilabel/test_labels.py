@@ -17,10 +17,9 @@ from torch.utils.data import TensorDataset
 from lit_cs import UserError
 from lit_cs.callbacks import CostSensitive
 from lit_cs.data import DatasetModule, TableDataModule
-from lit_cs.images.listing import read_listing
+from lit_cs.images.labels_file import read_listing
 from lit_cs.losses import Focal
 from lit_cs.nn import MLP
-from lit_cs.tables.table import Dialect
 from lit_cs.targets import Labels
 from lit_cs.tasks import MultiLabelClassifier
 
@@ -164,7 +163,7 @@ def test_parquet_s_lists_are_labels_and_printed_lists_are_refused(tagged):
 )
 def test_images_are_listed_in_any_of_three_ways(text, separator, images):
     Path("labels.csv").write_text(text)
-    listing = read_listing("labels.csv", images, Dialect(), Labels, separator, None, None)
+    listing = read_listing("labels.csv", images, {}, Labels, separator, None, None)
     assert [path.name for path in listing.paths] == ["0.png", "1.png", "2.png"]
     assert listing.class_names == ["a", "b"] and listing.y.tolist() == [[1, 1], [0, 0], [0, 1]]
 

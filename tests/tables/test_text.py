@@ -20,6 +20,7 @@ from lit_cs.data.seen import sampled_digests, trained_on
 from lit_cs.errors import DataWarning, UserError
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.text import fitting, regression
+from lit_cs.tables.text.subtask import TextSubtask
 from lit_cs.tables.text.terms import Terms, spaced
 from lit_cs.tables.text.words import word_parts
 from lit_cs.targets import Labels, Numbers, Totals
@@ -64,7 +65,7 @@ def test_the_vectors_and_the_out_of_fold_scores_are_scikit_learn_s(monkeypatch):
     monkeypatch.setattr(regression, "_LOOSENESS", [8.0])
     monkeypatch.setattr(regression, "_SCALES", [1.0])
     monkeypatch.setattr(regression, "_TOLERANCE", 0.01)
-    _, scores = regression.cross_fitted(ours, regression.Question(list("abc"), y, np.ones(90), 3), fold)
+    _, scores = regression.cross_fitted(ours, TextSubtask(list("abc"), y, np.ones(90), 3), fold)
     peer = LogisticRegression(C=8, class_weight="balanced").fit(theirs[fold != 1], y[fold != 1])
     assert scores[fold == 1] == pytest.approx(peer.decision_function(theirs[fold == 1]), abs=0.1)
 

@@ -27,7 +27,7 @@ _ROWS_AT_ONCE = 2**14
 
 
 class Blending:
-    """It keeps the learners' held-out scores, which do not change between epochs."""
+    """Fits a blend, and caches its learners' held-out scores, which do not change between epochs."""
 
     def __init__(self, blend: Blend) -> None:
         self.blend = blend
@@ -73,7 +73,7 @@ class Blending:
         return bool(self._taking_part or self.blend.in_use)
 
     def for_restored(self, blend: Blend) -> "Blending":
-        """After a checkpoint was loaded. The scores stay only if it has the same learners, as the best one does."""
+        """What to use after loading a checkpoint: this object and its scores, only if the learners are the same."""
         is_same = blend is self.blend and all(
             _are_equal(blend.fitted.get(name), one) for name, one in self._scored_by.items()
         )
@@ -101,7 +101,7 @@ class Blending:
         )
 
     def _score(self, model: TrainedModel, data: WeightedDataModule, of_network: Scored) -> None:
-        """The learners' scores never change, so they are kept for the next validation of the same rows."""
+        """Score the held-out rows with each learner, unless their scores of the same rows are cached."""
         names = self._taking_part or list(self.blend.fitted)
         index = of_network.index
         x = (data.splits.val or data.splits.train).x
@@ -123,11 +123,16 @@ class Blending:
         names = [name for name in self.scores if name != NETWORK or not self.blend.monotone]
         weight, losses = blend_of(model.target).objective(weighted, losses)
         limit = max(_LEAST_ROWS_FOR_SHARES, _SCORES_FOR_SHARES // weighted.scores.shape[1])
-        rows, stands_for = balanced_sample(type(model.target), weighted.y, weight, limit, model.description.seed)
+        rows, sampling_weight = balanced_sample(type(model.target), weighted.y, weight, limit, model.description.seed)
         scores = torch.stack([self.scores[name][rows] for name in names])
-        looks = [_looks_at_held_out_rows(self.blend, name) for name in names]
+        selections = [_selections(self.blend, name) for name in names]
         shares = fitted_shares(
-            scores, weighted.y[rows], weight[rows] * stands_for, losses, numeric=model.target.numeric, looks=looks
+            scores,
+            weighted.y[rows],
+            weight[rows] * sampling_weight,
+            losses,
+            numeric=model.target.numeric,
+            selections=selections,
         )
         self.blend.shares = {NETWORK: [0.0] * scores.shape[2]} | dict(zip(names, shares.tolist(), strict=True))
 
@@ -139,8 +144,8 @@ def _are_equal(first: list[list[Fitted]] | None, second: list[list[Fitted]]) -> 
     return len(tensors[0]) == len(tensors[1]) and all(a.cpu().equal(b.cpu()) for a, b in zip(*tensors, strict=True))
 
 
-def _looks_at_held_out_rows(blend: Blend, name: str) -> int:
-    """The network's best epoch is chosen once, and a learner's last round in each fold."""
+def _selections(blend: Blend, name: str) -> int:
+    """The number of choices made by held-out rows: the network's best epoch, or a learner's last round in each fold."""
     if name == NETWORK:
         return 1
     return len(blend.fitted[name]) if blend.learners[name].stops_early else 0

@@ -40,7 +40,7 @@ class _Sample(NamedTuple):
 
 
 class FoldData:
-    """For each fold and each of the target's `problems`: the rows to learn from, and those that are held out.
+    """For each fold and each subtask: the rows to learn from, and those that are held out.
 
     With validation rows, there is one fold. Where the data holds no rows out, `fold` gives each training row's.
     """
@@ -83,23 +83,23 @@ class FoldData:
         return _Sample(x, rows.y[chosen], weight[chosen] * factor, fold[chosen])
 
     def of_fold(self, fold: int) -> list[tuple[Examples, Examples]]:
-        is_held_out = self._rows.fold == fold
-        train = self._examples(self._rows.take(~is_held_out))
-        held_out = self._examples(self._rows.take(is_held_out))
-        return list(zip(train, held_out, strict=True))
+        out_of_fold_mask = self._rows.fold == fold
+        train = self._examples(self._rows.take(~out_of_fold_mask))
+        validation = self._examples(self._rows.take(out_of_fold_mask))
+        return list(zip(train, validation, strict=True))
 
     def _examples(self, sample: _Sample) -> list[Examples]:
         found = []
-        for problem in self.target.problems(sample.y):
-            rows = problem.known & (sample.weight > 0)
-            weight = _as_evidence(sample.weight[rows], problem.y[rows] if problem.kind == "classes" else None)
+        for subtask in self.target.problems(sample.y):
+            rows = subtask.known & (sample.weight > 0)
+            weight = _as_effective_rows(sample.weight[rows], subtask.y[rows] if subtask.kind == "classes" else None)
             found.append(
                 Examples(
                     sample.x[rows],
-                    problem.y[rows],
+                    subtask.y[rows],
                     weight,
-                    problem.kind,
-                    problem.outputs,
+                    subtask.kind,
+                    subtask.outputs,
                     self.directions,
                     self._categories,
                 )
@@ -110,7 +110,7 @@ class FoldData:
         return next(filter(None, (learner.refusal(train) for train, _ in self.of_fold(0))), None)
 
     def fitted(self, learner: Learner, *, shared_out: bool) -> list[list[Fitted]]:
-        """If the folds are `shared_out`, all processes call this, and none waits long for another."""
+        """The learner's models, by fold and subtask. With `shared_out`, every process calls this and fits a share."""
         processes = distributed.world_size() if shared_out else 1
         first = distributed.rank() if shared_out else 0
         with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
@@ -121,11 +121,11 @@ class FoldData:
 
     def _member(self, learner: Learner, fold: int) -> list[Fitted]:
         torch.default_generator.manual_seed(fold)
-        return [_checked(learner, learner.fit(train, held_out), train) for train, held_out in self.of_fold(fold)]
+        return [_checked(learner, learner.fit(train, validation), train) for train, validation in self.of_fold(fold)]
 
     @property
     def is_enough(self) -> bool:
-        """Whether every fold has rows for every problem, and of each of its classes."""
+        """Whether every fold has rows for every subtask, and of each of its classes."""
         return all(
             len(train.y) > 1 and (train.kind != "classes" or len(train.y.unique()) == max(2, train.outputs))
             for fold in range(self.folds)
@@ -149,8 +149,8 @@ def _checked(learner: Learner, fitted: Fitted, train: Examples) -> Fitted:
     return {key: values.detach().clone() for key, values in fitted.items()}
 
 
-def _as_evidence(weight: Tensor, classes: Tensor | None) -> Tensor:
-    """Scaled so that the rows that limit what can be learned, those of the smallest class, count about 1 each."""
+def _as_effective_rows(weight: Tensor, classes: Tensor | None) -> Tensor:
+    """The weights, scaled so that a row of the smallest class, which limits what is learned, counts about 1."""
     if not len(weight):
         return weight
     limiting = weight

@@ -17,13 +17,13 @@ _NEARLY_HALF = 0.35
 
 
 class BlendOf:
-    """For numbers, and for a kind of the user's."""
+    """A blend's choices for numbers, and for a kind of the user's."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
 
     def learner_weights(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
-        """From the rows' weights for the network."""
+        """The rows' weights for a learner, from their weights for the network."""
         return weight
 
     def objective(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
@@ -35,7 +35,7 @@ class BlendOf:
         return 1
 
     def what_is_monotone(self) -> tuple[str, bool]:
-        """Its name in a sentence, and whether the user may have meant something else."""
+        """The name of the output that is monotone, and whether the user may have meant another."""
         return "the prediction", False
 
 
@@ -43,7 +43,7 @@ class _OfClasses(BlendOf):
     target: Classes
 
     def learner_weights(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
-        """Without the classes' factors. A learner sees all its rows at once, and calibration moves it as well."""
+        """The weights without the classes' factors: a learner sees all rows at once, and is then calibrated."""
         return weight / class_log_factors(data).exp()[y]
 
     def objective(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:

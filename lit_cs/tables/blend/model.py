@@ -47,7 +47,10 @@ def _inputs(x: Tensor, data: DataDescription) -> Tensor:
 
 
 class Blend:
-    """Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone."""
+    """The fitted learners, and their shares and the network's in the scores.
+
+    Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,7 @@ class Blend:
         of_text = TextScores.of(data) if learners and data else []
         self.learners = {learner.name: learner for learner in learners_of([*(learners or ()), *of_text])}
         self.fitted: dict[str, list[list[Fitted]]] = {}
-        """By learner, by fold, and by the target's `problems`."""
+        """By learner, by fold, and by subtask."""
         self.shares: dict[str, list[float]] = {}
         """By learner, the network included, and by output. Until they are fitted, the network has all."""
         self.is_final = False
@@ -91,7 +94,7 @@ class Blend:
         return by_fold[0] if len(by_fold) == 1 else members.mean(members.taking_part(torch.stack(by_fold, 1)))
 
     def mixed(self, scores: Mapping[str, Tensor]) -> Tensor:
-        """From each learner's (..., outputs) scores."""
+        """The sum of the learners' (..., outputs) scores, each times its share."""
         parts = [scores[name] * scores[name].new_tensor(shares) for name, shares in self.shares.items() if any(shares)]
         return sum(parts[1:], parts[0])
 
@@ -108,15 +111,15 @@ class Blend:
         scores = torch.cat([self._scores(name, models[number], x[rows], target) for number, rows in parts])
         return scores[torch.cat([rows for _, rows in parts]).argsort()]
 
-    def _scores(self, name: str, by_problem: list[Fitted], x: Tensor, target: Target) -> Tensor:
+    def _scores(self, name: str, by_subtask: list[Fitted], x: Tensor, target: Target) -> Tensor:
         kind = x.device.type
         casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casts else nullcontext():
-            parts = [self.learners[name].scores(fitted, x) for fitted in by_problem]
+            parts = [self.learners[name].scores(fitted, x) for fitted in by_subtask]
             return target.from_learner(torch.cat(parts, 1).to(x.dtype))
 
     def _models(self, name: str, x: Tensor, *, averaged: bool = False) -> list[list[Fitted]]:
-        """By fold and by problem, on x's device. If they can be `averaged`, one stands for all folds."""
+        """A learner's models by fold and subtask, on x's device. If they can be `averaged`, one for all folds."""
 
         def moved(values: Tensor) -> Tensor:
             return values.to(x) if values.is_floating_point() else values.to(x.device)

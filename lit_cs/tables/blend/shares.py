@@ -10,8 +10,8 @@ from lit_cs._util.stats import effective_sample_size
 
 _SHARE_STD = 0.5
 """How far a share is expected to stray from an equal one. With few rare rows, luck would otherwise choose."""
-_GAIN_OF_A_LOOK = 1.5
-"""The log likelihood by which stopping at the best round flatters a learner on the rows that chose it."""
+_SELECTION_BIAS = 1.5
+"""The log likelihood that a learner gains on held-out rows from one choice by them, such as its last round."""
 _BIAS_STD = 10.0
 _LEAST_SHARE = 0.03
 
@@ -23,12 +23,12 @@ def fitted_shares(
     losses: Callable[[Tensor, Tensor], Tensor],
     *,
     numeric: bool,
-    looks: Sequence[int],
+    selections: Sequence[int],
 ) -> Tensor:
     """(learners, outputs) shares that sum to 1, of (learners, rows, outputs) scores.
 
     They are those of the sum with factors of 0 or more, plus a bias, whose weighted loss is least. `numeric` outputs
-    each get their own. `looks` counts, for each learner, the choices that it made by these same rows.
+    each get their own. `selections` counts, for each learner, the choices that it made by these same rows.
     """
     from scipy.optimize import minimize  # here, since predicting needs no SciPy
 
@@ -37,9 +37,9 @@ def fitted_shares(
     with torch.inference_mode(False), torch.enable_grad():
         share = weight / weight.sum()
         centre = torch.tensordot(share, scores, dims=([0], [1]))[:, None]
-        evidence = scores - centre
+        centred = scores - centre
         y = y.clone()
-        flattery = _GAIN_OF_A_LOOK * torch.tensor(looks, dtype=torch.float64)[:, None, None]
+        selection_bias = _SELECTION_BIAS * torch.tensor(selections, dtype=torch.float64)[:, None, None]
         rows = effective_sample_size(share)
         least = min(float(losses(own.clone(), y) @ share) for own in scores) if numeric else 0.0
         if least > 0:  # the less noise there is, the more each row says
@@ -49,11 +49,11 @@ def fitted_shares(
             given = torch.tensor(values, requires_grad=True)
             factors = given[:count].view(learners, 1, -1)
             bias = given[count:]
-            pull = ((factors - 1 / learners) / _SHARE_STD).square().sum() + (bias / _BIAS_STD).square().sum()
+            l2_penalty = ((factors - 1 / learners) / _SHARE_STD).square().sum() + (bias / _BIAS_STD).square().sum()
             loss = (
-                losses((factors * evidence).sum(0) + centre.mean(0) + bias, y) @ share * rows
-                + pull / 2
-                + (flattery * factors).sum()
+                losses((factors * centred).sum(0) + centre.mean(0) + bias, y) @ share * rows
+                + l2_penalty / 2
+                + (selection_bias * factors).sum()
             )
             return loss.item(), torch.autograd.grad(loss, given)[0].numpy()
 

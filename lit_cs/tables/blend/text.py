@@ -10,7 +10,7 @@ from lit_cs.model.learner import Examples, Fitted, Learner
 
 
 class TextScores(Learner):
-    """Where the text has a score for each of many classes, no other learner has rows enough to find which is whose.
+    """A learner that passes on the text model's scores. With many classes, no other could match them to the classes.
 
     Args:
         inputs: For each class that is learned, the inputs that hold its scores: one for each column of text.
@@ -25,7 +25,7 @@ class TextScores(Learner):
 
     @classmethod
     def of(cls, data: DataDescription) -> list[Learner]:
-        """One for a table with text and classes, or else none."""
+        """A list of this learner for a table with text and classes, or else an empty one."""
         if "text_inputs" not in data.profile:
             return []
         classes = zip(data.profile["text_inputs"], data.class_priors, data.class_weights, strict=True)

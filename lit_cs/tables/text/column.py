@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 def texts_of(table: Table, name: str) -> cells.Text:
-    """A file's NA is empty here, as it is in the DataFrame that pandas makes of that file."""
+    """A column's texts. A file's NA is empty, as it is in the DataFrame that pandas makes of that file."""
     return cells.text(table, name).measured()
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextColumn(Column):
-    """Its inputs are a linear model's scores. With `flags_empty`, one more marks an empty cell."""
+    """A column of free text, encoded as a linear model's scores. With `flags_empty`, one more marks an empty cell."""
 
     scored: list[str]
     """What each score is of: a class, a label or a target."""
@@ -66,7 +66,7 @@ class TextColumn(Column):
         inputs[:] = values.T[: self.width]
 
     def cells_of(self, inputs: np.ndarray) -> Any:
-        """No text can be had back from its scores, so this says what they point to."""
+        """For each row, what its scores point to, since the text cannot be recovered from them."""
         scores = inputs[:, self.effect_inputs]
         said = [f"({'for' if row.max() > 0 else 'against'} {self.scored[row.argmax()]})" for row in scores]
         return pd.Series(said).mask(inputs[:, -1] > 0.5) if self.flags_empty else pd.Series(said)

@@ -7,16 +7,13 @@ import pandas as pd
 import torch
 
 from lit_cs._util.privacy import SMALL_CROWD
-from lit_cs.data.rows import Rows
 from lit_cs.errors import listed, require, warn
-from lit_cs.multilabel.target import Labels
 from lit_cs.tables.columns import Fitted
 from lit_cs.tables.table import Table
 from lit_cs.tables.text.column import TextColumn, texts_of
-from lit_cs.tables.text.regression import Question, cross_fitted
+from lit_cs.tables.text.regression import cross_fitted
+from lit_cs.tables.text.subtask import TextSubtask
 from lit_cs.tables.text.terms import Terms, spaced
-from lit_cs.tables.totals.target import Totals
-from lit_cs.targets import Classes, Target
 
 MOST_SCORES = 200
 MOST_CHARACTERS = 50_000_000
@@ -25,16 +22,16 @@ _MOST_SLOPES = 2**21
 
 
 class TextLearning(NamedTuple):
-    """The training rows' places in the table, their folds and groups, and what is asked about them."""
+    """The training rows' places in the table, their folds and groups, and the subtasks to learn."""
 
     train: np.ndarray
     fold: np.ndarray
     groups: np.ndarray | None
-    questions: list[Question]
+    subtasks: list[TextSubtask]
 
     def fitted(self, table: Table, name: str, earlier: TextColumn | None = None) -> Fitted | str:
         """The column's encoding, or the reason to leave it out. An `earlier` model's column keeps its width."""
-        scored = [score for question in self.questions for score in question.names]
+        scored = [score for subtask in self.subtasks for score in subtask.names]
         text = texts_of(table, name)
         codes = text.codes[self.train]
         _check_size(name, len(scored), int(text.spread(text.values.str.len(), 0)[self.train].sum()))
@@ -44,11 +41,11 @@ class TextLearning(NamedTuple):
             require(not earlier, f"init_from: that model reads column {name!r} as text, but here {obstacle}")
             warn(f"column {name!r} is left out: {obstacle}")
             return obstacle
-        lines, out_of_fold = zip(*(cross_fitted(x, question, self.fold) for question in self.questions), strict=True)
+        lines, out_of_fold = zip(*(cross_fitted(x, subtask, self.fold) for subtask in self.subtasks), strict=True)
         places = _places(name, scored, earlier.scored) if earlier else list(range(len(scored)))
 
         def arranged(parts: list[np.ndarray]) -> np.ndarray:
-            """The place -1 has zeros."""
+            """The scores in the order of `places`, with zeros for the place -1."""
             return np.concatenate([*parts, np.zeros_like(parts[0])], -1)[..., places]
 
         column = TextColumn(
@@ -73,26 +70,6 @@ class TextLearning(NamedTuple):
         if self.fold.max() < 0:
             return "the training rows are too few, or of too few groups or times, to score its text out of fold"
         return None if len(terms.hashes) else f"no word or run of letters occurs in {SMALL_CROWD} of its training rows"
-
-
-def questions_about(rows: Rows, target: type[Target], names: list[str]) -> list[Question]:
-    y = rows.y.numpy()
-    weight = rows.column_weight().double().numpy()
-    if issubclass(target, Classes):
-        return [Question(names[1:] if len(names) == 2 else names, y, weight, len(names))]
-    require(y.ndim == 2, f"--data.text is for classes, labels and numbers, and the target is {target.__name__}")
-    questions = []
-    for name, values in zip(names, y.astype(float).T, strict=True):
-        known = np.where(np.isnan(values), 0, weight)
-        occurs = np.where(values > 0, 1, 0)
-        if issubclass(target, Labels):
-            questions.append(Question([name], occurs, known, 2))
-        elif issubclass(target, Totals):
-            questions.append(Question([f"{name} above 0"], occurs, known, 2))
-            questions.append(Question([name], np.log(np.where(occurs, values, 1)), np.where(occurs, known, 0)))
-        else:
-            questions.append(Question([name], np.nan_to_num(values), known))
-    return questions
 
 
 def _check_size(name: str, scores: int, characters: int) -> None:

@@ -29,7 +29,7 @@ _RUNS = HashingVectorizer(analyzer="char_wb", ngram_range=(2, 5), **_COUNTING)
 
 
 def spaced(texts: pd.Series) -> list[str]:
-    """In lower case, and with spaces around each word, punctuation mark and emoji."""
+    """The texts in lower case, with spaces around each word, punctuation mark and emoji."""
     plain = pa.array(texts.str.normalize("NFKC").str.casefold(), pa.large_string())
     return pc.replace_substring_regex(plain, _STANDS_ALONE, r" \1 ").to_pylist()
 

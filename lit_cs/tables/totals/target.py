@@ -1,7 +1,7 @@
 """Numbers of 0 or more whose sum matters, such as claims or sales: often 0, and with a long tail."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -31,6 +31,7 @@ class Totals(Numbers):
 
     kept_by_init_from = ("summary",)
     cause_of_bias = DRIFT
+    extensions: ClassVar = {"columns": "lit_cs.tables.totals.columns:TotalsColumns"}
     calibrator: TotalsCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
@@ -122,9 +123,9 @@ class Totals(Numbers):
         return weighted_mean(losses(self.calibrator.lined(weighted.scores), weighted.y), weighted.weight)
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
-        figures = {"loss": self.validation_loss(rows, losses)} | self.figures(rows)
+        metrics = {"loss": self.validation_loss(rows, losses)} | self.figures(rows)
         baseline = self._figures_of(rows, self._single_answer(rows)) if with_baseline else {}
-        return Evaluation(rows, figures, baseline, "always mean")
+        return Evaluation(rows, metrics, baseline, "always mean")
 
     def _single_answer(self, rows: Scored) -> Tensor:
         summary = self.data.summary
