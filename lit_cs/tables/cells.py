@@ -17,6 +17,7 @@ from lit_cs.tables.table import Table, as_flags
 TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 FLAGS = TRUTH | {"1": 1.0, "0": 0.0}
 NO_VALUE = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
+_NO_VALUE_WORDS = frozenset(NO_VALUE)
 _SAMPLE = 2000
 _FLOAT = float | np.floating
 _NESTED = list | dict | set | np.ndarray
@@ -24,7 +25,7 @@ _NESTED = list | dict | set | np.ndarray
 
 def means_no_value(value: str) -> bool:
     """Among numbers or dates, words such as NA can only mean that. Among categories they are text like any other."""
-    return value.lower() in NO_VALUE
+    return value.lower() in _NO_VALUE_WORDS
 
 
 class Text:

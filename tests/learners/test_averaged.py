@@ -1,4 +1,4 @@
-"""A few rows are scored by one model that stands for all folds."""
+"""One model stands for all folds."""
 
 import pytest
 import torch
@@ -48,6 +48,8 @@ def test_a_subclass_that_scores_otherwise_is_not_averaged_as_its_parent():
             return super().scores(fitted, x).tanh()
 
     loaded = lit_cs.load(orders_checkpoint())
-    loaded.model.blend.learners["linear"] = Squashed()
-    x = next(loaded.chunks(make_orders(200)[0])).x
-    assert_close(loaded.model(x[:2]), loaded.model(x)[:2])
+    model = loaded.model
+    model.blend.learners["linear"] = Squashed()
+    model.blend.shares = {"linear": [1.0] * len(model.names)}
+    x = next(loaded.chunks(make_orders(20)[0])).x
+    assert_close(model(x), model.blend.by_fold("linear", x, model.target).mean(1))

@@ -34,7 +34,8 @@ ODD_NAMES = ["Q1: risk", "Loan #2", "2024", "no", "区分", "default.next.month"
 
 @pytest.mark.parametrize("target", ODD_NAMES)
 def test_any_column_name_can_be_typed_as_it_is(target, cli, loans):
-    options = cli.parsed(*CLASSIFIER, "--data.target", target)["data"]["init_args"]
+    flags = [flag for flag in CLASSIFIER if not flag.startswith("--data.target")]
+    options = cli.parsed(*flags, "--data.target", target)["data"]["init_args"]
     table = loans.rename(columns={"status": target})
     assert splits(table, target=options["target"]).class_names == ["bad", "good"]
 

@@ -62,7 +62,7 @@ def test_the_vectors_and_the_out_of_fold_scores_are_scikit_learn_s(monkeypatch):
     _, ours = Terms.learned(texts, 40_000)
     assert (ours @ ours.T).toarray() == pytest.approx((theirs @ theirs.T).toarray(), abs=0.02)  # hashes may collide
 
-    monkeypatch.setattr(regression, "_LOOSENESS", [8.0])
+    monkeypatch.setattr(regression, "_C_GRID", [8.0])
     monkeypatch.setattr(regression, "_SCALES", [1.0])
     monkeypatch.setattr(regression, "_TOLERANCE", 0.01)
     _, scores = regression.cross_fitted(ours, TextSubtask(list("abc"), y, np.ones(90), 3), fold)
@@ -87,7 +87,7 @@ def test_noise_stays_noise_out_of_fold():
 
 
 def test_a_row_s_score_ignores_the_targets_of_its_own_fold_of_the_run(monkeypatch):
-    monkeypatch.setattr(regression, "_LOOSENESS", [8.0])
+    monkeypatch.setattr(regression, "_C_GRID", [8.0])
     monkeypatch.setattr(regression, "_SCALES", [1.0])
     table = make_tickets(90).assign(day=np.arange(90))
     options = {"time_column": "day", "val_fraction": 0, "test_fraction": 0, "numeric_target": True}
