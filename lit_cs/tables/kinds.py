@@ -68,9 +68,10 @@ def is_nearly_unique(text: cells.Text) -> bool:
 
 def are_padded_codes(column: pd.Series, values: np.ndarray) -> bool:
     """Whether the cells are digits of one length, of which some start with a zero, as zip codes do."""
-    if pd.api.types.is_numeric_dtype(column):
+    rows = slice(None, None, 1 + len(column) // _ROWS_TO_GLANCE_AT)
+    if pd.api.types.is_numeric_dtype(column) or (np.floor(values[rows]) < values[rows]).any():
         return False
-    sample = column.iloc[:: 1 + len(column) // _ROWS_TO_GLANCE_AT].dropna().astype(str).str.strip()
+    sample = column.iloc[rows].dropna().astype(str).str.strip()
     lengths = sample.str.len().unique()
     if len(lengths) != 1 or lengths[0] < 2 or not sample.str.isdigit().all():
         return False
