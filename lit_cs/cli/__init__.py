@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, TextIO
 
 from lit_cs import parts
 from lit_cs.cli.stopping import stoppable
@@ -24,7 +24,7 @@ _COMMANDS = {
     "fit": ("fit", "train, then score the test split with the best checkpoint"),
     "validate": ("scoring", "score a checkpoint on its validation split"),
     "test": ("scoring", "score a checkpoint on its test split, or on --data.test_path"),
-    "predict": ("scoring", "write a checkpoint's predictions for a table or a folder of images"),
+    "predict": ("scoring", "write a checkpoint's predictions for a table, a folder of images or a .npy file"),
     "export": (None, "write a checkpoint as ONNX or a torch.export program"),
     "compare": ("compare", "train variants of a recipe over paired seeds, and tabulate them"),
     "configs": ("recipes", "copy the recipes into a folder"),
@@ -43,8 +43,9 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # so that a class_path finds your own modules, however the program was started
+    prints_config = any(arg.startswith("--print_config") for arg in args)
     try:
-        with stoppable(), _plain_messages():
+        with stoppable(), _plain_messages(sys.stderr if prints_config else sys.stdout):
             _module_of(args[0]).run(args)
     except Exception as error:
         mistake = _mistake_behind(error)
@@ -80,10 +81,10 @@ def _mistake_behind(error: BaseException) -> BaseException | None:
 
 
 @contextmanager
-def _plain_messages() -> Iterator[None]:
+def _plain_messages(notes_to: TextIO) -> Iterator[None]:
     """Show our own notes, and each of our warnings once, as plain lines from the first process alone."""
     log = logging.getLogger("lit_cs")
-    handler = logging.StreamHandler(sys.stdout)
+    handler = logging.StreamHandler(notes_to)
     shown = set()
     first_process = all(
         os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")

@@ -108,7 +108,8 @@ def are_people(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | No
     rows = np.bincount(levels)
     is_telling = codes != targets.shares.argmax()
     # A column that is filled only for the rare rows, such as the day of a claim, is known afterwards, and no person.
-    has_usual_people = len(np.unique(levels[~is_telling])) >= least_pure or targets.shares.max() < _LARGEST_PERSON
+    usual_levels = np.count_nonzero(np.bincount(levels[~is_telling]))
+    has_usual_people = usual_levels >= least_pure or targets.shares.max() < _LARGEST_PERSON
     if not has_usual_people or rows.max() > _LARGEST_PERSON * len(levels):
         return False
 

@@ -146,4 +146,4 @@ class Output:
 
 
 def _is_finite(table: pd.DataFrame) -> bool:
-    return bool(np.isfinite(table.select_dtypes("number")).all(axis=None))
+    return all(np.isfinite(cells.to_numpy()).all() for _, cells in table.items() if cells.dtype.kind == "f")

@@ -36,10 +36,17 @@ _CAUSE_OF_BIAS = "The label's rate has probably changed: give it as --model.clas
 
 
 class Labels(Target):
-    """y is (rows, labels) of 0 and 1. NaN is unknown, and counts in no loss and no figure."""
+    """Any number of labels for each row.
+
+    y is (rows, labels) of 0 and 1. NaN is unknown, and counts in no loss and no metric.
+    """
 
     numeric = False
-    extensions: ClassVar = {"analysis": "lit_cs.multilabel.analysis:LabelsView"}
+    extensions: ClassVar = {
+        "analysis": "lit_cs.multilabel.analysis:LabelsView",
+        "columns": "lit_cs.multilabel.columns:LabelColumns",
+        "images": "lit_cs.multilabel.images:LabelledImages",
+    }
     calibrator: LabelCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
@@ -305,7 +312,7 @@ class Labels(Target):
     # New rows.
 
     def logits(self, scores: Tensor) -> Tensor:
-        """Calibrated, for the labels' real frequencies."""
+        """The calibrated logits, for the labels' real frequencies."""
         return self.calibrator(scores) + self._prior_shift.to(scores)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:

@@ -4,7 +4,6 @@ import codecs
 import csv
 import io
 import lzma
-import math
 import re
 import zipfile
 from collections import deque
@@ -20,7 +19,6 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.tables.casting import CastAhead
 from lit_cs.tables.headers import PREVIEW_ROWS, clean_name, column_names, find_header
 from lit_cs.tables.table import Dialect, is_blank
 
@@ -35,7 +33,6 @@ def delimited_frames(
     text_columns: Collection[str],
     expected: Sequence[str],
     chunk_rows: int,
-    ahead: CastAhead | None,
 ) -> Iterator[pd.DataFrame]:
     try:
         separator, rows = _preview(path, dialect, expected)
@@ -46,9 +43,7 @@ def delimited_frames(
             _check_dots(rows[above:], names, path, text_columns)
         usual = mode([len(row) for row in rows[above:] if len(row) >= width] or [width])
         frame = pd.DataFrame()
-        if ahead:
-            ahead.start(names, above)
-        for frame in _records(path, dialect, separator, above, width, usual, chunk_rows, ahead):
+        for frame in _records(path, dialect, separator, above, width, usual, chunk_rows):
             if usual > width and (overlong := ~frame.iloc[:, width:].apply(is_blank).all(axis=1)).any():
                 raise _ragged(path, overlong.idxmax(), separator, "more")
             yield frame.iloc[:, :width].set_axis(names, axis=1)
@@ -74,20 +69,15 @@ def _records(
     width: int,
     usual: int,
     chunk_rows: int,
-    ahead: CastAhead | None,
 ) -> Iterator[pd.DataFrame]:
     """The data rows, by their numbers. pyarrow reads those of the `usual` length, and hands over the others."""
     odd: deque[Any] = deque()
     batches: list[pa.RecordBatch] = []
     names = [str(place) for place in range(usual)]
     done = 0
-    usual_rows = 0
-    first_odd = math.inf
     known_to_arrow = separator if separator.isascii() else "\x1f"  # under which every row is odd
 
     def set_aside(row: Any) -> str:
-        nonlocal first_odd
-        first_odd = min(first_odd, row.number)
         odd.append(row)
         return "skip"
 
@@ -131,9 +121,6 @@ def _records(
             if sum(map(len, batches)) >= chunk_rows:
                 yield numbered(last=False)
             batches.append(batch)
-            usual_rows += len(batch)
-            if ahead and usual_rows < first_odd:  # past an odd row, a row's place in the batches is not its number
-                ahead.add(batch)
         yield numbered(last=True)
 
 
@@ -165,20 +152,23 @@ def _preview(path: Path, dialect: Dialect, expected: Sequence[str]) -> tuple[str
         for mark in dialect.separator or _SEPARATORS
     }
 
-    def evidence(mark: str) -> tuple[int, int, bool]:
+    def merit(mark: str) -> tuple[int, int, bool]:
         rows = [row for row in parsed[mark] if row and dialect.header is not False]
         found = max((len(set(expected) & set(map(clean_name, row))) for row in rows), default=0)
         header = next((row for row in parsed[mark][dialect.skip_rows :] if row), [])
         return found, len(header), len(header) > 1 or mark == "\t"
 
-    separator = max(parsed, key=evidence)
-    if not dialect.separator and evidence(separator)[1] == 1 and "|" in "".join(lines[: dialect.skip_rows + 1]):
+    separator = max(parsed, key=merit)
+    if not dialect.separator and merit(separator)[1] == 1 and "|" in "".join(lines[: dialect.skip_rows + 1]):
         raise UserError(f"{path} has no comma, semicolon or tab in its header: give --data.separator '|'")
     return separator, parsed[separator]
 
 
 def _check_dots(rows: list[list[str]], names: list[str], path: Path, text_columns: Collection[str]) -> None:
-    """Where semicolons are used, 1.234 often means 1234. It is safe to read only beside a number such as 0.5."""
+    """Refuse dots that may mark either decimals or thousands.
+
+    Where semicolons are used, 1.234 often means 1234. It is safe to read only beside a number such as 0.5.
+    """
     dotted = [
         (name, cell.strip())
         for row in rows

@@ -13,6 +13,8 @@ from lit_cs.tables.marks import Marks
 from lit_cs.tables.table import Table, as_flags
 
 LARGEST = 1e30
+_NUMERIC_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+"""As pandas infers them."""
 _DIGITS = r"(?:\d[\d.,'’ ]*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _NUMBER_LIKE = (
     rf"[(<>~]?\s?[-+]?\s?(?:{units.SYMBOL}\s*\(?)?[-+]?{_DIGITS}(?:\s?(?:%|{units.SYMBOL}))?[-)]?"
@@ -41,17 +43,13 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
         if kind in ("timedelta", "timedelta64"):
             table.examined[key] = (pd.to_timedelta(cells) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
             table.examined["unit", column] = clocks.CLOCK_UNIT
-        elif pd.api.types.is_numeric_dtype(cells) or kind in ("integer", "floating", "mixed-integer-float", "decimal"):
-            table.examined[key] = pd.to_numeric(cells).to_numpy(dtype=np.float64, na_value=np.nan)
+        elif kind in _NUMERIC_KINDS or pd.api.types.is_numeric_dtype(cells):
+            table.examined[key] = cells.array.to_numpy(np.float64, na_value=np.nan)
         elif kind == "string":
-            table.examined[key] = _cast(table, column)
+            table.examined[key] = cast(
+                pa.array(cells, from_pandas=True), table.dialect.decimal, table.dialect.thousands
+            )
     return table.examined[key]
-
-
-def _cast(table: Table, column: str) -> np.ndarray | None:
-    if table.ahead and (values := table.ahead.numbers(column, table.frame.index)) is not None:
-        return values
-    return cast(pa.array(table.frame[column], from_pandas=True), table.dialect.decimal, table.dialect.thousands)
 
 
 def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None = None) -> np.ndarray:
@@ -86,7 +84,7 @@ def unit_of(table: Table, column: str) -> str:
 
 
 def _stored_or_parsed(table: Table, column: str, feature: bool, known_unit: str | None) -> np.ndarray:
-    """Cells that a workbook or DataFrame holds as numbers have no spelling for the dialect to apply to."""
+    """A column's numbers. Text is parsed, and cells that a workbook or DataFrame holds as numbers are kept."""
     cells = table.frame[column]
     if cells.dtype != object or not (stored := cells.map(lambda cell: isinstance(cell, int | float))).any():
         return _parsed(table, column, feature, known_unit)
@@ -126,9 +124,9 @@ def _parsed(table: Table, column: str, feature: bool, known_unit: str | None) ->
 
 def _check_marks(table: Table, column: str, cells: Text, unit: str) -> None:
     marked = cells.values.str.contains("[.,]")
-    doubtful = r"-?[1-9]\d{0,2}\.\d{3}"
+    ambiguous = r"-?[1-9]\d{0,2}\.\d{3}"
     if unit not in _COMMA_IS_NO_DECIMAL:
-        doubtful += r"|-?\d,\d{3}"
-    if marked.any() and cells.values[marked].str.fullmatch(f"(?:{doubtful})").all():
+        ambiguous += r"|-?\d,\d{3}"
+    if marked.any() and cells.values[marked].str.fullmatch(f"(?:{ambiguous})").all():
         problem = "{} may have a mark for decimals or thousands. Give --data.decimal '.' or --data.decimal ','"
         raise table.error(column, cells.spread(marked, False), problem)

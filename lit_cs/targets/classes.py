@@ -378,9 +378,9 @@ class Classes(Target):
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
         found = self.predictions(scores, amounts)
-        table = pd.DataFrame(found["probabilities"].numpy(), columns=[f"probability_{name}" for name in self.names])
-        table.insert(0, "prediction", self._named(found["prediction"]))
-        return table
+        columns = zip(self.names, found["probabilities"].numpy().T, strict=True)
+        probabilities = {f"probability_{name}": column for name, column in columns}
+        return pd.DataFrame({"prediction": self._named(found["prediction"]), **probabilities}, copy=False)
 
     def truth(self, y: Tensor) -> pd.DataFrame:
         return pd.DataFrame({"truth": self._named(y)})

@@ -115,3 +115,8 @@ def test_a_target_that_is_mostly_zero_stops_under_weights_and_no_prediction_is_n
     line = Regressor(network=lambda shape, outputs: nn.Linear(6, 1), optimizer=partial(torch.optim.Adam, lr=0.05))
     fitted_table(table, line, weighting=InverseKDE(mostly_zero=True))
     assert line.cost_sensitive.predict(table)["prediction"].min() == 0
+
+
+def test_a_note_stays_out_of_a_printed_config(cli):
+    assert cli.parsed(*CLASSIFIER, "--data.target=region")["data"]["init_args"]["target"] == "region"
+    assert "replaces" in cli.err

@@ -18,7 +18,6 @@ from lit_cs.tables.blend.text import TextScores
 from lit_cs.targets import Target
 
 NETWORK = "network"
-_FEW_ROWS = 64
 
 
 def learners_of(given: Sequence[str | Learner] | None) -> list[Learner]:
@@ -48,7 +47,10 @@ def _inputs(x: Tensor, data: DataDescription) -> Tensor:
 
 
 class Blend:
-    """Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone."""
+    """The fitted learners, and their shares and the network's in the scores.
+
+    Its tensors are no parameters or buffers, so that DDP, averaging and a half precision leave them alone.
+    """
 
     def __init__(
         self,
@@ -60,7 +62,7 @@ class Blend:
         of_text = TextScores.of(data) if learners and data else []
         self.learners = {learner.name: learner for learner in learners_of([*(learners or ()), *of_text])}
         self.fitted: dict[str, list[list[Fitted]]] = {}
-        """By learner, by fold, and by the target's `problems`."""
+        """By learner, by fold, and by subtask."""
         self.shares: dict[str, list[float]] = {}
         """By learner, the network included, and by output. Until they are fitted, the network has all."""
         self.is_final = False
@@ -87,14 +89,12 @@ class Blend:
         return self.mixed(scores | {NETWORK: of_network})
 
     def _mean(self, name: str, x: Tensor, target: Target, members: Members) -> Tensor:
-        # Fewer and larger operations pay for a few rows. For many, a fold at a time fits the processor's cache better.
-        pays = torch.compiler.is_exporting() or len(x) <= _FEW_ROWS
-        models = self._models(name, x, averaged=pays and not members.chooses)
+        models = self._models(name, x, averaged=not members.chooses)
         by_fold = [self._scores(name, fitted, x, target) for fitted in models]
         return by_fold[0] if len(by_fold) == 1 else members.mean(members.taking_part(torch.stack(by_fold, 1)))
 
     def mixed(self, scores: Mapping[str, Tensor]) -> Tensor:
-        """From each learner's (..., outputs) scores."""
+        """The sum of the learners' (..., outputs) scores, each times its share."""
         parts = [scores[name] * scores[name].new_tensor(shares) for name, shares in self.shares.items() if any(shares)]
         return sum(parts[1:], parts[0])
 
@@ -111,15 +111,15 @@ class Blend:
         scores = torch.cat([self._scores(name, models[number], x[rows], target) for number, rows in parts])
         return scores[torch.cat([rows for _, rows in parts]).argsort()]
 
-    def _scores(self, name: str, by_problem: list[Fitted], x: Tensor, target: Target) -> Tensor:
+    def _scores(self, name: str, by_subtask: list[Fitted], x: Tensor, target: Target) -> Tensor:
         kind = x.device.type
         casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casts else nullcontext():
-            parts = [self.learners[name].scores(fitted, x) for fitted in by_problem]
+            parts = [self.learners[name].scores(fitted, x) for fitted in by_subtask]
             return target.from_learner(torch.cat(parts, 1).to(x.dtype))
 
     def _models(self, name: str, x: Tensor, *, averaged: bool = False) -> list[list[Fitted]]:
-        """By fold and by problem, on x's device. If they can be `averaged`, one stands for all folds."""
+        """A learner's models by fold and subtask, on x's device. If they can be `averaged`, one for all folds."""
 
         def moved(values: Tensor) -> Tensor:
             return values.to(x) if values.is_floating_point() else values.to(x.device)

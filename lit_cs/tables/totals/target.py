@@ -33,7 +33,10 @@ class Totals(Numbers):
 
     kept_by_init_from = ("summary",)
     cause_of_bias = DRIFT
-    extensions: ClassVar = {"analysis": "lit_cs.tables.totals.analysis:TotalsView"}
+    extensions: ClassVar = {
+        "analysis": "lit_cs.tables.totals.analysis:TotalsView",
+        "columns": "lit_cs.tables.totals.columns:TotalsColumns",
+    }
     calibrator: TotalsCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
@@ -125,9 +128,9 @@ class Totals(Numbers):
         return weighted_mean(losses(self.calibrator.lined(weighted.scores), weighted.y), weighted.weight)
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
-        figures = {"loss": self.validation_loss(rows, losses)} | self.figures(rows)
+        metrics = {"loss": self.validation_loss(rows, losses)} | self.figures(rows)
         baseline = self._metrics_of(rows, self._single_answer(rows)) if with_baseline else {}
-        return Evaluation(rows, figures, baseline, "always mean")
+        return Evaluation(rows, metrics, baseline, "always mean")
 
     def _single_answer(self, rows: Scored) -> Tensor:
         summary = self.data.summary
