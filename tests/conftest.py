@@ -28,6 +28,8 @@ def pytest_ignore_collect(collection_path, config):
     """A part's tests are in the folder of its name. Those in `together` need them all."""
     if collection_path.parent != Path(__file__).parent:
         return None
+    if collection_path.suffix == ".py":  # the search for doctests would import the helpers, which may use a part
+        return None if collection_path.name.startswith("test_") else True
     needed = [part for part in RESTS_ON if collection_path.name in (part, "together")]
     return True if any(config.option.core or missing(part) for part in needed) else None
 

@@ -76,7 +76,7 @@ def test_the_prototypes_and_a_dataset_train(core):
 )
 def test_what_needs_a_missing_part_says_which(command, part, core):
     said = in_fork(command)
-    assert re.search(rf"error: .*needs the part .*lit_cs/{part}", said) and "Traceback" not in said
+    assert re.search(rf"error: .*needs the parts? .*lit_cs/{part}", said) and "Traceback" not in said
 
 
 def test_the_manual_lists_the_files_of_one_step(cli, monkeypatch):

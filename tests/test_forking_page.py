@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import blocks, run_commands
+from helpers import NO_ANALYSIS, blocks, on_devices, only_run, run_commands
 
 PAGE = "docs/forking.md"
 
@@ -23,11 +23,19 @@ def example(monkeypatch):
     return save
 
 
-@pytest.mark.parametrize("flags", [[], ["--data.val_fraction=0", "--data.folds=2"]], ids=["holdout", "folds"])
+@pytest.mark.parametrize("flags", [[], ["--data.folds=2"]], ids=["holdout", "folds"])
 def test_a_second_head_learns_beside_the_first(flags, example, cli):
     run = run_commands(cli, example(0, "two_heads"), "--trainer.max_epochs=10", *flags)
+    assert run.results["model/one_fold_batches"] == bool(flags)
     errors = run.history["train/reconstruction"]
     assert errors.iloc[-1] < 0.8 * errors.iloc[0] and run.results["test/balanced_accuracy"] > 0.6
+
+
+def test_on_two_processes_its_synced_log_and_the_progress_bar_do_not_hang(example):
+    example(0, "two_heads")
+    flags = ["--config=configs/digits.yaml", "--config=two_heads.yaml", "--data.folds=2", "--trainer.max_epochs=2"]
+    on_devices(2, "fit", *flags, *NO_ANALYSIS)
+    assert only_run("runs").history["train/reconstruction"].notna().sum() == 2
 
 
 def test_an_own_network_weighting_and_datamodule_plug_in(example, cli):

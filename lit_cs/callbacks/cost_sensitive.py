@@ -244,6 +244,9 @@ class CostSensitive(MeetsModuleEarly):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Log train/loss, the mean of what the steps returned, and the effective sample size and learning rate."""
         self._bound.close()
+        # Reading these reduces what was logged with sync_dist. The progress bar has done so in the first process
+        # alone, which now waits for the others, and not in our own reduction.
+        _ = trainer.callback_metrics
         weighted = self._weighted_batch_norm and len(weighted_layers(self.model)) > len(self._frozen_layers)
         self.log_metrics("train", self._epoch.metrics(trainer, weighted_statistics=weighted))
 

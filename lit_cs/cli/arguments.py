@@ -80,6 +80,16 @@ def name_functions(options: Namespace) -> None:
             options[name] = function
 
 
+def prefer_folds(config: Namespace, args: list[str]) -> None:
+    """A `val_fraction` takes the place of folds, but a recipe's must not overrule a flag that asks for them."""
+    flagged = {flag.partition("=")[0].replace(".init_args", "") for flag in args}
+    options = config.get("data.init_args") or {}
+    asks_for_folds = "--data.folds" in flagged and "--data.val_fraction" not in flagged and options.get("folds")
+    if asks_for_folds and options.get("val_fraction") and not config.ckpt_path:
+        note(f"--data.folds takes the place of the config's val_fraction of {options['val_fraction']}")
+        options["val_fraction"] = 0.0
+
+
 def complete_network(config: Namespace) -> None:
     """A network's class may have a `complete_config(config)`, which writes down what a later run could not look up."""
     network = config.model.init_args.get("network")

@@ -57,6 +57,7 @@ class Command(Options):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         with arguments.completed(self.command, args) as completed:
             super().parse_arguments(parser, completed)
+        arguments.prefer_folds(self.config, args)
         arguments.name_functions(self.config.model.init_args)
         require(self.config.get("data") or self.command == "predict", "no data is configured: give --config, or --data")
 

@@ -74,7 +74,7 @@ def reader_of(trained: DataDescription) -> InputReader:
     if trained.encoding:
         return tool("table reader", "reading a table")(trained)
     require(len(trained.input_shape) == 3, "this model was not trained on a table: give it an array, or a .npy file")
-    return tool("image reader", "reading image files")(trained)
+    return tool("image reader", "this model takes an array, a .npy file or images; and reading images")(trained)
 
 
 def inputs_in_memory(source: Any, trained: DataDescription, collate_fn: Collate | None) -> Inputs | None:

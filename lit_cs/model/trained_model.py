@@ -157,8 +157,11 @@ class TrainedModel(MovesAnywhere):
         It returns a tensor or a tuple of tensors, with rows on the first axis. Under folds, every copy runs, and a
         training step gets the outputs of one that may learn from its batch.
         """
+        networks = copies_of(self.network)
+        if not hasattr(networks[0], method):
+            raise UserError(f"{type(networks[0]).__name__} has no method {method!r}: give a model.network that has")
         standardized = self.standardized(x)
-        outputs = [getattr(network, method)(standardized) for network in copies_of(self.network)]
+        outputs = [getattr(network, method)(standardized) for network in networks]
         if len(outputs) == 1:
             return outputs[0]
         if isinstance(outputs[0], Tensor):

@@ -117,6 +117,8 @@ class NetworkTask(WeightedTask):
 
     def batch_loss(self, losses: Tensor, batch: Batch) -> Tensor:
         """mean(weight * loss) of each row's unweighted loss, over the rows of all processes."""
+        if losses.shape != batch.weight.shape:
+            raise UserError(f'batch_loss takes one loss for each row, not {tuple(losses.shape)}: use reduction="none"')
         weighted = losses * batch.weight
         # The divisor is the number of rows. The batch's own weight sum would undo most of the weighting.
         if distributed.world_size() == 1:
