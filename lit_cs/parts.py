@@ -92,9 +92,8 @@ def missing(part: str) -> list[str]:
 def require_part(part: str, needed_for: str) -> None:
     if absent := missing(part):
         folders = " and ".join(f"lit_cs/{name}" for name in absent)
-        raise MissingPart(
-            f"{needed_for} needs the part{'s' * (len(absent) > 1)} {folders}, which this copy of lit_cs does not have"
-        )
+        noun = "parts" if len(absent) > 1 else "part"
+        raise MissingPart(f"{needed_for} needs the {noun} {folders}, which this copy of lit_cs does not have")
 
 
 def tool(name: str, needed_for: str | None = None) -> Any:

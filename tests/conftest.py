@@ -128,3 +128,19 @@ def scans(tmp_path):
     from helpers import make_scans
 
     return make_scans(tmp_path / "scans")
+
+
+@pytest.fixture
+def launch():
+    """Starts `fit` in a real process."""
+    from helpers import NO_ANALYSIS, QUIET, forked
+
+    started = []
+
+    def start_fit(*flags, file_size_limit=None, command=("fit", *NO_ANALYSIS)):
+        started.append(forked([*command, *QUIET, *flags], file_size_limit=file_size_limit))
+        return started[-1]
+
+    yield start_fit
+    for process in started:
+        process.kill()

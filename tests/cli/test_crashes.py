@@ -8,9 +8,6 @@ from pathlib import Path
 
 import pytest
 from helpers import (
-    NO_ANALYSIS,
-    QUIET,
-    forked,
     only_run,
 )
 from pytorch_lightning import Callback
@@ -45,20 +42,6 @@ def test_a_finished_run_can_be_extended_and_best_starts_a_new_folder(cli):
     assert (
         cli.fit(f"--ckpt_path={run.best}", "--trainer.max_epochs=6").last.exists() and run.last.read_bytes() == before
     )
-
-
-@pytest.fixture
-def launch():
-    """Starts `fit` in a real process."""
-    started = []
-
-    def start_fit(*flags, file_size_limit=None, command=("fit", *NO_ANALYSIS)):
-        started.append(forked([*command, *QUIET, *flags], file_size_limit=file_size_limit))
-        return started[-1]
-
-    yield start_fit
-    for process in started:
-        process.kill()
 
 
 def wait_for_a_new_checkpoint(process):

@@ -8,7 +8,7 @@ from lit_cs.parts import RESTS_ON
 
 # For each part, a recipe of the part that is most likely to miss it.
 NEIGHBOURS = {
-    "tables": ["--config=configs/image_folder.yaml", *FROZEN[1:]],
+    "tables": ["--config=configs/image_folder.yaml", *FROZEN[1:], "--data.num_workers=0"],
     "learners": [*CLASSIFIER, "--by=region"],
     "estimators": CLASSIFIER,
     "images": LABELS,
