@@ -96,8 +96,11 @@ class Predictor:
         inputs = inputs_in_memory(source, trained, collate_fn)
         require(not cells or inputs is None, "reasons need the rows as a table")
         chunks = (inputs or self._reader.inputs(source, cells=cells, **reading)).chunks(self.model)
-        watched = tool("drift") if trained.profile and not missing("tables") else None
-        return watched(chunks, trained) if watched else chunks
+        return self._watch_drift(chunks, trained) if self._watch_drift else chunks
+
+    @cached_property
+    def _watch_drift(self) -> Any:
+        return tool("drift") if self.model.description.profile and not missing("tables") else None
 
     @cached_property
     def _reader(self) -> InputReader:

@@ -103,7 +103,7 @@ def all_spelled(cells: pd.Series, *, typed: bool) -> pd.Series:
 
 def text(table: Table, column: str) -> Text:
     if (key := ("text", column)) not in table.examined:
-        cells = table.frame[column].array
+        cells = table.cells(column)
         _refuse_nested(table, column, cells)
         codes, distinct = cells.factorize()
         strings = (_stored_strings if table.typed else _written_strings)(table, column, distinct)
@@ -135,7 +135,7 @@ def _written_strings(table: Table, column: str, cells: ExtensionArray) -> list[s
 
 def _stored_strings(table: Table, column: str, cells: ExtensionArray) -> list[str]:
     """The text of a typed table's cells."""
-    values = (_decoded(table, column, cell) for cell in np.asarray(cells.astype(object)))
+    values = (_decoded(table, column, cell) for cell in np.asarray(cells, object))
     return [spelled(value) if value == value else "" for value in values]
 
 

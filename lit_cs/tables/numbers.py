@@ -37,17 +37,18 @@ def looks_like_quantities(cells: Text) -> pd.Series:
 def plain_numbers(table: Table, column: str) -> np.ndarray | None:
     """The values of a column that holds numbers or durations alone, with no sign of a unit; else None."""
     if (key := ("numbers", column)) not in table.examined:
-        cells = table.frame[column]
+        cells = table.cells(column)
         table.examined[key] = None
-        kind = pd.api.types.infer_dtype(cells)
+        kind = pd.api.types.infer_dtype(np.asarray(cells) if type(cells) is pd.arrays.NumpyExtensionArray else cells)
         if kind in ("timedelta", "timedelta64"):
-            table.examined[key] = (pd.to_timedelta(cells) / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
+            seconds = pd.to_timedelta(table.frame[column]) / pd.Timedelta(seconds=1)
+            table.examined[key] = seconds.to_numpy(float, na_value=np.nan)
             table.examined["unit", column] = clocks.CLOCK_UNIT
         elif kind in _NUMERIC_KINDS or pd.api.types.is_numeric_dtype(cells):
-            table.examined[key] = cells.array.to_numpy(np.float64, na_value=np.nan)
+            table.examined[key] = cells.to_numpy(np.float64, na_value=np.nan)
         elif kind == "string":
             table.examined[key] = cast(
-                pa.array(cells, from_pandas=True), table.dialect.decimal, table.dialect.thousands
+                pa.array(table.frame[column], from_pandas=True), table.dialect.decimal, table.dialect.thousands
             )
     return table.examined[key]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from lit_cs.errors import UserError, listed, require
 
@@ -112,6 +113,12 @@ class Table:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def cells(self, column: str) -> ExtensionArray:
+        """The column's values. Records are one block of objects, which needs no Series to be made for each column."""
+        if self.of_records:
+            return pd.arrays.NumpyExtensionArray(self.frame.to_numpy()[:, self.frame.columns.get_loc(column)])
+        return self.frame[column].array
+
     def take(self, rows: np.ndarray | slice) -> "Table":
         sampling_weight = None if self.sampling_weight is None else self.sampling_weight[rows]
         return replace(self, frame=self.frame.iloc[rows], sampling_weight=sampling_weight)
@@ -120,7 +127,7 @@ class Table:
         """Which rows, if empty, may have held a word such as NA before pandas read it. It makes NaN of those."""
         if not self.of_records:
             return np.ones(len(self), bool)
-        return np.array([isinstance(cell, float) for cell in self.frame[column]])
+        return np.array([isinstance(cell, float) for cell in np.asarray(self.cells(column))])
 
     def require_columns(self, columns: list[str], role: str) -> None:
         for column in columns:
