@@ -52,7 +52,6 @@ TOOLS = {
     # Inputs.
     "table reader": "tables.inputs:TableReader",
     "image reader": "images.inputs:ImageReader",
-    "masks of a Dataset": "segmentation.dataset",
     # Scores.
     "blend": "tables.blend.model:Blend",
     "blend fitting": "tables.blend.fitting:Blending",

@@ -17,7 +17,7 @@ from lit_cs.data.dataset_rows import DatasetInputs, class_names_of
 from lit_cs.data.reading import read_rows
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.errors import UserError, listed, require
-from lit_cs.parts import public_class, tool
+from lit_cs.parts import for_kind, public_class
 from lit_cs.targets import Classes, Numbers, Target
 
 _VALUES_TO_COMPARE = 2**26
@@ -89,11 +89,10 @@ class DatasetModule(WeightedDataModule):
         target = self.requirements.target
         if target is None and self.collate_fn is None and _holds_masks(self.datasets["train"]):
             target = public_class("lit_cs.targets.Pixels")
-        if target and not target.one_score_a_row:
+        if masks := target and for_kind(target, "dataset", {Target: None}):
             require(
                 self.collate_fn is None, "images and masks take no collate_fn: for images of any size, give a crop_size"
             )
-            masks = tool("masks of a Dataset", "a Dataset of masks")
             parts, names = masks.masked_rows(self.datasets, self.class_names, self.ignore_value, self.crop_size)
         else:
             require(self.ignore_value is None and self.crop_size is None, "ignore_value and crop_size are for masks")

@@ -62,6 +62,7 @@ class Pixels(Target):
     numeric = False
     one_score_a_row = False
     extensions: ClassVar = {
+        "dataset": "lit_cs.segmentation.dataset",
         "predict": "lit_cs.segmentation.writer:write_masks",
         "analysis": "lit_cs.segmentation.analysis:PixelsView",
     }
