@@ -65,6 +65,9 @@ TOOLS = {
     "export": "exporting.command",
 }
 
+_ALSO_NEEDED = {"drift": "tables"}
+"""A second part, for a tool that joins two."""
+
 OPTIONS_OF_ANALYSIS = {
     "report": False,
     "intervals": False,
@@ -97,10 +100,13 @@ def require_part(part: str, needed_for: str) -> None:
 
 def tool(name: str, needed_for: str | None = None) -> Any:
     """One of `TOOLS`. If its part is missing, that is an error where it is `needed_for` something, and else None."""
-    part = TOOLS[name].partition(".")[0]
-    if needed_for:
-        require_part(part, needed_for)
-    return None if missing(part) else pkgutil.resolve_name(f"lit_cs.{TOOLS[name]}")
+    own = TOOLS[name].partition(".")[0]
+    for part in (own, _ALSO_NEEDED.get(name, own)):
+        if needed_for:
+            require_part(part, needed_for)
+        if missing(part):
+            return None
+    return pkgutil.resolve_name(f"lit_cs.{TOOLS[name]}")
 
 
 def public_class(path: str) -> Any:

@@ -222,7 +222,8 @@ def forked(command, file_size_limit=None, **environment):
     context.set_forkserver_preload(["lit_cs.cli.fit"])
     environment = os.environ | ON_LOOPBACK | environment
     process = context.Process(target=run_in, args=(Path.cwd(), command, environment, file_size_limit))
-    process.start()
+    with chdir(ROOT):  # the server would import a copy of lit_cs that lies in the first test's folder
+        process.start()
     return process
 
 

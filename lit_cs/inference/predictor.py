@@ -14,7 +14,7 @@ from lit_cs.data.items import Collate
 from lit_cs.errors import require, warn
 from lit_cs.model import TrainedModel
 from lit_cs.nn.recalibration import evaluating
-from lit_cs.parts import missing, tool
+from lit_cs.parts import tool
 
 _FAR = 30
 
@@ -100,7 +100,7 @@ class Predictor:
 
     @cached_property
     def _watch_drift(self) -> Any:
-        return tool("drift") if self.model.description.profile and not missing("tables") else None
+        return tool("drift") if self.model.description.profile else None
 
     @cached_property
     def _reader(self) -> InputReader:
