@@ -7,6 +7,7 @@ from helpers import (
 )
 
 from lit_cs.cli import main
+from lit_cs.parts import TOOLS, tool
 
 CONFIGS = sorted(path.relative_to(ROOT).as_posix() for path in (ROOT / "configs").rglob("*.yaml"))
 
@@ -64,6 +65,8 @@ def test_configs_copies_the_recipes_but_never_over_an_edit(cli):
 
 @pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "export", "compare", "configs"])
 def test_every_command_has_help(command, capsys):
+    if command in TOOLS:
+        tool(command, "this test")  # a fork without its part skips it
     with pytest.raises(SystemExit) as stop:
         main([command, "--help"])
     assert stop.value.code == 0 and "usage: lit-cs" in capsys.readouterr().out

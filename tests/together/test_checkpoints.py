@@ -7,7 +7,6 @@ from helpers import ROOT
 import lit_cs
 from lit_cs import UserError
 from lit_cs.model.checkpoints import FORMAT_VERSION
-from lit_cs.parts import missing
 
 SAMPLE = ROOT / "tests/released/format-1/classifier/checkpoints/best.ckpt"
 
@@ -24,7 +23,6 @@ def flip_a_byte():
     Path("odd.ckpt").write_bytes(content)
 
 
-EXPORT = [] if missing("exporting") else ["export"]
 ODD = {
     "empty": (lambda: Path("odd.ckpt").touch(), "truncated"),
     "truncated": (lambda: Path("odd.ckpt").write_bytes(SAMPLE.read_bytes()[:-500]), "truncated"),
@@ -39,7 +37,7 @@ ODD = {
 def test_a_checkpoint_that_cannot_be_read_says_why(name, cli):
     write, message = ODD[name]
     write()
-    for command in ("fit", "test", *EXPORT):
+    for command in ("fit", "test", "export"):
         assert message in cli.refusal(command, "--ckpt_path=odd.ckpt")
     with pytest.raises(UserError, match=message):
         lit_cs.load("odd.ckpt")
@@ -51,7 +49,7 @@ def test_loading_imports_no_module_that_is_not_allowed(option, value, cli, monke
     Path("own_code.py").write_text("open('imported', 'w').close()")
     monkeypatch.syspath_prepend(Path.cwd())
     edited(lambda entry: entry["config"]["model"]["init_args"].update({option: value}))
-    for command in (["fit"], ["predict", "--input=x.csv"], EXPORT or ["test"]):
+    for command in (["fit"], ["predict", "--input=x.csv"], ["export"]):
         assert "--allow_modules own_code" in cli.refusal(*command, "--ckpt_path=odd.ckpt")
     with pytest.raises(UserError, match="allow_modules"):
         lit_cs.load("odd.ckpt")
