@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.stats import norm
-from torch import Tensor
 
 from lit_cs._util.estimates import Estimate
 from lit_cs._util.formatting import formatted
@@ -29,7 +28,7 @@ def bias_metric(target: Target, rows: Scored) -> dict[str, float]:
     found = target.outcomes(rows)
     if found is None:
         return {}
-    predicted, real = _means(found)
+    predicted, real = found.means()
     bias = float((predicted - real)[found.main])
     return {"bias": bias} if math.isfinite(bias) else {}
 
@@ -50,14 +49,9 @@ def _beyond_chance(tests: int = 1) -> float:
     return float(norm.isf(_FALSE_ALARMS / tests))
 
 
-def _means(found: Outcomes) -> tuple[Tensor, Tensor]:
-    share = found.weight / found.weight.sum(0)
-    return (share * found.expected).sum(0), (share * found.truth).sum(0)
-
-
 def _bias(target: Target, found: Outcomes, split: str) -> Iterator[str]:
-    predicted, real = _means(found)
-    share = found.weight / found.weight.sum(0)
+    predicted, real = found.means()
+    share = found.share
     residuals = found.expected - found.truth - (predicted - real)
     units = found.units.unique(return_inverse=True)[1]
     variance = share.new_zeros(len(units), share.shape[1]).index_add_(0, units, share * residuals).square().sum(0)

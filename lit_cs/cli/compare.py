@@ -32,13 +32,18 @@ class Trial:
     folder: Path
     """The trial's own root for run folders."""
 
+    def finished_run(self) -> Path | None:
+        """The latest run folder that has its results."""
+        return max((path.parent for path in self.folder.glob("*/results.json")), default=None)
+
     def results(self) -> dict[str, float] | None:
-        found = sorted(self.folder.glob("*/results.json"))
-        return json.loads(found[-1].read_text(encoding="utf-8")) if found else None
+        run = self.finished_run()
+        return json.loads((run / "results.json").read_text(encoding="utf-8")) if run else None
 
     def decisions(self) -> dict[str, Any]:
         """A finished run's options for turning scores into answers."""
-        run = max(self.folder.glob("*/results.json")).parent
+        run = self.finished_run()
+        assert run is not None
         options = yaml.safe_load((run / "config.yaml").read_bytes())["model"].get("init_args", {})
         return {field.name: options.get(field.name) for field in fields(Decisions)}
 
@@ -106,7 +111,8 @@ def run(args: list[str]) -> None:
     if waiting:
         _run_trials(waiting, options.jobs, group=folder.name)
     rows = [{"variant": trial.variant, "seed": trial.seed, **(trial.results() or {})} for trial in trials]
-    decisions = {trial.variant: trial.decisions() for trial in trials}
+    last_of_each = {trial.variant: trial for trial in trials}
+    decisions = {variant: trial.decisions() for variant, trial in last_of_each.items()}
     write_comparison(rows, decisions, options.metric, baseline, folder)
 
 

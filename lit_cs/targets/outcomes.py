@@ -23,13 +23,23 @@ class Outcomes(NamedTuple):
     """The column that `bias` is of."""
     cause_of_bias: str = DRIFT
 
+    @property
+    def share(self) -> Tensor:
+        """Each cell's part of its column's weight."""
+        return self.weight / self.weight.sum(0)
+
+    def means(self) -> tuple[Tensor, Tensor]:
+        """Each column's mean prediction, and its mean truth."""
+        share = self.share
+        return (share * self.expected).sum(0), (share * self.truth).sum(0)
+
     def wording(self, name: str) -> tuple[str, str]:
         """What a message calls the predicted sum, and the real one."""
         return f"the predicted total of {name!r} is", "the real one"
 
     def variance_of_gap(self, measured: Tensor, data: DataDescription) -> Tensor:
         """Of each column's bias: what is `measured` on these rows, and the training rows' own sampling error."""
-        share = self.weight / self.weight.sum(0)
+        share = self.share
         errors = self.expected - self.truth
         spread = (share * (errors - (share * errors).sum(0)).square()).sum(0)
         return measured + spread / data.figures.get("training_rows", math.inf)
@@ -46,10 +56,9 @@ class Frequencies(Outcomes):
         return f"the summed probabilities of {name!r} are", "the real count"
 
     def variance_of_gap(self, measured: Tensor, data: DataDescription) -> Tensor:
-        share = self.weight / self.weight.sum(0)
         # The rows may show fewer of a class than the probabilities make likely, or none.
-        implied = (share.square() * self.expected * (1 - self.expected)).sum(0)
-        rate = (share * self.expected).sum(0).maximum((share * self.truth).sum(0))
+        implied = (self.share.square() * self.expected * (1 - self.expected)).sum(0)
+        rate = torch.maximum(*self.means())
         return measured.maximum(implied) + rate.square() / torch.tensor(data.class_counts).clamp(min=1)
 
     def can_show_bias(self, split: str) -> Tensor:
