@@ -1,9 +1,11 @@
 """The rows that a step gets, and the rows that a held-out split gives back."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+_SCORES_AT_ONCE = 2**20
 PADDING = -1
 """The index of a weightless row that stands in where a process would otherwise get an empty batch."""
 
@@ -32,10 +34,23 @@ class Scored(NamedTuple):
     """Rows of one group are not independent."""
     amounts: Tensor | None = None
     """The rows' values of the columns that costs name."""
+    summary: Any = None
+    """For many classes, the few numbers of each row that the metrics need. `scores` may then have no columns."""
+    argmax: Tensor | None = None
+    """The place of each row's highest score, where `scores` has no columns."""
 
     def units(self) -> Tensor:
         """A number that rows share unless they are independent."""
         return self.index if self.group is None else self.group
 
-    def take(self, rows: Tensor) -> "Scored":
+    def with_scores(self, scores: Tensor) -> "Scored":
+        """The same rows, as another model scores them."""
+        return self._replace(scores=scores, summary=None, argmax=None)
+
+    def in_parts(self) -> Iterator["Scored"]:
+        """Runs of rows with so few scores that working on them takes little memory."""
+        size = max(1, _SCORES_AT_ONCE // max(1, self.scores.shape[1:].numel()))
+        return (self.take(slice(start, start + size)) for start in range(0, len(self.index), size))
+
+    def take(self, rows: Tensor | slice) -> "Scored":
         return Scored(*(values if values is None else values[rows] for values in self))  # type: ignore[arg-type]

@@ -93,7 +93,7 @@ def _scores(findings: DetailedFindings, x: Tensor, index: Tensor | None) -> Tens
 
     if index is None or cross_fit is None:
         return scores_of(torch.arange(len(x)))
-    one_fold = "val" in findings.data.requirements.one_fold_batches
+    one_fold = "val" in findings.data.serving.one_fold_batches
     parts = cross_fit.one_fold_batches(index, len(x)) if one_fold else [torch.arange(len(x))]
     found = []
     for rows in parts:

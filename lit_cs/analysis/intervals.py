@@ -7,7 +7,17 @@ from lit_cs.analysis.findings import DetailedFindings
 from lit_cs.analysis.views.base import View
 from lit_cs.batch import Scored
 
-_SHARES = ("error", "balanced_accuracy", "g_mean", "macro_f1", "auroc", "average_precision", "dice", "iou")
+_SHARES: tuple[str, ...] = (
+    "error",
+    "balanced_accuracy",
+    "g_mean",
+    "macro_f1",
+    "auroc",
+    "average_precision",
+    "dice",
+    "iou",
+)
+_SHARES += ("ece", "recall_many", "recall_medium", "recall_few")
 _NEVER_NEGATIVE = ("loss", "brier", "mae", "rmse", "balanced_mae", "mae_common", "mae_rare", "tweedie_deviance")
 
 

@@ -32,5 +32,6 @@ def _list_worst(findings: DetailedFindings, split: str, mistakes: Mistakes) -> N
     table = held_out_table(model, findings.data, split, rows.take(worst))
     table[f"{mistakes.size_name} of the mistake"] = mistakes.size[worst].numpy()
     many = [name for name in table if name.startswith("probability_")] if len(model.names) > 6 else []
+    many += [name for name in table if name.startswith("top_")]
     findings.tables["mistakes"] = table.drop(columns=many)
     findings.mistakes = rows.index[worst].tolist()

@@ -1,5 +1,6 @@
 """Learning from held-out rows: their scores go in, and a fitted calibrator and decision rule come out."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 from torch import Tensor
@@ -20,17 +21,18 @@ class HeldOutScores(NamedTuple):
     """Under cross-fitting, every member's (rows, folds, outputs) scores."""
 
 
-def fit_to_held_out(target: Target, scores: HeldOutScores, losses: RowLosses, *, calibrate: bool = True) -> Scored:
-    """Fit the target's calibrator and then its rule. Return the rows as the metrics are to count them."""
-    rows = target.reweighted(scores.by_column)
+def fitted_to(target: Target, scores: HeldOutScores, losses: RowLosses, *, calibrate: bool = True) -> Target:
+    """A copy of the target, with its calibrator and then its rule fitted. `target` stays as it is."""
+    unchanging = (target.data, target.names, target.decisions, target.costs, target.kept)
+    fitted = deepcopy(target, {id(part): part for part in unchanging})
+    rows = fitted.reweighted(scores.by_column)
     if calibrate:
-        target.fit_calibrator(rows, scores.weighted, losses)
-        if target.calibrator and scores.by_fold is not None:
-            target.calibrator.allow_for_averaging(scores.by_fold, rows)
-    rows = as_averaged(target, rows)
-    target.fit_rule(rows)
-    target.kept = target.sample_to_keep(as_averaged(target, scores.by_column))
-    return rows
+        fitted.fit_calibrator(rows, scores.weighted, losses)
+        if fitted.calibrator and scores.by_fold is not None:
+            fitted.calibrator.allow_for_averaging(scores.by_fold, rows)
+    fitted.fit_rule(as_averaged(fitted, rows))
+    fitted.kept = fitted.sample_to_keep(as_averaged(fitted, scores.by_column))
+    return fitted
 
 
 def loss_once_calibrated(target: Target, scores: HeldOutScores, losses: RowLosses) -> float:

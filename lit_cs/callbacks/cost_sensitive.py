@@ -1,6 +1,5 @@
 """All that happens around the steps. The hooks stand in the order in which Lightning calls them."""
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import fields
 from typing import Any, Self, cast
@@ -11,22 +10,21 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import nn
 from torchmetrics import Metric
 
-from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch, Scored
-from lit_cs.callbacks import checks, starting
+from lit_cs.callbacks import starting
 from lit_cs.callbacks.averaging import MovingAverage
-from lit_cs.callbacks.calibration import HeldOutScores, as_averaged, fit_to_held_out, loss_once_calibrated
 from lit_cs.callbacks.epoch_log import EpochLog
+from lit_cs.callbacks.evaluator import Evaluator
 from lit_cs.callbacks.host import Host
 from lit_cs.callbacks.metric_log import MetricLog
 from lit_cs.callbacks.own_module import OwnModule
-from lit_cs.callbacks.scoring import ScoredRows, check_loaders
+from lit_cs.callbacks.scoring import check_loaders
 from lit_cs.callbacks.workarounds import MeetsModuleEarly, detach
 from lit_cs.cross_fit import CrossFit
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.requirements import DataRequirements
-from lit_cs.data.seen import Seen, joined, sampled_digests, trained_on
+from lit_cs.data.requirements import DataRequirements, Serving
+from lit_cs.data.seen import Seen, joined
 from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.errors import listed, require, warn
@@ -36,7 +34,6 @@ from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import FORMAT_VERSION
 from lit_cs.nn import convert_batchnorm, recalibrate, sample_weights
 from lit_cs.nn.conversion import weighted_layers
-from lit_cs.parts import tool
 from lit_cs.targets import Evaluation, Target
 from lit_cs.targets.base import RowLosses
 
@@ -91,18 +88,12 @@ class CostSensitive(MeetsModuleEarly):
         self.trained = False
         self.seen: Seen | None = None
         """The rows that the model has learned from."""
-        self.evaluations: dict[str, Evaluation] = {}
-        """The latest of "val" and of "test"."""
-        self.warnings: list[str] = []
-        """Those of the checks against the truth."""
-        self.blending: Any = None
-        """What fits the model's blend, if it has one."""
+        self._evaluator = Evaluator(self._metrics, self._probability_metrics)
         self._average = MovingAverage(self._averaging) if self._averaging else None
         self._metric_log = MetricLog()
         self._epoch = EpochLog(0, 0.0)
-        self._scored = ScoredRows()
-        self._scored_by_network = ScoredRows()
         self._cross_fit: CrossFit | None = None
+        self._one_fold = False
         self._bound = ExitStack()  # it holds a batch's weights and folds on the layers, from its start to its end
         self._parameters_changed = False
         self._frozen_layers: list[nn.Module] = []
@@ -136,6 +127,21 @@ class CostSensitive(MeetsModuleEarly):
         return cast(WeightedDataModule, datamodule)
 
     @property
+    def evaluations(self) -> dict[str, Evaluation]:
+        """The latest of "val" and of "test"."""
+        return self._evaluator.evaluations
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the checks against the truth."""
+        return self._evaluator.warnings
+
+    @property
+    def blending(self) -> Any:
+        """What fits the model's blend, if it has one."""
+        return self._evaluator.blending
+
+    @property
     def is_of_a_task(self) -> bool:
         return not isinstance(self._host, OwnModule)
 
@@ -153,26 +159,31 @@ class CostSensitive(MeetsModuleEarly):
             detach(trainer, self)
 
     def prepare(self, data: WeightedDataModule, *, builds: bool) -> None:
-        """Give the data its requirements. If it `builds`, a host that has no model first gets one for this data."""
-        if builds and self._host.model is None:
+        """Give the data its requirements. If it `builds`, a host that has no model then gets one for this data."""
+        if builds or self._host.model:
             data.configure(self.requirements())
+        if builds and not self._host.model:
             self.seen = self._host.build(data)
-        if self._host.model is not None:
-            data.configure(self.requirements())
 
     def requirements(self) -> DataRequirements:
-        model = self._host.model
-        decisions = model.target.decisions if model else self._decisions
-        # A metric without weights cannot be given a weighted sample, nor can a threshold's promise rest on one.
-        unsampled = decisions.rule_learns or self._metrics.metrics or self._probability_metrics.metrics
-        own = DataRequirements(cost_columns=cost_columns(decisions.costs), every_held_out_row=bool(unsampled))
-        return self._host.requirements(own)
+        columns = cost_columns(self._decisions_in_force.costs)
+        return self._host.requirements(DataRequirements(cost_columns=columns, serving=self._serving))
+
+    def _serving(self) -> Serving:
+        return self._host.serving(Serving(every_held_out_row=self._needs_every_row))
+
+    @property
+    def _decisions_in_force(self) -> Decisions:
+        return self._host.model.target.decisions if self._host.model else self._decisions
+
+    @property
+    def _needs_every_row(self) -> bool:
+        """A metric without weights cannot be given a weighted sample, nor can a threshold's promise rest on one."""
+        return bool(self._decisions_in_force.rule_learns or self._metrics.metrics or self._probability_metrics.metrics)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._host.check_restored()
         self._host.check_fit()
-        self.evaluations.pop("test", None)
-        self.warnings = []
         self.model.target.check_fit(validates=self.data.validates)
         if not pl_module.training:  # as after loading
             pl_module.train()
@@ -181,18 +192,14 @@ class CostSensitive(MeetsModuleEarly):
         starting.check_integer_inputs(self._host, self.model, self.data)
         starting.check_averaging(trainer, self.model)
         self.seen = joined(self.data.prepared_rows.seen, self.seen)
-        self.blending = self._new_blending()
-        if self.blending:
-            self.blending.start(self.model, self.data, self._host.obstacle_to_blend)
-
-    def _new_blending(self) -> Any:
-        return tool("blend fitting")(self.model.blend) if self.model.blend else None
+        self._evaluator.start_fit(self.model, self.data, self._host.obstacle_to_blend)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.trained:
             starting.start(self.model, self.data)
         self._in_training = self.model
         self._cross_fit = self.data.cross_fit
+        self._one_fold = "train" in self.data.serving.one_fold_batches
         self._epoch = EpochLog.of(trainer)  # a run that resumes within an epoch skips the next hook
 
     # A training epoch.
@@ -213,9 +220,8 @@ class CostSensitive(MeetsModuleEarly):
         # Where plain batch norm was converted to serve folds or several devices, every real row weighs the same.
         weight = batch.weight if self._weighted_batch_norm else batch.index != PADDING
         if self._cross_fit:
-            one_fold = "train" in self.data.requirements.one_fold_batches
             binding = self._cross_fit.learning(
-                model.network, model.members, weight, batch.index, one_fold=one_fold, step=trainer.global_step
+                model.network, model.members, weight, batch.index, one_fold=self._one_fold, step=trainer.global_step
             )
         else:
             by_position = self._weighted_batch_norm and not model.target.one_score_a_row
@@ -234,7 +240,7 @@ class CostSensitive(MeetsModuleEarly):
             self._frozen_layers = [layer for layer in weighted_layers(model) if not layer.training]
         self._epoch.add(outputs, batch)
         self.trained = True
-        model.steps_since_validation += 1
+        model.note_step()
         self._parameters_changed = True
         if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
             if self._average:
@@ -299,19 +305,23 @@ class CostSensitive(MeetsModuleEarly):
         if not trainer.sanity_checking:
             self._require_trained()
         self._ready_for_inference()
-        self._scored = ScoredRows()
-        self._scored_by_network = ScoredRows()
+        self._evaluator.start_pass(
+            self.model,
+            validates=not (trainer.testing or trainer.predicting),
+            in_fit=trainer.state.fn == "fit",
+            needs_every_score=self._needs_every_row,
+        )
 
     on_test_start = on_predict_start = on_validation_start
 
     def as_batch(self, batch: Any) -> Batch:
         """A plain DataLoader's x, (x, y) or (x, y, weight). Its rows have no folds, groups or weighting."""
-        return self._scored.as_batch(batch, self.model.target, labelled=not self.trainer.predicting)
+        return self._evaluator.scored.as_batch(batch, self.model.target, labelled=not self.trainer.predicting)
 
     @property
     def has_plain_rows(self) -> bool:
         """Whether the rows that are being scored came through `as_batch`."""
-        return bool(self._scored.plain_rows)
+        return bool(self._evaluator.scored.plain_rows)
 
     def on_validation_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
@@ -323,9 +333,9 @@ class CostSensitive(MeetsModuleEarly):
             return
         self._bound.enter_context(self.model.network_only())
         if cross_fit := self.data.cross_fit:
-            one_fold = "val" in self.data.requirements.one_fold_batches
+            one_fold = "val" in self.data.serving.one_fold_batches
             self._bound.enter_context(cross_fit.scoring(self.model.members, batch.index, one_fold=one_fold))
-            self._bound.enter_context(self.model.members.recording(self._scored.calls))
+            self._bound.enter_context(self.model.members.recording(self._evaluator.scored.calls))
 
     def on_test_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int, dataloader_idx: int = 0
@@ -344,11 +354,10 @@ class CostSensitive(MeetsModuleEarly):
         dataloader_idx: int = 0,
     ) -> None:
         scores = outputs if isinstance(outputs, Scored) else self._score(batch)  # the user's step may leave it to us
-        self._scored.add(scores)
-        self._scored.add_by_fold(scores, self.model.target)
+        self._evaluator.scored.add(scores, self.model.target)
         if self.model.is_blended:
             with self.model.network_only():
-                self._scored_by_network.add(self._score(batch))
+                self._evaluator.scored_by_network.add(self._score(batch), self.model.target)
         self._bound.close()
 
     on_test_batch_end = on_validation_batch_end
@@ -361,57 +370,26 @@ class CostSensitive(MeetsModuleEarly):
         """Fit the blend's shares, the calibrator and the rule, and log the val/ metrics."""
         if trainer.sanity_checking:
             return
-        if self.has_plain_rows:
-            self._record_scores("val")
-            return
-        model = self.model
-        target = model.target
         losses = self._host.held_out_losses
-        weighted = self._scored.checked()
-        of_network = HeldOutScores(weighted, self.data.held_out(weighted, "val"), self._scored.by_fold(len(weighted.y)))
-        # A later validation of the same model only scores it, unless it has more rows to calibrate on.
-        is_new = bool(trainer.state.fn == "fit" or model.steps_since_validation or model.fitted_on_a_sample)
-
-        # val/loss chooses the network's best epoch, so unlike the other metrics it counts rows as training does.
-        if self.blending and self.blending.is_needed:
-            loss = loss_once_calibrated(target, of_network, losses)
-            of_blend = self.blending.blended(model, self.data, of_network, losses, refit=is_new)
-            rows = fit_to_held_out(target, of_blend, losses, calibrate=is_new)
+        if self.has_plain_rows:
+            self._evaluator.score("val", self.model, None, losses)
         else:
-            rows = fit_to_held_out(target, of_network, losses, calibrate=is_new)
-            loss = target.validation_loss(as_averaged(target, weighted), losses)
-        model.steps_since_validation = 0
-        model.fitted_on_a_sample = self.data.validates_on_a_sample
-        self._record("val", self.evaluate(rows, model).overridden({"loss": loss}), weighted)
+            self._evaluator.validate(self.model, self.data, losses)
+        self.log_metrics("val", self.evaluations["val"].figures)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._metric_log.note_other_logs(pl_module)
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._record_scores("test")
+        data = None if self.has_plain_rows else self.data
+        self._evaluator.score("test", self.model, data, self._host.held_out_losses)
+        self.log_metrics("test", self.evaluations["test"].figures)
         self.model.warn_if_stale()
-        self._check_test()
-
-    def _record_scores(self, split: str) -> None:
-        """For rows that are only scored."""
-        rows = self._scored.checked()
-        of_network = self._scored_by_network.checked() if self.model.is_blended else rows
-        rows = rows if self.has_plain_rows else self.data.held_out(rows, split)
-        self._record(split, self.evaluate(self.model.target.reweighted(rows), self.model), of_network)
-
-    def _record(self, split: str, evaluation: Evaluation, of_network: Scored) -> None:
-        raw = self.model.target.metrics_of_network(evaluation.rows._replace(scores=of_network.scores))
-        self.evaluations[split] = evaluation.overridden(raw)
-        self.log_metrics(split, self.evaluations[split].figures)
+        self._evaluator.check_test(self.model.target, data, self.seen)
 
     def evaluate(self, rows: Scored, model: TrainedModel, losses: RowLosses | None = None) -> Evaluation:
-        """The target's metrics, and the user's. Another task's model needs that task's `losses`."""
-        target = model.target
-        with_baseline = self.trainer.state.fn != "fit"
-        evaluation = target.evaluate(rows, losses or self._host.held_out_losses, with_baseline=with_baseline)
-        own = self._metrics.of(target, rows, "prediction") | self._probability_metrics.of(target, rows, "probabilities")
-        bias = checks.bias_metric(target, self._as_assumed(rows)) if with_baseline else {}
-        return evaluation.overridden(bias | own)
+        """The target's metrics, and the user's, of any model's scores. Another task's needs that task's `losses`."""
+        return self._evaluator.evaluate(rows, model.target, losses or self._host.held_out_losses, with_baseline=True)
 
     def log_metrics(self, split: str, metrics: dict[str, float]) -> None:
         """Log metrics that are already the same in every process, as `split/name`."""
@@ -428,36 +406,9 @@ class CostSensitive(MeetsModuleEarly):
         self._defers_checks = True
 
     def check_training(self, *, will_be_tested: bool = False) -> None:
-        """A test says more than the validation rows can."""
-        target = self.model.target
-        self._warn(target.caveats(needs_calibrator=self._host.needs_calibrator))
-        if "val" in self.evaluations and not will_be_tested:
-            self._warn(checks.against_truth(target, self._as_assumed(self.evaluations["val"].rows), "val"))
-
-    def _check_test(self) -> None:
-        target = self.model.target
-        rows = self.evaluations["test"].rows
-        self._warn(target.caveats(tested=rows))
-        if self.has_plain_rows:
-            digests = torch.cat(distributed.gathered(torch.cat(self._scored.digests)))
-            count = len(digests)
-        else:
-            digests = sampled_digests(self.data.tested, self.model.description)
-            count = len(self.data.tested)
-        if overlap := trained_on(self.seen, digests, count):
-            self._warn([overlap])
-        self._warn(checks.against_truth(target, self._as_assumed(rows), "test"))
-
-    def _as_assumed(self, rows: Scored) -> Scored:
-        """Where the training rows were made imbalanced, the others have other frequencies on purpose."""
-        is_drawn_by_class = getattr(getattr(self.trainer, "datamodule", None), "is_drawn_by_class", False)
-        return self.model.target.reweighted(rows, always=True) if is_drawn_by_class else rows
-
-    def _warn(self, messages: Iterable[str]) -> None:
-        for message in messages:
-            warn(message)
-            if message not in self.warnings:
-                self.warnings.append(message)
+        self._evaluator.check_training(
+            self.model.target, needs_calibrator=self._host.needs_calibrator, will_be_tested=will_be_tested
+        )
 
     # Checkpoints. A task calls `entry` and `restore` itself, as Lightning skips callbacks under save_weights_only.
 
@@ -487,9 +438,7 @@ class CostSensitive(MeetsModuleEarly):
         self.model.restore(entry["model"])
         self.trained = entry["trained"]
         self.seen = entry["seen"]
-        self.evaluations = {}
-        self.warnings = []
-        self.blending = self.blending.for_restored(self.model.blend) if self.blending else self._new_blending()
+        self._evaluator.restore(self.model)
         if self._average:
             self._average.restore(entry.get("average", {}))
         self._parameters_changed = False

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lit_cs.batch import Batch, Scored
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen
 from lit_cs.model import TrainedModel
 
@@ -30,6 +30,10 @@ class Host(ABC):
     @abstractmethod
     def requirements(self, of_callback: DataRequirements) -> DataRequirements:
         """Return the callback's data requirements, with the host's added."""
+
+    @abstractmethod
+    def serving(self, of_callback: Serving) -> Serving:
+        """The same for the batches."""
 
     @abstractmethod
     def build(self, data: WeightedDataModule) -> Seen | None:

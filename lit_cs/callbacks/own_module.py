@@ -12,7 +12,7 @@ from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks.host import Host
 from lit_cs.callbacks.workarounds import add_missing_steps
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
@@ -73,10 +73,10 @@ class OwnModule(Host):
     def requirements(self, of_callback: DataRequirements) -> DataRequirements:
         if self._model is None:
             return replace(of_callback, target=self._target)
-        model = self._model
-        return replace(
-            of_callback, target=type(model.target), trained_on=model.description, standardizer=model.standardizer
-        )
+        return replace(of_callback, target=type(self._model.target), trained_on=self._model.description)
+
+    def serving(self, of_callback: Serving) -> Serving:
+        return replace(of_callback, standardizer=self._model.standardizer if self._model else None)
 
     def build(self, data: WeightedDataModule) -> None:
         require(

@@ -15,6 +15,7 @@ from lit_cs.data.inputs import check_shape
 from lit_cs.data.seen import digests_of_values
 from lit_cs.errors import require
 from lit_cs.targets import Target
+from lit_cs.targets.base import ScoreStore
 
 _ONE_LOADER = (
     "give one loader, not several: score each in a call of its own, such as trainer.test(model, loader), or join "
@@ -40,9 +41,12 @@ def check_loaders(trainer: Trainer) -> None:
 
 
 class ScoredRows:
-    """One pass over a split."""
+    """One pass over a split. Where there is a `store`, it takes over once the scores are too many to hold."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: ScoreStore | None = None) -> None:
+        self._store = store
+        self.is_whole = True
+        """Whether every row still has its scores."""
         self.parts: list[Scored] = []
         self.plain_rows = 0
         """How many came from a plain DataLoader, and so have no folds, groups or weighting."""
@@ -73,47 +77,93 @@ class ScoredRows:
             self.digests.append(digests_of_values(x, target.data))
         return Batch(x, y, weight, index)
 
-    def add_by_fold(self, part: Scored, target: Target) -> None:
-        """Keep every member's scores of this batch, as the network's first call gave them."""
+    def add(self, part: Scored, target: Target) -> None:
+        """Every member's scores of the batch are kept too, as the network's first call gave them."""
         if self.calls and len(self.calls[0]) == len(part.index):
             by_fold = self.calls[0]
             scores = target.scores(by_fold if by_fold.dim() == 3 else by_fold[:, :, None])
             self._by_fold.append(part._replace(scores=scores))
         self.calls.clear()
+        if not self._store:
+            self._add_joining(part)
+            return
+        self.parts.append(Scored(*(values.cpu() for values in part[:4] if values is not None)))
+        if _count(self.parts) > self._store.most_rows / distributed.world_size():
+            self._hand_over(self._store)
 
-    def by_fold(self, rows: int) -> Tensor | None:
-        """(rows, folds, outputs), in the order of `checked`; or None, if some of the rows were scored another way."""
-        if not all(distributed.gathered(bool(self._by_fold))):
-            return None
-        scores = collected(self._by_fold).scores.double()
-        self._by_fold = []
-        return scores if len(scores) == rows else None
-
-    def add(self, part: Scored) -> None:
+    def _add_joining(self, part: Scored) -> None:
         """Parts of like size are joined. Thousands of small ones would fragment the heap, by a megabyte an image."""
         self.parts.append(part)
         while len(self.parts) > 1 and len(self.parts[-1].index) >= len(self.parts[-2].index):
             self.parts[-2:] = [Scored(*_joined([one[:4] for one in self.parts[-2:]]))]
 
-    def checked(self) -> Scored:
-        """The collected rows in float64."""
-        rows = collected(self.parts)
+    def _hand_over(self, store: ScoreStore) -> None:
+        self.is_whole = False
+        parts = [part for part in self.parts if not _is_padding(part)]
+        by_fold = [part.scores.cpu() for part in self._by_fold if not _is_padding(part)]
         self.parts = []
-        require(
-            rows.scores.isfinite().all(),
-            "the model's outputs are not finite: training diverged (lower the learning rate), or an input is extreme",
-        )
-        return rows._replace(scores=rows.scores.double(), weight=rows.weight.double())
+        self._by_fold = []
+        if parts:
+            rows = _checked(Scored(*_joined([part[:4] for part in parts])))
+            store.take(rows, torch.cat(by_fold) if len(by_fold) == len(parts) else None)
+
+    def all_rows(self) -> Scored:
+        """Of all processes. Their scores are in float64; or, where there is a store, in float32 if they are whole."""
+        if self._store and not all(distributed.gathered(self.is_whole)):
+            self._hand_over(self._store)
+            return self._store.all_rows()
+        parts = self.parts
+        self.parts = []
+        rows = _checked(collected(parts))
+        return rows if self._store else rows._replace(scores=rows.scores.double())
+
+    def with_scores(self, rows: Scored) -> Scored:
+        """`all_rows` under any weights; or a sample that stands for them, if they have lost their scores."""
+        return rows if self.is_whole or not self._store else self._store.sample(rows)[0]
+
+    def by_fold(self, rows: Scored) -> Tensor | None:
+        """(rows, folds, outputs), of the rows `with_scores`; or None, if some of them were scored another way."""
+        if self._store and not self.is_whole:
+            return self._store.sample(rows)[1]
+        if not all(distributed.gathered(bool(self._by_fold))):
+            return None
+        scores = collected(self._by_fold).scores.double()
+        self._by_fold = []
+        return scores if len(scores) == len(rows.y) else None
+
+    def release(self) -> None:
+        """The pass is over, and the store's scores may go."""
+        self._store = None
+
+    def completed(self, rows: Scored) -> Scored:
+        """`all_rows` under their final weights, ready for a fitted target to evaluate."""
+        return rows if self.is_whole or not self._store else self._store.completed(rows)
+
+
+def _count(parts: list[Scored]) -> int:
+    return sum(len(part.index) for part in parts)
+
+
+def _is_padding(part: Scored) -> bool:
+    return bool((part.index == PADDING).all())
+
+
+def _checked(rows: Scored) -> Scored:
+    require(
+        all(extreme.isfinite() for extreme in rows.scores.aminmax()),
+        "the model's outputs are not finite: training diverged (lower the learning rate), or an input is extreme",
+    )
+    return rows._replace(weight=rows.weight.double())
 
 
 def collected(parts: list[Scored]) -> Scored:
     """All processes' rows, on the CPU, in input order and without padding."""
     own = [values.cpu() for values in _joined([part[:4] for part in parts])]
-    scores, y, weight, index = _joined(distributed.gathered(own))
-    order = index.argsort(stable=True)
-    order = order[index[order] != PADDING]
-    return Scored(scores[order], y[order], weight[order], index[order])
+    rows = Scored(*_joined(distributed.gathered(own)))
+    order = rows.index.argsort(stable=True)
+    order = order[rows.index[order] != PADDING]
+    return rows if order.equal(torch.arange(len(rows.index))) else rows.take(order)
 
 
 def _joined(parts: Sequence[Sequence[Any]]) -> list[Tensor]:
-    return [torch.cat(values) for values in zip(*parts, strict=True)]
+    return list(parts[0]) if len(parts) == 1 else [torch.cat(values) for values in zip(*parts, strict=True)]

@@ -18,9 +18,10 @@ from lit_cs.data.feed import Feed
 from lit_cs.data.loader import BatchLoader, WholeSet, scoring_loader
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.reading import Reader, StepReader, Workers
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
+from lit_cs.data.seen import sampled_digests
 from lit_cs.data.self_served import SelfServed
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
@@ -117,6 +118,10 @@ class WeightedDataModule(LightningDataModule, ABC):
             self._feed = Feed()
         elif self._prepared and requirements.ranks != self._prepared.requirements.ranks:
             self._prepared = Prepared(self, self.splits)
+
+    @property
+    def serving(self) -> Serving:
+        return self.requirements.serving()
 
     def _suits(self, loaded: Prepared, requirements: DataRequirements) -> bool:
         trained = requirements.trained_on
@@ -292,6 +297,10 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.prepared_rows.check_same_rows(trained)
         return self.splits.test
 
+    def digests_of_test(self, trained: DataDescription) -> Tensor:
+        """Of the rows that were last tested, or of a sample of them."""
+        return sampled_digests(self.tested, trained)
+
     def held_out(self, rows: Scored, split: str) -> Scored:
         """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
         if split == "test":
@@ -303,31 +312,32 @@ class WeightedDataModule(LightningDataModule, ABC):
     def _training_reader(self, rows: Rows) -> StepReader:
         if isinstance(rows.x, SelfServed):
             return rows.x.reader(
-                rows, self.requirements.standardizer, self.augmentation, self.prepared_rows.weights.weighting
+                rows, self.serving.standardizer, self.augmentation, self.prepared_rows.weights.weighting
             )
-        return Reader(rows, self.requirements.standardizer, self.augmentation, self.target_kind, self.splits.names)
+        return Reader(rows, self.serving.standardizer, self.augmentation, self.target_kind, self.splits.names)
 
     def _scoring_reader(self, rows: Rows) -> StepReader:
         kind = rows.x.reader if isinstance(rows.x, SelfServed) else Reader
-        return kind(rows, self.requirements.standardizer)
+        return kind(rows, self.serving.standardizer)
 
     @property
     def _scores_every_row(self) -> bool:
-        return self.requirements.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
+        return self.serving.every_held_out_row or self.trainer is None or self.trainer.state.fn != "fit"
 
     def _one_fold_in(self, split: str) -> CrossFit | None:
-        return self.cross_fit if split in self.requirements.one_fold_batches else None
+        return self.cross_fit if split in self.serving.one_fold_batches else None
 
     def _trained_on(self) -> DataDescription:
         return self.requirements.trained_on or self.description
 
     def _workers(self, split: str) -> Workers:
-        in_memory = self.requirements.features and split != "test"
+        in_memory = self.serving.features and split != "test"
         return self._feed.workers(split, 0 if in_memory else self.num_workers, self.trainer)
 
     def _as_served(self, rows: Rows) -> Rows:
-        if self.requirements.features is None:
+        features = self.serving.features
+        if features is None:
             return rows
         require(not self.augmentation, "a frozen backbone sees each image once, so it takes no --data.augmentation")
         model = self._trained_on().fingerprint, id(self.trainer and self.trainer.lightning_module)
-        return self._feed.features(rows, self.requirements.features, model, self.num_workers)
+        return self._feed.features(rows, features, model, self.num_workers)

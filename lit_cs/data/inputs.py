@@ -108,7 +108,7 @@ def _read_array(path: Path) -> Tensor:
 def rows_per_chunk(model: TrainedModel, most: int) -> int:
     if model.description.any_size:
         return 1
-    return max(1, min(most, _VALUES_PER_CHUNK // math.prod(model.description.input_shape)))
+    return max(1, min(most, _VALUES_PER_CHUNK // max(math.prod(model.description.input_shape), len(model.names))))
 
 
 @dataclass

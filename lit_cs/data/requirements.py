@@ -20,25 +20,9 @@ class Basis(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataRequirements:
-    """What a model asks of the data."""
+class Serving:
+    """What a model asks of its batches."""
 
-    # How the rows are read.
-    target: type[Target] | None = None
-    """By default, the data decides."""
-    cost_columns: tuple[str, ...] = ()
-    ranks: bool | None = None
-    """Whether the inputs come with their ranks. By default the data's own option decides."""
-    trained_on: DataDescription | None = None
-    """What the model was built for, which may come from a checkpoint."""
-    starts_from: DataDescription | None = None
-    """What the checkpoint of `init_from` was trained on."""
-    seen_before: Seen | None = None
-    """The rows that it knows, which keep their places."""
-
-    # How they are served.
-    whole_set: bool = False
-    """Every step gets all the training rows."""
     every_held_out_row: bool = False
     """No sample may stand in for the out-of-fold rows."""
     one_fold_batches: tuple[str, ...] = ()
@@ -47,6 +31,27 @@ class DataRequirements:
     """What never changes of the model's work on an input. Training and validation batches hold this in its place."""
     standardizer: Callable[[Tensor], Tensor] | None = None
     """Applied to every batch, for a module that does not standardize its inputs itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataRequirements:
+    """What a model asks of the rows that are loaded."""
+
+    target: type[Target] | None = None
+    """By default, the data decides."""
+    cost_columns: tuple[str, ...] = ()
+    ranks: bool | None = None
+    """Whether the inputs come with their ranks. By default the data's own option decides."""
+    trained_on: DataDescription | None = None
+    """What the model was built for, if there is one already, as from a checkpoint."""
+    starts_from: DataDescription | None = None
+    """What the checkpoint of `init_from` was trained on."""
+    seen_before: Seen | None = None
+    """The rows that it knows, which keep their places."""
+    whole_set: bool = False
+    """Every step gets all the training rows."""
+    serving: Callable[[], Serving] = Serving
+    """It is asked when a loader is made, since that depends on the model, which is built for the loaded rows."""
 
     @property
     def basis(self) -> Basis | None:

@@ -98,15 +98,11 @@ def joined(own: Seen, earlier: Seen | None) -> Seen:
 
 def by_every_member(seen: Seen) -> Seen:
     """For a model with other folds, any of whose members may start from one that has learned a row."""
-    return Seen(
-        digest=seen["digest"], place=seen["place"].clamp(max=NO_FOLD), equals=seen["equals"], share=seen["share"]
-    )
+    return seen | {"place": seen["place"].clamp(max=NO_FOLD)}
 
 
 def on_cpu(seen: Seen) -> Seen:
-    return Seen(
-        digest=seen["digest"].cpu(), place=seen["place"].cpu(), equals=seen["equals"].cpu(), share=seen["share"]
-    )
+    return seen | {"digest": seen["digest"].cpu(), "place": seen["place"].cpu(), "equals": seen["equals"].cpu()}
 
 
 def places_of(seen: Seen, digests: Tensor, *, learned_only: bool = False) -> Tensor:
@@ -158,14 +154,20 @@ def digests_of(rows: Rows, data: DataDescription, index: Tensor | None = None) -
     if isinstance(x, LazyInputs) and x.digest(0):
         return torch.tensor([int.from_bytes((x.digest(row) or b"")[:8], signed=True) for row in index.tolist()])
     is_plain = isinstance(x, Tensor) or x.is_fixed
-    size = max(1, _VALUES_AT_ONCE // x[index[:1]].numel()) if is_plain else 1
-    parts = []
+    size = max(1, _VALUES_AT_ONCE // x[index[:1]].numel()) if is_plain or x.stacks else 1
     with torch.random.fork_rng(devices=[]):
-        for part in index.split(size):
-            torch.default_generator.manual_seed(0)  # random transforms then do the same to every row
-            parts.append(digests_of_values(x[part], data))
+        parts = [digests_of_values(x[part] if is_plain else _each_alike(x, part), data) for part in index.split(size)]
     digests = torch.cat(parts)
     return digests if rows.text_digest is None else digests + rows.text_digest[index]
+
+
+def _each_alike(x: LazyInputs, rows: Tensor) -> Any:
+    """Random transforms do the same to each of these rows."""
+    found = []
+    for row in rows.split(1):
+        torch.default_generator.manual_seed(0)
+        found.append(x[row])
+    return torch.cat(found) if x.stacks else found[0]
 
 
 def digests_of_values(x: Any, data: DataDescription) -> Tensor:

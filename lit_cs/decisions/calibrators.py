@@ -1,6 +1,5 @@
 """From scores to probabilities for the real class frequencies, or to a target's own units."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ _NEVER = -30.0
 _SLOPE_STD = 2.0
 _PRIOR_STD = 1.0
 _BIAS_STD = 0.5
+_MANY_SCORES = 2**20
 LEAST_SLOPE = 0.01
 MATCHING_STD = 0.3
 """How far a bias is expected to move when the probabilities' sum is matched, so that a few rows move it little."""
@@ -24,8 +24,8 @@ MATCHING_STD = 0.3
 
 def class_log_factors(data: DataDescription) -> Tensor:
     """How much training favoured each class."""
-    logs = [data.temper * math.log(factor) if factor else 0.0 for factor in data.class_weights]
-    return torch.tensor(logs, dtype=torch.float64)
+    factors = np.array(data.class_weights, float)
+    return torch.tensor(data.temper * np.log(np.where(factors > 0, factors, 1.0)))
 
 
 def milder_weights(rows: Scored, data: DataDescription) -> tuple[Tensor, Tensor]:
@@ -84,9 +84,10 @@ class TemperatureAndBias(Calibrator):
         log_priors = priors.masked_fill(priors == 0, 1.0).log()
         neutral = log_priors + class_log_factors(self.data)  # the scores of a row that tells nothing
         counting = weight > 0
+        y = (scored.cumsum(0) - 1)[rows.y[counting]]
         slope, multiple, *own_bias = _most_probable(
-            (rows.scores - neutral)[counting][:, scored],
-            (scored.cumsum(0) - 1)[rows.y[counting]],
+            rows.scores[:, scored][counting] - neutral[scored],
+            y,
             weight[counting] * effective_sample_size(weight) / weight.sum(),
             log_priors[scored],
             log_factors[scored],
@@ -96,9 +97,10 @@ class TemperatureAndBias(Calibrator):
         bias = (bias + class_log_factors(self.data)).masked_fill(priors == 0, _NEVER)
         self.learned = {"temperature": 1 / slope, "bias": bias.tolist()}
         # The milder weights have made the sums right for other frequencies than the real ones.
-        weight = self._at_training_priors(rows)
-        real = rows.y.bincount(weight, len(priors))
-        self.learned["bias"] = (bias + _matching_shift(self(rows.scores), rows.y, weight, real)).tolist()
+        weight = self._at_training_priors(rows)[counting]
+        real = y.bincount(weight, len(own_bias))
+        bias[scored] += _matching_shift(self(rows.scores[counting])[:, scored], y, weight, real)
+        self.learned["bias"] = bias.tolist()
 
     def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
         if not self.learned:
@@ -114,7 +116,7 @@ class TemperatureAndBias(Calibrator):
 
     def __call__(self, scores: Tensor) -> Tensor:
         if self.learned:
-            scores = scores / self.learned["temperature"] + scores.new_tensor(self.learned["bias"])
+            scores = scores / self.learned["temperature"] + scores.new_tensor(np.array(self.learned["bias"]))
         return super().__call__(scores)
 
 
@@ -126,9 +128,11 @@ def _matching_shift(log_probabilities: Tensor, y: Tensor, weight: Tensor, sums: 
     shift = torch.zeros_like(sums)
     for _ in range(8):
         probabilities = (log_probabilities + shift).softmax(1)
-        excess = weight @ probabilities - sums + (prior_precision * shift).nan_to_num(0.0)
+        predicted = weight @ probabilities
+        excess = predicted - sums + (prior_precision * shift).nan_to_num(0.0)
+        curvature = predicted - weight @ probabilities.square_()
         # Half a Newton step for each class, since two classes that trade probability both move.
-        shift -= (excess / (2 * weight @ (probabilities * (1 - probabilities)) + prior_precision)).clamp(-0.5, 0.5)
+        shift -= (excess / (2 * curvature + prior_precision)).clamp(-0.5, 0.5)
     return shift
 
 
@@ -139,24 +143,29 @@ def _most_probable(evidence: Tensor, y: Tensor, weight: Tensor, log_priors: Tens
     classes = len(log_priors)
     total = float(weight.sum())
     evidence = (evidence - evidence.mean(1, keepdim=True)).T.contiguous()
-    truth = torch.eye(classes).double()[:, y]
+    mass = y.bincount(weight, classes)
+    true_evidence = evidence.gather(0, y[None])[0] @ weight
     centre = np.array([1.0, *[0.0] * (1 + classes)])
     prior_precision = np.array([_SLOPE_STD, _PRIOR_STD, *[_BIAS_STD] * classes]) ** -2
+    # Each bias moves in units that suit its class's weight, or many classes would take many more steps.
+    unit = np.array([1.0, 1.0, *np.sqrt(total / (mass.numpy() + _BIAS_STD**-2))])
 
-    def objective(values: np.ndarray) -> tuple[float, np.ndarray]:
+    def objective(steps: np.ndarray) -> tuple[float, np.ndarray]:
+        values = steps * unit
         bias = (1 + values[1]) * log_priors + torch.from_numpy(values[2:]) + shift
-        log_p = (values[0] * evidence + bias[:, None]).log_softmax(0)
-        residual = (log_p.exp() - truth) * weight
-        by_class = residual.sum(1)
+        log_p = torch.add(bias[:, None], evidence, alpha=values[0]).log_softmax(0)
+        log_likelihood = float(log_p.gather(0, y[None])[0] @ weight)
+        p = log_p.exp_()
+        by_class = p @ weight - mass
+        by_slope = (p.mul_(evidence) @ weight).sum() - true_evidence
         of_prior = prior_precision * (values - centre)
-        gradient = np.array([float((residual * evidence).sum()), float(by_class @ log_priors), *by_class.tolist()])
-        return (of_prior @ (values - centre) / 2 - float((log_p * truth).sum(0) @ weight)) / total, (
-            gradient + of_prior
-        ) / total
+        gradient = np.array([float(by_slope), float(by_class @ log_priors), *by_class.tolist()]) + of_prior
+        return (of_prior @ (values - centre) / 2 - log_likelihood) / total, gradient * unit / total
 
     bounds = [(LEAST_SLOPE, None), *[(None, None)] * (1 + classes)]
-    options = {"ftol": 1e-13, "gtol": 1e-7, "maxiter": 100}
-    return minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x.tolist()
+    # A tighter fit of a large matrix would cost more than an epoch of a small network, and change no digit shown.
+    options = {"ftol": 1e-13 if evidence.numel() < _MANY_SCORES else 1e-6, "gtol": 1e-7, "maxiter": 100}
+    return (minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x * unit).tolist()
 
 
 class TargetUnits(Calibrator):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from lit_cs._util.class_names import by_class_number
 from lit_cs.errors import UserError, listed, require
@@ -33,9 +34,12 @@ class Costs:
             for true, row in by_class_number(costs or {}, class_names, "model.costs").items()
             for predicted, cost in by_class_number(row, class_names, "model.costs").items()
         }
-        self.fixed = 1 - torch.eye(len(class_names), dtype=torch.float64)
-        if costs:
-            self.fixed *= _cost_of_gaps(cells, class_names, other_costs)
+        self.classes = len(class_names)
+        gap = _cost_of_gaps(cells, class_names, other_costs) if costs else 1.0
+        size = self.classes if costs else 0
+        self.fixed = torch.full((size, size), gap, dtype=torch.float64)
+        """The matrix of the plain numbers. Without costs it is empty, and each mistake costs 1."""
+        self.fixed.fill_diagonal_(0.0)
         self._cells = []
         for (true, predicted), cost in cells.items():
             if isinstance(cost, str):
@@ -46,6 +50,8 @@ class Costs:
 
     def expected(self, probabilities: Tensor, amounts: Tensor | None) -> Tensor:
         """Each answer's expected cost, as (rows, classes). `amounts` holds the rows' values of `columns`."""
+        if not self.given:
+            return 1 - probabilities
         total = probabilities @ self.fixed.to(probabilities)
         for true, predicted, column in self._cells:
             require(amounts is not None, f"the costs need the column {listed(self.columns)}: give the rows as a table")
@@ -56,7 +62,32 @@ class Costs:
 
     def incurred(self, y: Tensor, amounts: Tensor | None) -> Tensor:
         """What each answer costs, as (rows, classes), where the true classes are known."""
-        return self.expected(torch.eye(len(self.fixed), dtype=torch.float64)[y], amounts)
+        return self.expected(one_hot(y, self.classes).double(), amounts)
+
+    def paid(self, y: Tensor, answers: Tensor, amounts: Tensor | None) -> Tensor:
+        """What each row's answer costs."""
+        total = self.fixed[y, answers] if self.given else (y != answers).double()
+        for true, predicted, column in self._cells:
+            assert amounts is not None
+            total = total + amounts[:, column] * ((y == true) & (answers == predicted))
+        return total
+
+    def of_single_answers(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
+        """The mean cost of giving each answer to all rows."""
+        share = weight.double() / weight.sum()
+        mass = y.bincount(share, self.classes)
+        total = mass @ self.fixed if self.given else 1 - mass
+        for true, predicted, column in self._cells:
+            assert amounts is not None
+            total[predicted] += share @ (amounts[:, column] * (y == true))
+        return total
+
+    def paid_by_best_single_answer(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
+        return self.paid(y, self.of_single_answers(y, weight, amounts).argmin().expand_as(y), amounts)
+
+    def has_gains(self, amounts: Tensor | None) -> bool:
+        """Whether any answer has a negative cost."""
+        return bool((self.fixed < 0).any() or (amounts is not None and (amounts < 0).any()))
 
 
 def _cost_of_gaps(cells: Mapping[tuple[int, int], float | str], names: Sequence[str], other: float | None) -> float:

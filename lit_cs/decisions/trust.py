@@ -3,11 +3,10 @@
 Balancing multiplies a class's odds by its rarity. For a few stray rows, that would turn noise into most of the answers.
 """
 
+import math
+
 import torch
 from torch import Tensor
-
-from lit_cs._util.estimates import outranked_shares
-from lit_cs._util.stats import effective_sample_size
 
 # If a class can be found, the share of other rows that outrank one of its own is Beta(a, 1): an AUROC of 1 / (1 + a).
 _SKILLS = torch.tensor([0.05, 0.15, 0.3, 0.5, 0.8], dtype=torch.float64)
@@ -18,21 +17,27 @@ _LEAST_TRUST = 0.01
 _BEYOND_DOUBT = 0.5
 
 
-def trust_in(scores: Tensor, has: Tensor, weight: Tensor, group: Tensor | None) -> Tensor:
-    """For each column of (rows, classes) tensors, a factor for that class's weight: 1, or less if it may be noise.
+def trust_in(classes: int, numbers: Tensor, outranked: Tensor, weight: Tensor, group: Tensor | None) -> Tensor:
+    """For each class, a factor for its weight: 1, or less if it may be noise.
 
     It is the posterior chance that the scores tell the class apart. Where most of the classes with few held-out
     rows are found, one that has too few to show it gets the benefit of the doubt.
+
+    Args:
+        classes: How many there are.
+        numbers: Each held-out case's class.
+        outranked: The share of the rows without that class that score higher for it. It is above 0.
+        weight: Each case's, above 0.
+        group: Each case's, if there are groups.
     """
-    rows, numbers, shares = outranked_shares(scores, has, weight)
-    log_ratio = torch.zeros(scores.shape[1], dtype=torch.float64)
-    for number in numbers.unique().tolist():
-        own = numbers == number
-        own_weight = weight[rows[own], number]
-        units = own_weight if group is None else group[rows[own]].unique(return_inverse=True)[1].bincount(own_weight)
-        mean_log = shares[own].log() @ own_weight / own_weight.sum()
-        by_skill = effective_sample_size(units) * (_SKILLS.log() + (_SKILLS - 1) * mean_log)
-        log_ratio[number] = by_skill.logsumexp(0) - torch.tensor(len(_SKILLS)).log()
+    mass = numbers.bincount(weight, classes)
+    mean_log = (numbers.bincount(weight * outranked.log(), classes) / mass).nan_to_num(0.0)
+    unit = torch.arange(len(numbers)) if group is None else group.unique(return_inverse=True)[1]
+    pairs, pair = (unit * classes + numbers).unique(return_inverse=True)
+    squares = (pairs % classes).bincount(pair.bincount(weight).square(), classes)
+    effective_rows = (mass.square() / squares).nan_to_num(0.0)
+    by_skill = effective_rows[:, None] * (_SKILLS.log() + (_SKILLS - 1) * mean_log[:, None])
+    log_ratio = by_skill.logsumexp(1) - math.log(len(_SKILLS))
     has_few = numbers.bincount(minlength=len(log_ratio)) < _FEW_ROWS
     found = torch.empty_like(log_ratio)
     for alike in (has_few, ~has_few):

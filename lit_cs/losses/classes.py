@@ -83,10 +83,11 @@ class LDAM(ForClasses):
         counts = torch.tensor(data.class_priors)
         fewest = counts[counts > 0].min()
         margins = self.max_margin * (fewest / counts.clamp(min=fewest)) ** 0.25
-        self.register_buffer("margins", margins.diag(), persistent=False)
+        self.register_buffer("margins", margins, persistent=False)
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(self.scale * (scores - self.margins[y]), y, reduction="none")
+        lowered = scores.scatter_add(1, y[:, None], -self.margins[y, None].to(scores.dtype))
+        return cross_entropy(self.scale * lowered, y, reduction="none")
 
 
 class BalancedSoftmax(ForClasses):

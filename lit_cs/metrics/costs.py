@@ -27,9 +27,11 @@ class ExpectedCost(WeightedMetric):
     ) -> None:
         super().__init__(**kwargs)
         require(costs is not None or num_classes, f"{type(self).__name__} needs costs or num_classes")
-        self.costs = torch.as_tensor(1 - torch.eye(num_classes or 0) if costs is None else costs, dtype=torch.float64)
-        self.num_classes = num_classes or len(self.costs)
-        require(self.costs.shape == (self.num_classes,) * 2, f"costs must be square, got {tuple(self.costs.shape)}")
+        self.costs = None if costs is None else torch.as_tensor(costs, dtype=torch.float64)
+        self.num_classes = num_classes or 0
+        if self.costs is not None:
+            self.num_classes = num_classes or len(self.costs)
+            require(self.costs.shape == (self.num_classes,) * 2, f"costs must be square, got {tuple(self.costs.shape)}")
         # The weight, the cost of the answers, and that of always giving each answer.
         self.add_state("sums", torch.zeros(2 + self.num_classes, dtype=torch.float64), "sum")
 
@@ -37,7 +39,12 @@ class ExpectedCost(WeightedMetric):
         """With `costs`, what each answer would cost in each row, as (rows, classes), takes the matrix's place."""
         weight = row_weights(preds, target, weight)
         (target, preds) = class_pairs(preds, target, self.num_classes)
-        costs = moved(self.costs, weight.device)[target] if costs is None else widened(costs)
+        if costs is None and self.costs is None:
+            costs = target[:, None] != torch.arange(self.num_classes, device=target.device)
+        elif self.costs is not None and costs is None:
+            costs = moved(self.costs, weight.device)[target]
+        assert costs is not None
+        costs = widened(costs)
         self.sums += weight @ torch.column_stack([torch.ones_like(weight), costs.gather(1, preds[:, None]), costs])
 
     def compute(self) -> Tensor:

@@ -30,14 +30,35 @@ class ConfusionMatrix(WeightedMetric):
     def compute(self) -> Tensor:
         return self.matrix
 
+
+class _ByClass(WeightedMetric):
+    """Three sums for each class, and no matrix. `preds` is as for ConfusionMatrix."""
+
+    true: Tensor
+    answered: Tensor
+    right: Tensor
+
+    def __init__(self, *, num_classes: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_classes = num_classes
+        for name in ("true", "answered", "right"):
+            self.add_state(name, torch.zeros(num_classes, dtype=torch.float64), "sum")
+
+    def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        weight = row_weights(preds, target, weight)
+        target, preds = class_pairs(preds, target, self.num_classes)
+        self.true += target.bincount(weight, self.num_classes)
+        self.answered += preds.bincount(weight, self.num_classes)
+        self.right += target.bincount(weight * (preds == target), self.num_classes)
+
     def _recall(self) -> Tensor:
-        return self.matrix.diagonal() / self.matrix.sum(1)
+        return self.right / self.true
 
     def _of_present(self, values: Tensor) -> Tensor:
-        return values.masked_fill(self.matrix.sum(1) == 0, torch.nan)
+        return values.masked_fill(self.true == 0, torch.nan)
 
 
-class Recall(ConfusionMatrix):
+class Recall(_ByClass):
     """Each class's recall, and NaN for an absent one."""
 
     higher_is_better = True
@@ -46,13 +67,13 @@ class Recall(ConfusionMatrix):
         return self._recall()
 
 
-class Precision(ConfusionMatrix):
+class Precision(_ByClass):
     """Each class's precision: 0 if it is never answered, and NaN if it is absent."""
 
     higher_is_better = True
 
     def compute(self) -> Tensor:
-        return self._of_present((self.matrix.diagonal() / self.matrix.sum(0)).nan_to_num(0.0))
+        return self._of_present((self.right / self.answered).nan_to_num(0.0))
 
 
 class BalancedAccuracy(Recall):
@@ -74,19 +95,19 @@ class GeometricMean(Recall):
         return self._recall().log().nanmean().exp()
 
 
-class MacroF1(ConfusionMatrix):
+class MacroF1(_ByClass):
     """The mean of the classes' F1 scores."""
 
     higher_is_better = True
 
     def compute(self) -> Tensor:
-        return self._of_present(2 * self.matrix.diagonal() / (self.matrix.sum(0) + self.matrix.sum(1))).nanmean()
+        return self._of_present(2 * self.right / (self.true + self.answered)).nanmean()
 
 
-class ErrorRate(ConfusionMatrix):
+class ErrorRate(_ByClass):
     """The share of wrong answers."""
 
     higher_is_better = False
 
     def compute(self) -> Tensor:
-        return 1 - self.matrix.trace() / self.matrix.sum()
+        return 1 - self.right.sum() / self.true.sum()

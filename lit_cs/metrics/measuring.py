@@ -14,48 +14,9 @@ from torchmetrics import Metric
 from lit_cs.batch import Scored
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, require, warn
-from lit_cs.metrics import decisions, probabilities, regression
-from lit_cs.metrics.costs import ExpectedCost, Savings
+from lit_cs.metrics import regression
 
 _MOST_VALUES = 100
-
-
-def class_metrics(
-    rows: Scored,
-    log_probabilities: Tensor,
-    answers: Tensor,
-    names: list[str],
-    costs: Tensor,
-    *,
-    positive: int,
-    priced: bool,
-) -> dict[str, float]:
-    """The standard metrics of (rows, classes) log probabilities and of the answers that go with them.
-
-    `costs` holds what each answer costs in each row. They are `priced` if the user gave them.
-    """
-    size = len(names)
-    of_answers = {
-        "error": decisions.ErrorRate(num_classes=size),
-        "balanced_accuracy": decisions.BalancedAccuracy(num_classes=size),
-        "g_mean": decisions.GeometricMean(num_classes=size),
-        "macro_f1": decisions.MacroF1(num_classes=size),
-        "recall": decisions.Recall(num_classes=size),
-        "precision": decisions.Precision(num_classes=size),
-    }
-    of_costs = {"expected_cost": ExpectedCost(num_classes=size)}
-    of_costs |= {"savings": Savings(num_classes=size)} if priced else {}
-    of_ranks = {
-        "auroc": probabilities.AUROC(positive=positive),
-        "average_precision": probabilities.AveragePrecision(positive=positive),
-    }
-    return (
-        measure({"loss": probabilities.LogLoss(from_logs=True)}, log_probabilities, rows.y, rows.weight)
-        | measure({"brier": probabilities.Brier()}, log_probabilities.exp(), rows.y, rows.weight)
-        | measure(of_costs, answers, rows.y, rows.weight, costs=costs)
-        | measure(of_answers, answers, rows.y, rows.weight, names)
-        | measure(of_ranks, log_probabilities, rows.y, rows.weight)
-    )
 
 
 def target_metrics(rows: Scored, predicted: Tensor, data: DataDescription) -> dict[str, float]:
@@ -77,7 +38,7 @@ def target_metrics(rows: Scored, predicted: Tensor, data: DataDescription) -> di
 
 
 def measure(
-    metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = (), **more: Tensor
+    metrics: Mapping[str, Metric], preds: Tensor, y: Tensor, weight: Tensor, labels: Sequence[str] = ()
 ) -> dict[str, float]:
     """Each metric's value on these rows, which are all processes' rows. A value that is undefined is left out."""
     values: dict[str, float] = {}
@@ -86,7 +47,7 @@ def measure(
             if isinstance(part, Metric):
                 part.distributed_available_fn = lambda: False  # merging would count each row once for each process
         takes_weight = "weight" in inspect.signature(metric.update).parameters
-        metric.update(preds, y, **({"weight": weight} if takes_weight else {}), **more)
+        metric.update(preds, y, **({"weight": weight} if takes_weight else {}))
         values |= _flattened(name, metric.compute(), labels)
     return {name: value for name, value in values.items() if math.isfinite(value)}
 
@@ -111,9 +72,12 @@ class OwnMetrics:
         require(
             target.one_score_a_row, f"{self.option} are not for {type(target).__name__}: log yours in validation_step"
         )
-        predictions = target.predictions(rows.scores, rows.amounts)
-        require(output in predictions, f"{self.option} get {output}, which {type(target).__name__} does not give")
-        preds = predictions[output]
+        parts = []
+        for part in rows.in_parts():
+            predictions = target.predictions(part.scores, part.amounts)
+            require(output in predictions, f"{self.option} get {output}, which {type(target).__name__} does not give")
+            parts.append(predictions[output])
+        preds = torch.cat(parts)
         y = rows.y.double() if rows.y.is_floating_point() else rows.y
         if rows.y.is_floating_point() and not target.numeric:  # labels, which torchmetrics takes as whole numbers
             complete = ~y.isnan().any(1)

@@ -193,6 +193,20 @@ class TrainedModel(MovesAnywhere):
         """The columns of a predictions file."""
         return self.target.table(self.target.scores(scores.detach().cpu().double()), amounts)
 
+    def note_step(self) -> None:
+        self.steps_since_validation += 1
+
+    @property
+    def is_calibrated_in_full(self) -> bool:
+        """Whether another validation would learn nothing new."""
+        return not (self.steps_since_validation or self.fitted_on_a_sample)
+
+    def take_fitted(self, target: Target, *, on_a_sample: bool) -> None:
+        """The target as a validation of the present network has fitted it."""
+        self.target = target
+        self.steps_since_validation = 0
+        self.fitted_on_a_sample = on_a_sample
+
     def warn_if_stale(self) -> None:
         target = self.target
         if self.steps_since_validation and (

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_cs._util.class_names import by_class_number
-from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
+from lit_cs._util.estimates import Estimate, mean_auroc, outranked_shares, stratified_mean
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Scored
 from lit_cs.decisions.costs import OTHER_COSTS_ALONE
@@ -194,9 +194,10 @@ class Labels(Target):
         few = [number for number, count in enumerate(self.data.class_counts) if count < FEW_ROWS]
         trust = torch.ones(len(self.names), dtype=torch.float64)
         if few:
-            trust[few] = trust_in(
-                rows.scores[:, few], rows.y[:, few] == 1, self.counted_cells(rows)[:, few], rows.group
-            )
+            weight = self.counted_cells(rows)[:, few]
+            cases, numbers, outranked = outranked_shares(rows.scores[:, few], rows.y[:, few] == 1, weight)
+            group = None if rows.group is None else rows.group[cases]
+            trust[few] = trust_in(len(few), numbers, outranked, weight[cases, numbers].double(), group)
         self.learned["trust"] = trust.tolist()
 
     def _tune(self, rows: Scored) -> None:

@@ -28,7 +28,9 @@ _BY_CLASS = ("recall", "precision", "average_precision", "dice", "iou")
 
 def results_of(task: WeightedTask, logged: Mapping[str, float]) -> dict[str, float]:
     """The task's metrics, and of the `logged` ones those that a subclass or a callback added."""
-    groups = {split: evaluation.figures for split, evaluation in sorted(task.evaluations.items())}
+    groups = {
+        split: {**evaluation.figures, **evaluation.details} for split, evaluation in sorted(task.evaluations.items())
+    }
     if "test" in task.evaluations:
         groups["baseline"] = task.evaluations["test"].baseline
     groups["data"] = task.model.description.figures
@@ -44,7 +46,7 @@ def _how_it_was_decided(task: WeightedTask) -> dict[str, float]:
     return {
         "calibrated": float(bool(target.calibrator.learned if target.calibrator else target.learned)),
         "class_weight_ratio": max(weights) / min(weights),
-        "one_fold_batches": float(bool(target.data.folds) and "train" in task.data.requirements.one_fold_batches),
+        "one_fold_batches": float(bool(target.data.folds) and "train" in task.data.serving.one_fold_batches),
     }
 
 
@@ -75,8 +77,11 @@ def print_metrics(findings: Findings, logged: Mapping[str, float]) -> None:
         },
     }
     table = pd.DataFrame({title: cells for title, cells in columns.items() if cells}, index=list(evaluation.figures))
-    if len(task.model.names) > _CLASSES_SHOWN:
-        table = table[~table.index.str.startswith(tuple(f"{name}/" for name in _BY_CLASS))]
+    is_of_a_class = table.index.str.startswith(tuple(f"{name}/" for name in _BY_CLASS))
+    if is_of_a_class.sum() > 2 * _CLASSES_SHOWN:
+        table = table[~is_of_a_class]
+    if len(task.model.names) == 2:  # they would repeat the classes' own recalls
+        table = table[~table.index.str.contains("recall_")]
     table = table.add_prefix(f"{findings.split}/", axis=0)
     for name, value in added_metrics(task, logged).items():
         table.loc[name, "model"] = formatted(value)

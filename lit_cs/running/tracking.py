@@ -2,14 +2,13 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
+import pandas as pd
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import WandbLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 from pytorch_lightning.utilities import rank_zero_only
-from sklearn.metrics import confusion_matrix
 
 from lit_cs.batch import Scored
 from lit_cs.errors import warn
@@ -20,6 +19,7 @@ from lit_cs.running.loggers import errors_as_warnings
 from lit_cs.targets import Classes, Evaluation, Target
 
 _DATA_FOLDER = "WANDB_DATA_DIR"
+_MOST_CELLS = 2000
 
 
 def _panels_of_classes(model: TrainedModel, test: Evaluation | None) -> dict[str, Any]:
@@ -35,11 +35,12 @@ def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
     """wandb's own takes no weights, and lists every pair of classes, which with many is more than a table holds."""
     import wandb
 
-    answers = model.predictions(rows.scores, rows.amounts)["prediction"]
-    matrix = confusion_matrix(rows.y, answers, labels=range(len(model.names)), sample_weight=rows.weight)
-    cells = [[model.names[true], model.names[answer], matrix[true, answer]] for true, answer in np.argwhere(matrix)]
+    pairs = {"true": rows.y, "answer": cast(Classes, model.target).answers(rows), "weight": rows.weight}
+    sums = pd.DataFrame(pairs).groupby(["true", "answer"])["weight"].sum()
+    largest = sums[sums > 0].nlargest(_MOST_CELLS)
+    cells = [[model.names[true], model.names[answer], weight] for (true, answer), weight in largest.items()]
     names: list[Any] = ["Actual", "Predicted", "nPredictions"]
-    table = wandb.Table(names, data=sorted(cells, key=lambda cell: -cell[2])[: wandb.Table.MAX_ROWS])
+    table = wandb.Table(names, data=cells)
     return wandb.plot_table("wandb/confusion_matrix/v1", table, dict(zip(names, names, strict=True)), {"title": "Test"})
 
 

@@ -291,10 +291,10 @@ class Pixels(Target):
         image = rows.units()[:, None].expand_as(chosen)[chosen]
         return Scored(rows.scores[chosen], kept.classes[chosen], weight, torch.arange(len(weight)), image)
 
-    def sample_to_keep(self, rows: Scored) -> Scored:
+    def sample_to_keep(self, rows: Scored) -> Scored | None:
         return self.of_pixel.sample_to_keep(self._sample(rows))
 
-    def outcomes(self, rows: Scored) -> Outcomes:
+    def outcomes(self, rows: Scored) -> Outcomes | None:
         return self.of_pixel.outcomes(self._sample(rows))
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:

@@ -4,7 +4,7 @@ A saved model predicts with this package, so what only training needs is importe
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -41,6 +41,8 @@ class Evaluation(NamedTuple):
     figures: dict[str, float]
     baseline: dict[str, float]
     baseline_name: str
+    details: Mapping[str, float] = {}
+    """Metrics that are too many to log or to print, and go to results.json alone."""
 
     def overridden(self, metrics: dict[str, float]) -> "Evaluation":
         """With more metrics, or others under the same names, which the baseline's then no longer match."""
@@ -68,6 +70,25 @@ class RowWeights(Protocol):
     from_epoch: int
 
     def class_factors(self) -> tuple[Tensor, bool]: ...
+
+
+class ScoreStore(Protocol):
+    """Takes over a split's rows, on the CPU, once their scores are too many to hold."""
+
+    most_rows: int
+    """How many may have their scores in memory."""
+
+    def take(self, rows: Scored, by_fold: Tensor | None) -> None:
+        """More of this process's rows and, under cross-fitting, every member's scores of them."""
+
+    def all_rows(self) -> Scored:
+        """Of all processes, in input order, without their scores."""
+
+    def sample(self, rows: Scored) -> tuple[Scored, Tensor | None]:
+        """Some of `all_rows` with their scores, weighted to stand for all; and their scores by fold."""
+
+    def completed(self, rows: Scored) -> Scored:
+        """`all_rows` under their final weights, ready for `evaluate`."""
 
 
 class Target(ABC):
@@ -221,6 +242,10 @@ class Target(ABC):
     def held_out(self, scores: Tensor, batch: Batch) -> Scored:
         """What is kept of a scored batch until its split is complete."""
         return Scored(scores.to(torch.promote_types(scores.dtype, torch.float32)), batch.y, batch.weight, batch.index)
+
+    def score_store(self, *, bounded: bool, copies: int, is_fitted: bool) -> ScoreStore | None:
+        """For a kind with very many scores a row, which then stay in float32. Each row has `copies` sets of them."""
+        return None
 
     def reweighted(self, rows: Scored, *, always: bool = False) -> Scored:
         """Held-out rows, weighted to the class frequencies that the model assumes, if those were given or `always`."""

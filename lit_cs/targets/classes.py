@@ -1,5 +1,6 @@
 """One class for each row: scores > calibrator > probabilities > rule > decision."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
@@ -25,8 +26,18 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
 from lit_cs.losses.base import Loss
+from lit_cs.metrics.classes import (
+    ClassSummary,
+    accuracies,
+    class_metrics,
+    defined,
+    metrics_by_class,
+    recalls_and_precisions,
+)
+from lit_cs.metrics.ranks import Ranks, ranks_in
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
+from lit_cs.targets.many_classes import MANY_CLASSES, MOST_SCORES, BoundedScores, class_sample
 from lit_cs.targets.outcomes import Frequencies, Outcomes
 
 if TYPE_CHECKING:
@@ -35,6 +46,10 @@ if TYPE_CHECKING:
 _MAX_CLASSES = 100_000
 _FEW_ROWS = 10
 _DISTRUSTED = 0.2
+_FINEST_RANK = 2048
+_WORST_SHOWN = 5
+_ROWS_TO_CALIBRATE = 1536
+_SCORES_TO_CALIBRATE = 2**22
 _UNLEARNED = -20.0
 _TEXT = pd.StringDtype(na_value=np.nan)
 
@@ -62,6 +77,10 @@ class Classes(Target):
     def rarest(self) -> int:
         """The number of the class that is rarest in use, or of the last among equals."""
         return len(self.priors) - 1 - int(self.priors.masked_fill(self.priors == 0, 2).flip(0).argmin())
+
+    @property
+    def has_many(self) -> bool:
+        return len(self.names) > MANY_CLASSES
 
     # The data.
 
@@ -118,7 +137,8 @@ class Classes(Target):
         require(priors.count_nonzero() >= 2, f"training needs rows of two classes, but has only {commonest!r}")
         if absent := [name for name, prior in zip(names, priors, strict=True) if not prior]:
             warn(f"no training row counts for class {listed(absent)}, so the model cannot learn it")
-        counts = y[column > 0].bincount(minlength=len(names))
+        stands_for = weights.splits.train.multiplicity()
+        counts = y.bincount(stands_for * (column > 0), minlength=len(names))
         if few := [name for name, count in zip(names, counts, strict=True) if 0 < count < _FEW_ROWS]:
             warn(
                 f"class {listed(few)} has under {_FEW_ROWS} training rows, so expect luck to decide much of its results"
@@ -132,7 +152,7 @@ class Classes(Target):
         factors, exact = weights.class_factors()
         return {
             "class_names": names,
-            "class_counts": y.bincount(minlength=len(names)).tolist(),
+            "class_counts": y.bincount(stands_for, minlength=len(names)).round().long().tolist(),
             "class_priors": priors.tolist(),
             "class_weights": factors.tolist(),
             "wants_calibration": not exact,
@@ -206,34 +226,47 @@ class Classes(Target):
         weight = rows.weight * (self.priors / rows.y.bincount(rows.weight, len(self.names)))[rows.y]
         return rows._replace(weight=weight.nan_to_num(0.0) / weight.nanmean())
 
-    def sample_to_keep(self, rows: Scored) -> Scored:
+    def score_store(self, *, bounded: bool, copies: int, is_fitted: bool) -> BoundedScores | None:
+        if not self.has_many:
+            return None
+        most_rows = max(1, MOST_SCORES // (len(self.names) * copies)) if bounded else sys.maxsize
+        return BoundedScores(most_rows, self._summarized if is_fitted else None)
+
+    def sample_to_keep(self, rows: Scored) -> Scored | None:
+        if self.has_many:  # a sample that a checkpoint could hold would have under one row for each class
+            return None
         # A precision rests on those few of the commonest class's rows that look like another class.
         is_common = rows.y == self.data.commonest_class
         alarm = (1 - self.calibrator(rows.scores)[:, self.data.commonest_class].exp()) * is_common
         return rare_rows_first(rows, rows.y, 1 + (alarm / alarm[is_common].mean()).nan_to_num(0.0))
 
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
-        self.calibrator.fit(rows)
+        if self.has_many:
+            rows = class_sample(rows, max(_ROWS_TO_CALIBRATE, _SCORES_TO_CALIBRATE // len(self.names)))
+        self.calibrator.fit(rows._replace(scores=rows.scores.double()))
 
     def fit_rule(self, rows: Scored) -> None:
-        log_probabilities = self.calibrator(rows.scores)
-        self.rule.fit(log_probabilities, rows)
+        log_probabilities = torch.cat([self.calibrator(part.scores) for part in rows.in_parts()])
+        if self.rule.learns:
+            self.rule.fit(log_probabilities.double(), rows)
         if self.threshold is self.rule:
             self.learned["tuned_for_priors"] = self.priors.tolist()
         self._weigh_trust(log_probabilities, rows)
 
     def _weigh_trust(self, log_probabilities: Tensor, rows: Scored) -> None:
         """Of two classes, a weak one is worth answering, unless its rows are very few."""
-        uncertain = [
-            number
-            for number, count in enumerate(self.data.class_counts)
-            if number != self.data.commonest_class and (len(self.names) > 2 or count < _FEW_ROWS)
-        ]
+        is_uncertain = (torch.tensor(self.data.class_counts) < _FEW_ROWS) | (len(self.names) > 2)
+        is_uncertain[self.data.commonest_class] = False
         trust = torch.ones(len(self.names), dtype=torch.float64)
-        if uncertain:
-            has = rows.y[:, None] == torch.tensor(uncertain)
-            weight = rows.weight[:, None].expand_as(has)
-            trust[uncertain] = trust_in(log_probabilities[:, uncertain], has, weight, rows.group)
+        if is_uncertain.any():
+            outranked = ranks_in(log_probabilities, rows.y, rows.weight).outranked
+            tells = is_uncertain[rows.y] & (rows.weight > 0) & outranked.isfinite()
+            other_rows = len(rows.y) - rows.y.bincount()[rows.y]
+            outranked = outranked.maximum(0.5 / other_rows.clamp(1, _FINEST_RANK))
+            numbers = (is_uncertain.cumsum(0) - 1)[rows.y[tells]]
+            group = None if rows.group is None else rows.group[tells]
+            weight = rows.weight[tells].double()
+            trust[is_uncertain] = trust_in(int(is_uncertain.sum()), numbers, outranked[tells], weight, group)
         self.learned["trust"] = trust.tolist()
         self._apply_trust()
 
@@ -248,42 +281,98 @@ class Classes(Target):
         else:
             weight = weighted.weight
             log_factors = class_log_factors(self.data) / self.data.temper
-        logits = self.calibrator(weighted.scores) + log_factors
-        return weighted_mean(cross_entropy(logits, weighted.y, reduction="none"), weight)
+        each = [
+            cross_entropy(self.calibrator(part.scores) + log_factors.to(part.scores), part.y, reduction="none")
+            for part in weighted.in_parts()
+        ]
+        return weighted_mean(torch.cat(each), weight)
+
+    def summary(self, rows: Scored) -> ClassSummary:
+        """Each row's answer, and what the metrics need of its probabilities."""
+        if rows.summary:
+            return rows.summary
+        summaries, log_probabilities = zip(*map(self._summarized, rows.in_parts()), strict=True)
+        summary = ClassSummary.joined(summaries)
+        if len(self.names) == 2:
+            return summary
+        return summary.ranked(ranks_in(torch.cat(log_probabilities), rows.y, rows.weight))
+
+    def _summarized(self, rows: Scored) -> tuple[ClassSummary, Tensor]:
+        log_probabilities = self.log_probabilities(rows.scores)
+        answers = self.predictions(rows.scores, rows.amounts)["prediction"]
+        return ClassSummary.of(log_probabilities, rows.y, answers), log_probabilities
+
+    def answers(self, rows: Scored) -> Tensor:
+        return rows.summary.answer if rows.summary else self.predictions(rows.scores, rows.amounts)["prediction"]
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        answers = self.predictions(rows.scores, rows.amounts)["prediction"]
-        return self._metrics_of(rows, self.log_probabilities(rows.scores), answers)
+        found = self._metrics_of(rows, self.summary(rows))
+        if len(self.names) == 2:
+            found |= self._ranking_of_rarer(rows, self.log_probabilities(rows.scores))
+        return found
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
+        if self.has_many:
+            rows = rows._replace(summary=self.summary(rows))
         if self.costs.given:
-            single_answer = (rows.weight @ self.costs.incurred(rows.y, rows.amounts)).argmin()
+            single_answer = self.costs.of_single_answers(rows.y, rows.weight, rows.amounts).argmin()
             name = f"always {self.names[single_answer]!r}"
         else:
             single_answer = self.priors.argmax()
             name = "always majority"
-        baseline = {}
+        evaluation = Evaluation(rows, self.figures(rows), {}, name)
         if with_baseline:
-            log_priors = self.priors.clamp(min=1e-12).log().expand(len(rows.y), -1)
-            baseline = self._metrics_of(rows, log_priors, single_answer.expand(len(rows.y)))
-        return Evaluation(rows, self.figures(rows), baseline, name)
+            evaluation = evaluation._replace(baseline=self._baseline(rows, single_answer))
+        return self._with_each_class(evaluation) if with_baseline and self.has_many else evaluation
 
-    def _metrics_of(self, rows: Scored, log_probabilities: Tensor, answers: Tensor) -> dict[str, float]:
-        """Each is a weighted torchmetrics metric of `lit_cs.metrics`: `loss` is the log loss, `balanced_accuracy` the
-        mean of the classes' recalls, and docs/reference.md defines the others."""
-        from lit_cs.metrics.measuring import class_metrics
+    def _baseline(self, rows: Scored, answer: Tensor) -> dict[str, float]:
+        log_priors = self.priors.clamp(min=1e-12).log()[None]
+        summary = ClassSummary.of(log_priors, rows.y, answer.expand(len(rows.y)))
+        if len(self.names) > 2:
+            all_tied = Ranks(torch.zeros_like(rows.weight), torch.ones_like(rows.weight))
+            return self._metrics_of(rows, summary.ranked(all_tied))
+        return self._metrics_of(rows, summary) | self._ranking_of_rarer(rows, log_priors.expand(len(rows.y), -1))
 
-        costs = self.costs.incurred(rows.y, rows.amounts)
-        return class_metrics(
-            rows, log_probabilities, answers, self.names, costs, positive=self.rarest, priced=self.costs.given
+    def _with_each_class(self, evaluation: Evaluation) -> Evaluation:
+        """Of many classes, the worst few are shown."""
+        rows = evaluation.rows
+        scored = rows.summary.answer, rows.y, rows.weight
+        worst = self.worst_first(rows)[:_WORST_SHOWN]
+        return evaluation._replace(
+            figures=evaluation.figures | metrics_by_class(*scored, self.names, worst),
+            details=metrics_by_class(*scored, self.names, range(len(self.names))),
         )
 
+    def worst_first(self, rows: Scored) -> list[int]:
+        """The classes that are present, by their recall. Among equals, the one that has most rows comes first."""
+        recall = recalls_and_precisions(self.answers(rows), rows.y, rows.weight, len(self.names))[0]
+        mass = rows.y.bincount(rows.weight, len(self.names))
+        return np.lexsort((-mass.numpy(), recall.numpy()))[: int(mass.count_nonzero())].tolist()
+
+    def _metrics_of(self, rows: Scored, summary: ClassSummary) -> dict[str, float]:
+        """docs/reference.md defines each."""
+        found = class_metrics(summary, rows.y, rows.weight, self.data.class_counts)
+        cost = weighted_mean(self.costs.paid(rows.y, summary.answer, rows.amounts), rows.weight)
+        found["expected_cost"] = cost
+        if self.costs.given:
+            single = self.costs.of_single_answers(rows.y, rows.weight, rows.amounts).min()
+            found["savings"] = float((single - cost) / single.abs())
+        shown: Sequence[int] = range(len(self.names))
+        if self.has_many:
+            shown = [self.rarest, self.rule.number] if isinstance(self.rule, Threshold) else [self.rarest]
+        return defined(found) | metrics_by_class(summary.answer, rows.y, rows.weight, self.names, shown)
+
+    def _ranking_of_rarer(self, rows: Scored, log_probabilities: Tensor) -> dict[str, float]:
+        from lit_cs.metrics import AUROC, AveragePrecision
+        from lit_cs.metrics.measuring import measure
+
+        metrics = {"auroc": AUROC(positive=self.rarest), "average_precision": AveragePrecision(positive=self.rarest)}
+        return measure(metrics, log_probabilities, rows.y, rows.weight)
+
     def metrics_of_network(self, rows: Scored) -> dict[str, float]:
-        is_right = (rows.scores.argmax(1) == rows.y).double()
-        mass = rows.y.bincount(rows.weight)
-        recalls = rows.y.bincount(rows.weight * is_right)[mass > 0] / mass[mass > 0]
-        error = weighted_mean(1 - is_right, rows.weight)
-        return {"argmax_error": error, "argmax_balanced_accuracy": float(recalls.mean())}
+        highest = rows.scores.argmax(1) if rows.argmax is None else rows.argmax
+        found = accuracies(highest, rows.y, rows.weight, self.data.class_counts)
+        return {f"argmax_{name}": value for name, value in found.items()}
 
     def check_fit(self, *, validates: bool) -> None:
         require(
@@ -324,7 +413,9 @@ class Classes(Target):
 
     # Checks.
 
-    def outcomes(self, rows: Scored) -> Outcomes:
+    def outcomes(self, rows: Scored) -> Outcomes | None:
+        if self.has_many:  # `ece` speaks for them
+            return None
         truth = one_hot(rows.y, len(self.names)).double()
         weight = rows.weight[:, None].expand_as(truth)
         expected = self.log_probabilities(rows.scores).exp()
@@ -348,11 +439,12 @@ class Classes(Target):
     def regret(self, rows: Scored) -> tuple[str, Estimate] | None:
         if isinstance(self.rule, Threshold):
             return None
-        answers = self.predictions(rows.scores, rows.amounts)["prediction"]
+        answers = self.answers(rows)
         if self.costs.given:
-            costs = self.costs.incurred(rows.y, rows.amounts)
-            single = costs[:, (rows.weight @ costs).argmin()]
-            excess = (costs.gather(1, answers[:, None])[:, 0] - single) / weighted_mean(single.abs(), rows.weight)
+            single = self.costs.paid_by_best_single_answer(rows.y, rows.weight, rows.amounts)
+            excess = (self.costs.paid(rows.y, answers, rows.amounts) - single) / weighted_mean(
+                single.abs(), rows.weight
+            )
             return "cost", stratified_mean(excess, rows.weight, torch.zeros_like(rows.y), rows.units())
         present = int(rows.y.bincount(rows.weight).count_nonzero())
         shortfall = 1 / present - (answers == rows.y).double()
@@ -384,6 +476,20 @@ class Classes(Target):
 
     def truth(self, y: Tensor) -> pd.DataFrame:
         return pd.DataFrame({"truth": self._named(y)})
+
+    def held_out_table(self, rows: Scored) -> pd.DataFrame:
+        if not self.has_many:
+            return super().held_out_table(rows)
+        summary = self.summary(rows)
+        table = self.truth(rows.y)
+        table["prediction"] = self._named(summary.answer)
+        table["truth_probability"] = summary.log_probability.exp().numpy()
+        for place, (numbers, probabilities) in enumerate(
+            zip(summary.likeliest.T, summary.probabilities.T, strict=True)
+        ):
+            table[f"top_{place + 1}"] = self._named(numbers)
+            table[f"top_{place + 1}_probability"] = probabilities.numpy()
+        return table
 
     def _named(self, numbers: Tensor) -> Any:
         return pd.array(np.array(self.names, object)[numbers.numpy()], dtype=_TEXT)

@@ -21,7 +21,7 @@ from lit_cs.callbacks import CostSensitive
 from lit_cs.callbacks.scoring import collected
 from lit_cs.callbacks.workarounds import callbacks_of, trainer_of
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen
 from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
@@ -94,6 +94,9 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         return replace(
             of_callback, target=self.target_kind, trained_on=self.description, whole_set=self.needs_whole_set
         )
+
+    def serving(self, of_callback: Serving) -> Serving:
+        return of_callback
 
     def prepare_for(self, data: WeightedDataModule) -> None:
         """Configure the data, and build a model for it unless there is one."""

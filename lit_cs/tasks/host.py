@@ -7,7 +7,7 @@ from torch import Tensor
 from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks.host import Host
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen
 from lit_cs.model import TrainedModel
 
@@ -24,6 +24,9 @@ class TaskHost(Host):
 
     def requirements(self, of_callback: DataRequirements) -> DataRequirements:
         return self._task.data_requirements(of_callback)
+
+    def serving(self, of_callback: Serving) -> Serving:
+        return self._task.serving(of_callback)
 
     def build(self, data: WeightedDataModule) -> Seen | None:
         return self._task.build_for(data)

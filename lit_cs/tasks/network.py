@@ -17,7 +17,7 @@ from lit_cs._util import distributed
 from lit_cs.batch import PADDING, Batch
 from lit_cs.callbacks.workarounds import trainer_of
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
@@ -203,13 +203,14 @@ class NetworkTask(WeightedTask):
         return self
 
     def data_requirements(self, of_callback: DataRequirements) -> DataRequirements:
+        found = super().data_requirements(of_callback)
+        return self.earlier_run.requirements(found) if self.earlier_run and self.description is None else found
+
+    def serving(self, of_callback: Serving) -> Serving:
         mixed = [split for split in ("train", "val") if may_mix_rows(self, NetworkTask, split)]
         if not self.loss.is_row_by_row:
             mixed.append("train")
-        found = super().data_requirements(of_callback)
-        if self.earlier_run and self.description is None:
-            found = self.earlier_run.requirements(found)
-        return replace(found, one_fold_batches=tuple(mixed), features=self._fixed_features())
+        return replace(of_callback, one_fold_batches=tuple(mixed), features=self._fixed_features())
 
     def _fixed_features(self) -> Callable[[Tensor], Tensor] | None:
         """A frozen backbone's, which the data computes once."""
@@ -246,7 +247,7 @@ class NetworkTask(WeightedTask):
                 f"all folds' members share the parameter {listed(shared)}, which learns from every row, so "
                 "out-of-fold scores may be too good. Make it a part of the network, which is copied for each fold"
             )
-        if self.model.description.folds and "train" in self.data.requirements.one_fold_batches:
+        if self.model.description.folds and "train" in self.data.serving.one_fold_batches:
             log.info("Code of your own meets the batches, so each is drawn from one fold")
         if self.compiles:
             self.model.compile()

@@ -11,7 +11,7 @@ from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed, heavy_row_sample
 from lit_cs.batch import Batch
 from lit_cs.cross_fit import CrossFit
-from lit_cs.data.requirements import DataRequirements
+from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
 from lit_cs.mbb import Oriented, PosteriorEstimator
@@ -74,8 +74,10 @@ class PrototypeClassifier(ClassTask):
         return cast(list[Prototypes], [self.prototypes, *self.fold_sets])
 
     def data_requirements(self, of_callback: DataRequirements) -> DataRequirements:
-        one_fold = ("val",) if may_mix_rows(self, PrototypeClassifier, "val") else ()
-        return replace(super().data_requirements(of_callback), ranks=self.relevance, one_fold_batches=one_fold)
+        return replace(super().data_requirements(of_callback), ranks=self.relevance)
+
+    def serving(self, of_callback: Serving) -> Serving:
+        return replace(of_callback, one_fold_batches=("val",) if may_mix_rows(self, PrototypeClassifier, "val") else ())
 
     @property
     def scores_are_log_odds(self) -> bool:

@@ -46,7 +46,9 @@ def analyse(findings: DetailedFindings, other: WeightedTask, changed_options: Se
     theirs = view_of(other.model.target)
     evaluation = findings.task.evaluations["test"]
     their_rows, of_their_network = scored_by(other, findings)
-    their_metrics = findings.task.cost_sensitive.evaluate(their_rows, other.model, other.held_out_losses).figures
+    their_rows, their_metrics, *_ = findings.task.cost_sensitive.evaluate(
+        their_rows, other.model, other.held_out_losses
+    )
     their_metrics |= theirs.target.metrics_of_network(of_their_network)
     if not theirs.loss_is_comparable:
         their_metrics.pop("loss", None)

@@ -73,7 +73,7 @@ def _scored(other: WeightedTask, rows: Rows, ours: Scored, batch_size: int) -> S
         parts.append(other.score(batch))
     scores = torch.cat([part.scores.cpu() for part in parts]).double()
     require(scores.isfinite().all(), "its outputs are not finite: an input is extreme")
-    return ours._replace(scores=scores, y=torch.cat([part.y.cpu() for part in parts]))
+    return ours.with_scores(scores)._replace(y=torch.cat([part.y.cpu() for part in parts]))
 
 
 @contextmanager

@@ -54,8 +54,8 @@ def analyse(findings: DetailedFindings, *, fit_more: bool = True) -> None:
         model = _calibrated(findings, peer.held_out)
         if (rule := model.target.rule) and rule.learns and not rule.learned:
             return  # no held-out row of the class that a threshold is for
-        rows = evaluation.rows._replace(scores=peer.held_out.scores if peer.tested is None else peer.tested)
-        metrics = task.cost_sensitive.evaluate(rows, model).figures
+        rows = evaluation.rows.with_scores(peer.held_out.scores if peer.tested is None else peer.tested)
+        rows, metrics, *_ = task.cost_sensitive.evaluate(rows, model)
         if split == "test":
             key = _KEYS.get(peer.name, peer.name)
             findings.figures |= {f"peer/{key}/{name}": value for name, value in metrics.items()}
@@ -77,7 +77,7 @@ def _of_blend(findings: DetailedFindings) -> Iterator[_Peer]:
     scores = task.cost_sensitive.blending.scores
     for name in (NETWORK, *(name for name in scores if name != NETWORK)):
         title = "the network" if name == NETWORK else model.blend.learners[name].title
-        rows = task.evaluations["val"].rows._replace(scores=scores[name])
+        rows = task.evaluations["val"].rows.with_scores(scores[name])
         yield _Peer(name, title, rows, _test_scores(findings, model.blend, name))
 
 

@@ -14,6 +14,7 @@ from lit_cs.analysis.report.plot import Plot
 from lit_cs.batch import Scored
 from lit_cs.decisions.threshold import Threshold, log_odds
 from lit_cs.errors import listed
+from lit_cs.metrics.classes import SHOTS, recalls_and_precisions
 from lit_cs.metrics.regression import binned_means
 from lit_cs.targets import Classes, Evaluation
 
@@ -21,6 +22,7 @@ _FEW_ROWS = 30
 _CLASSES_IN_CURVES = 6
 _CLASSES_IN_MATRIX = 20
 _POINTS_IN_CURVE = 400
+_SHOTS_IN_WORDS = {"many": "over 100", "medium": "20 to 100", "few": "under 20"}
 
 
 def class_tables(target: Classes, rows: Scored) -> dict[str, Any]:
@@ -34,18 +36,22 @@ def class_tables(target: Classes, rows: Scored) -> dict[str, Any]:
         interval = share_interval(hit, rows.take(torch.from_numpy(among)))
         return interval and (np.average(hit, weights=weight[among]), *interval)
 
+    shown = target.worst_first(rows)[:_CLASSES_IN_MATRIX] if target.has_many else list(range(len(target.names)))
     table: list[dict[str, Any]] = [
         {
-            "name": name,
+            "name": target.names[number],
             "training_rows": data.class_counts[number],
             "weight": data.class_weights[number],
             "rows": int((y == number).sum()),
             "recall": share(y == number),
             "precision": share(predicted == number),
         }
-        for number, name in enumerate(target.names)
+        for number in shown
     ]
     notes = [target.rule.describe()]
+    if target.has_many:
+        notes.append(f"These are the {len(shown)} of {len(target.names):,} classes whose recall is lowest.")
+        notes[-1] += " results.json has every class's recall and precision."
     if isinstance(target.rule, Threshold) and target.priors.tolist() != data.class_priors:
         notes[0] += " That is the probability before --model.class_priors corrects it, not the one in the files."
     if few := [row["name"] for row in table if 0 < row["rows"] < _FEW_ROWS]:
@@ -54,24 +60,23 @@ def class_tables(target: Classes, rows: Scored) -> dict[str, Any]:
         )
     if absent := [row["name"] for row in table if not row["recall"]]:
         notes.append(f"No scored row has the class {listed(absent)}, so it is left out of the averages.")
-    return {"classes": table, "sizes": _recall_by_size(table), "notes": notes}
+    return {"classes": table, "sizes": _recall_by_size(target, rows), "notes": notes}
 
 
-def _recall_by_size(classes: list[dict[str, Any]]) -> list[tuple[str, int, float]]:
-    """The number and the mean recall of the classes with many, some and few training rows, where that says more."""
+def _recall_by_size(target: Classes, rows: Scored) -> list[tuple[str, int, float]]:
+    """The number and the mean recall of the classes with many, medium and few training rows, where that says more."""
+    recall = recalls_and_precisions(target.answers(rows), rows.y, rows.weight, len(target.names))[0]
+    counts = torch.tensor(target.data.class_counts)
     found = []
-    for name, least, most in (
-        ("many (over 100)", 101, np.inf),
-        ("some (20 to 100)", 20, 100),
-        ("few (under 20)", 0, 19),
-    ):
-        if recalls := [row["recall"][0] for row in classes if row["recall"] and least <= row["training_rows"] <= most]:
-            found.append((name, len(recalls), float(np.mean(recalls))))
-    return found if len(classes) > 2 else []
+    for name, (least, most) in SHOTS.items():
+        own = recall[(least <= counts) & (counts <= most) & ~recall.isnan()]
+        if len(own):
+            found.append((f"{name} ({_SHOTS_IN_WORDS[name]})", len(own), float(own.mean())))
+    return found if len(target.names) > 2 else []
 
 
 def _answers(target: Classes, rows: Scored) -> np.ndarray:
-    return target.predictions(rows.scores, rows.amounts)["prediction"].numpy()
+    return target.answers(rows).numpy()
 
 
 def class_plots(target: Classes, evaluation: Evaluation) -> Iterator[Plot]:

@@ -13,4 +13,4 @@ _STOCK: dict[type, type[View]] = {Classes: ClassesView, Numbers: NumbersView, Ta
 
 
 def view_of(target: Target) -> View:
-    return for_kind(type(target), "analysis", _STOCK)(target)
+    return for_kind(type(target), "analysis", _STOCK).of(target)

@@ -51,6 +51,10 @@ class View:
     def __init__(self, target: Target) -> None:
         self.target = target
 
+    @classmethod
+    def of(cls, target: Target) -> "View":
+        return cls(target)
+
     def answers(self, rows: Scored) -> Tensor:
         return self.target.predictions(rows.scores, rows.amounts)["prediction"]
 

@@ -16,6 +16,7 @@ from lit_cs.analysis.segments.standing_out import Harm, excess, excess_of_mistak
 from lit_cs.analysis.top import Ranking
 from lit_cs.analysis.views.base import Measure, Mistakes, ProbabilityView, View
 from lit_cs.batch import Scored
+from lit_cs.metrics.classes import SHOTS
 from lit_cs.running.findings import Findings
 from lit_cs.targets import Classes, Evaluation
 from lit_cs.targets.base import RowLosses
@@ -31,9 +32,16 @@ class ClassesView(ProbabilityView):
     costs_replace_requirements = True
     leak_test = leaks.OF_CLASSES
 
+    @classmethod
+    def of(cls, target: Classes) -> "ClassesView":  # type: ignore[override]
+        return ManyClassesView(target) if target.has_many and cls is ClassesView else cls(target)
+
     @property
     def _rarest_name(self) -> str:
         return self.target.names[self.target.rarest]
+
+    def answers(self, rows: Scored) -> Tensor:
+        return self.target.answers(rows)
 
     # Metrics and their intervals.
 
@@ -48,7 +56,7 @@ class ClassesView(ProbabilityView):
         answers = self.answers(rows)
 
         def expected_cost(rows: Scored) -> dict[str, float]:
-            costs = self.target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None])[:, 0]
+            costs = self.target.costs.paid(rows.y, answers, rows.amounts)
             return {"expected_cost": weighted_mean(costs, rows.weight)}
 
         def balanced_accuracy(rows: Scored) -> dict[str, float]:
@@ -58,7 +66,7 @@ class ClassesView(ProbabilityView):
         return expected_cost if self.target.costs.given else balanced_accuracy
 
     def has_only_costs(self, rows: Scored) -> bool:
-        return bool(self.target.costs.incurred(rows.y, rows.amounts).min() >= 0)
+        return not self.target.costs.has_gains(rows.amounts)
 
     def with_one_more_miss(self, rows: Scored) -> Scored | None:
         """The typical rare row is scored like the typical other row. If none was missed, no block shows that risk."""
@@ -124,8 +132,9 @@ class ClassesView(ProbabilityView):
         mistakes = excess_of_mistakes(answers, rows.y, rows.weight)
         if not self.target.costs.given:
             return Harm("balanced_accuracy", [mistakes])
-        costs = self.target.costs.incurred(rows.y, rows.amounts) * rows.weight[:, None]
-        money = excess(costs.gather(1, answers[:, None])[:, 0], costs[:, costs.sum(0).argmin()])
+        paid = self.target.costs.paid(rows.y, answers, rows.amounts)
+        single = self.target.costs.paid_by_best_single_answer(rows.y, rows.weight, rows.amounts)
+        money = excess(rows.weight * paid, rows.weight * single)
         # A few large amounts can hide in money what the count of mistakes shows clearly.
         return Harm("savings", [money, mistakes])
 
@@ -145,15 +154,13 @@ class ClassesView(ProbabilityView):
     def threshold_table(self, rows: Scored, weight: Tensor) -> pd.DataFrame | None:
         return thresholds.threshold_table(self.target, rows, weight) if len(self.target.names) == 2 else None
 
-    def review_curve(self, rows: Scored) -> pd.DataFrame:
+    def review_curve(self, rows: Scored) -> pd.DataFrame | None:
         return Ranking(self.target).review_curve(rows)
 
     def mistakes(self, rows: Scored) -> Mistakes:
-        predictions = self.target.predictions(rows.scores, rows.amounts)
-        answers = predictions["prediction"]
-        costs = self.target.costs.incurred(rows.y, rows.amounts).gather(1, answers[:, None])[:, 0]
-        of_truth = predictions["probabilities"].gather(1, rows.y[:, None])[:, 0]
-        return Mistakes(answers != rows.y, costs, -of_truth, "cost")
+        summary = self.target.summary(rows)
+        costs = self.target.costs.paid(rows.y, summary.answer, rows.amounts)
+        return Mistakes(summary.answer != rows.y, costs, -summary.log_probability, "cost")
 
     # The report.
 
@@ -183,3 +190,34 @@ class ClassesView(ProbabilityView):
         from lit_cs.analysis.report.classes import class_plots
 
         return class_plots(self.target, findings.task.evaluations[split])
+
+
+class ManyClassesView(ClassesView):
+    """It has each row's summary, and no scores. No one class is what the model is for."""
+
+    def with_one_more_miss(self, rows: Scored) -> None:
+        return None
+
+    def with_one_more_case(self, rows: Scored, theirs: View, their_rows: Scored) -> None:
+        return None
+
+    def metrics_of_segment(self, rows: Scored) -> dict[str, float]:
+        """A row's rank is among the whole split's rows, and so says nothing of a segment alone."""
+        metrics = super().metrics_of_segment(rows)
+        return {name: value for name, value in metrics.items() if name not in ("auroc", "average_precision")}
+
+    def review_curve(self, rows: Scored) -> None:
+        return None
+
+    def in_practice(self, evaluation: Evaluation) -> list[str]:
+        metrics = evaluation.figures
+        found = [f"{metrics[f'recall_{name}']:.0%} for {name}-shot" for name in SHOTS if f"recall_{name}" in metrics]
+        return [f"Its mean recall is {', '.join(found)} classes."]
+
+    def worries(self, rows: Scored) -> list[str]:
+        return []
+
+    def plots(self, findings: Findings, split: str, *, shows_rows: bool) -> Iterator[Plot]:
+        from lit_cs.analysis.report.many_classes import many_class_plots
+
+        return many_class_plots(self.target, findings.task.evaluations[split].rows)
