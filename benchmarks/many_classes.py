@@ -74,7 +74,9 @@ def plain_script(classes: int, epochs: int) -> None:
 
 
 def fit_command(classes: int, epochs: int) -> list[str]:
-    datasets = {name: {"class_path": "many_classes.Clusters", "init_args": one} for name, one in splits(classes).items()}
+    datasets = {
+        name: {"class_path": "many_classes.Clusters", "init_args": one} for name, one in splits(classes).items()
+    }
     config = {
         "model": {"class_path": "Classifier"},
         "data": {"class_path": "DatasetModule", "init_args": datasets | {"batch_size": BATCH_SIZE}},
@@ -97,7 +99,9 @@ def measured(command: list[str], folder: str) -> tuple[float, float]:
 
 def compare(classes: int, epochs: int) -> None:
     with TemporaryDirectory() as folder:
-        plain = measured([str(Path(__file__).resolve()), "--plain", f"--classes={classes}", f"--epochs={epochs}"], folder)
+        plain = measured(
+            [str(Path(__file__).resolve()), "--plain", f"--classes={classes}", f"--epochs={epochs}"], folder
+        )
         ours = measured(fit_command(classes, epochs), folder)
         (run,) = Path(folder, "runs").iterdir()
         megabytes = sum(path.stat().st_size for path in run.iterdir() if path.is_file()) / 1e6

@@ -3,7 +3,8 @@ project: lit-cs  # as in overlays/wandb.yaml
 program: train.py
 method: bayes
 run_cap: 30
-metric: {name: val/balanced_accuracy, goal: maximize}  # not val/loss, whose meaning changes with the weighting
+# best/ is the kept epoch's validation, logged once. The loss would not do: its meaning changes with the weighting.
+metric: {name: best/balanced_accuracy, goal: maximize}
 parameters:
   model.optimizer.lr: {distribution: log_uniform_values, min: 0.0003, max: 0.01}
   model.weighted_batch_norm: {values: [true, false]}

@@ -20,6 +20,8 @@ class DataDescription:
     """That dict or tuple, with the first row's shapes in place of its tensors."""
     any_size: bool = False
     """Whether `input_shape` is that of a crop, and the model takes images of any height and width."""
+    resize_size: int | None = None
+    """Images of another size are scaled until their shorter side is this, and cut to `input_shape` at the centre."""
     collated: bool = False
     """Whether a collate_fn made the batches, which may then differ in shape."""
     encoding: dict[str, Any] | None = None

@@ -73,7 +73,7 @@ def no_waiting_for_the_disk():
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has its own working folder and seed, and leaves the environment as it was."""
     import torch
 
@@ -81,6 +81,7 @@ def isolated(tmp_path, monkeypatch):
     torch.manual_seed(0)
     with mock.patch.dict(os.environ):
         os.environ.pop("PL_GLOBAL_SEED", None)
+        os.environ["TORCH_HOME"] = str(tmp_path_factory.getbasetemp() / "torch")  # the checks of images are kept there
         yield
 
 

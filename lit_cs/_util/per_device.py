@@ -62,3 +62,8 @@ class PerDevice:
         if not torch.compiler.is_compiling():  # an export's stand-ins for tensors must not outlive it
             self._copies[device] = copy
         return copy
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """It makes convolutions faster. On MPS, older torch gets batch norm wrong in it (pytorch#175189)."""
+    return images if images.device.type == "mps" else images.contiguous(memory_format=torch.channels_last)

@@ -14,6 +14,7 @@ def checked_scores(outputs: Any) -> Tensor:
     if not isinstance(outputs, Tensor):
         raise UserError(
             f"the network must return a tensor of scores, but returned a {type(outputs).__name__}. "
-            "Of a Hugging Face model's output, return its .logits"
+            "Of a Hugging Face model's output, return its .logits. For a second output, give the network another "
+            "method, and call that from training_step by self.model.call('method', batch.x)"
         )
     return outputs

@@ -127,6 +127,7 @@ class AnalysisOfTest(_Analysis):
             is_wanted = {"report.html": config.report, "segments.csv": config.by}
             outputs = {self.folder / name: is_own for name, is_own in _OUTPUTS.items() if is_wanted.get(name, True)}
             require_replaceable(outputs, "test")
+        require(not config.against or run.data.can_read_rows_again, "--against takes no stream: test each model on it")
         self.other = self._load_other() if config.against else None
 
     def _load_other(self, **options: Any) -> WeightedTask:

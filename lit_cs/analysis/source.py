@@ -21,7 +21,8 @@ def table_of(
     also_text: Sequence[str] = (),
 ) -> Table:
     """The cells of these rows in their order, read as for a model of this encoding."""
-    source = data.test_path if split == "test" and data.test_path is not None else data.path
+    separate = data.test_path if split == "test" else data.val_path
+    source = data.path if separate is None else separate
     numbers = rows.keys_of(np.arange(len(rows)))["row"]
     chunks = encoding.chunks(source, dialect, CHUNK_ROWS, also_text)
     parts = [chunk.take(np.flatnonzero(chunk.frame.index.isin(numbers))) for chunk in chunks]

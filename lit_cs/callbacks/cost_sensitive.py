@@ -20,7 +20,7 @@ from lit_cs.callbacks.host import Host
 from lit_cs.callbacks.metric_log import MetricLog
 from lit_cs.callbacks.own_module import OwnModule
 from lit_cs.callbacks.scoring import check_loaders
-from lit_cs.callbacks.workarounds import MeetsModuleEarly, detach
+from lit_cs.callbacks.workarounds import MeetsModuleEarly, detach, trainer_of, warn_of_other_lightning
 from lit_cs.cross_fit import CrossFit
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.requirements import DataRequirements, Serving
@@ -36,6 +36,11 @@ from lit_cs.nn import convert_batchnorm, recalibrate, sample_weights
 from lit_cs.nn.conversion import weighted_layers
 from lit_cs.targets import Evaluation, Target
 from lit_cs.targets.base import RowLosses
+
+_NOT_TRAINED = (
+    "this model is not trained: fit it first, with this same callback, or give a ckpt_path. After ddp_notebook or "
+    "ddp_spawn, a LightningModule of your own is opened by lit_cs.load(checkpoint, module=...)"
+)
 
 
 class CostSensitive(MeetsModuleEarly):
@@ -67,6 +72,7 @@ class CostSensitive(MeetsModuleEarly):
         unknown = set(decisions) - {field.name for field in fields(Decisions)}
         require(not unknown, f"CostSensitive has no option {listed(unknown)}")
         require(0 <= averaging < 1, f"averaging must be at least 0 and under 1, got {averaging}")
+        warn_of_other_lightning()
         self._decisions = Decisions(**decisions)
         self._weighted_batch_norm = weighted_batch_norm
         self._averaging = averaging
@@ -101,15 +107,13 @@ class CostSensitive(MeetsModuleEarly):
     def predict(self, source: Any, **options: Any) -> pd.DataFrame:
         """The predictions for raw inputs, as `lit_cs.load(...).predict` gives them."""
         self._require_trained()
-        if collate_fn := getattr(getattr(self.trainer, "datamodule", None), "collate_fn", None):
+        if collate_fn := getattr(getattr(trainer_of(self._host.module), "datamodule", None), "collate_fn", None):
             options.setdefault("collate_fn", collate_fn)
         return Predictor(self.model, scorer=self._host.scorer).predict(source, **options)
 
     @property
     def model(self) -> TrainedModel:
-        require(
-            self._host.model, "this model is not trained: fit it first, with this same callback, or give a ckpt_path"
-        )
+        require(self._host.model, _NOT_TRAINED)
         return cast(TrainedModel, self._host.model)
 
     @property
@@ -190,6 +194,7 @@ class CostSensitive(MeetsModuleEarly):
         if self._weighted_batch_norm:
             convert_batchnorm(self.model)
         starting.check_integer_inputs(self._host, self.model, self.data)
+        starting.check_training_size(self._host, self.model, self.data)
         starting.check_averaging(trainer, self.model)
         self.seen = joined(self.data.prepared_rows.seen, self.seen)
         self._evaluator.start_fit(self.model, self.data, self._host.obstacle_to_blend)
@@ -219,6 +224,9 @@ class CostSensitive(MeetsModuleEarly):
             self._average.use(model, False)
         # Where plain batch norm was converted to serve folds or several devices, every real row weighs the same.
         weight = batch.weight if self._weighted_batch_norm else batch.index != PADDING
+        is_by_member = self._cross_fit and not self._one_fold
+        if not (self._weighted_batch_norm or is_by_member):
+            weight = weight[:1]  # it then serves any number of rows, as plain batch norm does
         if self._cross_fit:
             binding = self._cross_fit.learning(
                 model.network, model.members, weight, batch.index, one_fold=self._one_fold, step=trainer.global_step
@@ -263,6 +271,10 @@ class CostSensitive(MeetsModuleEarly):
         if not self._defers_checks:
             self.check_training()
         self._host.after_training()
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit":
+            self._host.after_fit()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._bound.close()
@@ -385,7 +397,8 @@ class CostSensitive(MeetsModuleEarly):
         self._evaluator.score("test", self.model, data, self._host.held_out_losses)
         self.log_metrics("test", self.evaluations["test"].figures)
         self.model.warn_if_stale()
-        self._evaluator.check_test(self.model.target, data, self.seen)
+        if not self._is_debugging:
+            self._evaluator.check_test(self.model.target, data, self.seen)
 
     def evaluate(self, rows: Scored, model: TrainedModel, losses: RowLosses | None = None) -> Evaluation:
         """The target's metrics, and the user's, of any model's scores. Another task's needs that task's `losses`."""
@@ -397,7 +410,7 @@ class CostSensitive(MeetsModuleEarly):
 
     def _require_trained(self) -> None:
         self._host.check_restored()
-        require(self.trained, "this model is not trained: fit it first, with this same callback, or give a ckpt_path")
+        require(self.trained, _NOT_TRAINED)
 
     # Checks against the truth.
 
@@ -406,9 +419,15 @@ class CostSensitive(MeetsModuleEarly):
         self._defers_checks = True
 
     def check_training(self, *, will_be_tested: bool = False) -> None:
-        self._evaluator.check_training(
-            self.model.target, needs_calibrator=self._host.needs_calibrator, will_be_tested=will_be_tested
-        )
+        if not self._is_debugging:
+            needs = self._host.needs_calibrator
+            self._evaluator.check_training(self.model.target, needs_calibrator=needs, will_be_tested=will_be_tested)
+
+    @property
+    def _is_debugging(self) -> bool:
+        """Such a run is not meant to be right."""
+        trainer: Any = self.trainer
+        return bool(trainer.fast_dev_run or trainer.overfit_batches)
 
     # Checkpoints. A task calls `entry` and `restore` itself, as Lightning skips callbacks under save_weights_only.
 

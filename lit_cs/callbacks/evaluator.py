@@ -11,7 +11,7 @@ from lit_cs.callbacks import checks
 from lit_cs.callbacks.calibration import HeldOutScores, as_averaged, fitted_to, loss_once_calibrated
 from lit_cs.callbacks.scoring import ScoredRows
 from lit_cs.data import WeightedDataModule
-from lit_cs.data.seen import Seen, trained_on
+from lit_cs.data.seen import Seen, sampled_digests, trained_on
 from lit_cs.errors import warn
 from lit_cs.metrics.measuring import OwnMetrics
 from lit_cs.model import TrainedModel
@@ -119,8 +119,8 @@ class Evaluator:
         rows = self.evaluations["test"].rows
         self._warn(target.caveats(tested=rows))
         if data:
-            digests = data.digests_of_test(target.data)
-            count = len(data.tested)
+            digests = sampled_digests(data.tested, target.data)
+            count = len(rows.y)
         else:
             digests = torch.cat(distributed.gathered(torch.cat(self.scored.digests)))
             count = len(digests)

@@ -65,6 +65,9 @@ class Host(ABC):
     def after_training(self) -> None:  # noqa: B027
         """Called once, when training ends."""
 
+    def after_fit(self) -> None:  # noqa: B027
+        """Called after that, and after the last checkpoint."""
+
     # A task sees to the rest in its own hooks, which Lightning calls in every case.
 
     def meet(self, module: LightningModule) -> None:  # noqa: B027

@@ -74,7 +74,7 @@ class ScoredRows:
         index = (self.plain_rows + torch.arange(rows)) * distributed.world_size() + distributed.rank()
         self.plain_rows += rows
         if labelled:
-            self.digests.append(digests_of_values(x, target.data))
+            self.digests.append(digests_of_values(x, target.data.derived_inputs))
         return Batch(x, y, weight, index)
 
     def add(self, part: Scored, target: Target) -> None:

@@ -107,6 +107,23 @@ def _looked_up_for_each_row(host: Host, model: TrainedModel, data: WeightedDataM
     return found
 
 
+@torch.no_grad()
+def check_training_size(host: Host, model: TrainedModel, data: WeightedDataModule) -> None:
+    """A network may be asked to train on smaller or larger images than it scores."""
+    size = getattr(data.splits.train.x, "training_size", None)
+    shape = model.description.input_shape
+    if size is None or list(size) == shape[1:]:
+        return
+    try:
+        with evaluating(host.scorer), host.module.trainer.precision_plugin.forward_context():
+            host.scorer(model.moved(torch.zeros(2, shape[0], *size)))
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"the augmentation gives images of {size[0]} by {size[1]}, and the network takes only the {shape[1]} by "
+            f"{shape[2]} of --data.image_size: make the two equal ({error})"
+        ) from error
+
+
 def check_averaging(trainer: Trainer, model: TrainedModel) -> None:
     callbacks = callbacks_of(trainer)
     averages = any(isinstance(callback, StochasticWeightAveraging | WeightAveraging) for callback in callbacks)

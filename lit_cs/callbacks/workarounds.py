@@ -1,5 +1,6 @@
 """Where Lightning has no public way to keep a promise of the manual. Each says which promise."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -7,6 +8,8 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.model_helpers import is_overridden
+
+from lit_cs.errors import warn
 
 
 class MeetsModuleEarly(Callback):
@@ -71,3 +74,12 @@ def detach(trainer: Trainer, callback: Callback) -> None:
 def trainer_of(module: LightningModule) -> Trainer | None:
     """A task also works with no Trainer, and the property then raises."""
     return module._trainer
+
+
+def warn_of_other_lightning() -> None:
+    """Its Trainer refuses our classes, with a TypeError that does not say why, before any code of ours runs."""
+    if "lightning.pytorch" in sys.modules:
+        warn(
+            "lit_cs is built on pytorch_lightning, and a Trainer or LightningModule from `import lightning` does not "
+            "take its classes. Import those from pytorch_lightning"
+        )

@@ -10,10 +10,12 @@ from scipy import stats
 from lit_cs._util.files import write_table, write_whole
 from lit_cs._util.outputs import contains, has_header, require_replaceable
 from lit_cs._util.plotting import drawing, rendered
+from lit_cs.cli.paper_table import MARK, paper_tables
 from lit_cs.errors import listed, require
 
 _DEFAULT_METRICS = ("test/dice", "test/balanced_accuracy", "test/balanced_mae")
-_SHOWN_BESIDE = ("test/argmax_", "test/recall/", "test/mae")
+_SHOWN_BESIDE = ("test/argmax_", "test/recall_", "test/ece", "test/mae")
+_MOST_CLASSES_SHOWN = 10
 _HOW_IT_WAS_DECIDED = {
     "model/calibrated": "only some are calibrated on held-out rows",
     "model/class_weight_ratio": "they weight the classes differently, which their decisions follow",
@@ -27,6 +29,8 @@ def check_folder(folder: Path) -> None:
         "runs.csv": has_header("variant", "seed"),
         "summary.csv": has_header("variant", "seeds", "mean", "std", "difference"),
         "summary.txt": contains(b"and its paired difference from"),
+        "summary.md": contains(MARK.encode()),
+        "summary.tex": contains(MARK.encode()),
         "comparison.png": lambda _: (folder / "summary.csv").exists(),
     }
     require_replaceable({folder / name: is_own for name, is_own in outputs.items()}, "compare")
@@ -48,6 +52,8 @@ def summarise(runs: pd.DataFrame, metric: str, baseline: str) -> pd.DataFrame:
         }
     )
     beside = [name for name in runs if name.startswith(_SHOWN_BESIDE) and name != metric]
+    of_classes = [name for name in runs if name.startswith("test/recall/") and name != metric]
+    beside += of_classes if len(of_classes) <= _MOST_CLASSES_SHOWN else []
     return summary.join(runs.groupby("variant")[beside].mean()).rename_axis("variant").reset_index()
 
 
@@ -83,6 +89,9 @@ def write_comparison(
         if "test/argmax_error" in runs:
             report += "The argmax_ metrics are those of each network's own scores.\n"
     write_whole(folder / "summary.txt", report)
+    markdown, latex = paper_tables(runs, metric)
+    write_whole(folder / "summary.md", markdown)
+    write_whole(folder / "summary.tex", latex)
     write_whole(folder / "comparison.png", _plot(runs, summary, metric))
     print(f"\n{report}\nThe table and the plot are in {folder}")
 

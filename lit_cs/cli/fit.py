@@ -17,7 +17,7 @@ from pytorch_lightning.loggers import WandbLogger
 
 from lit_cs._util.files import write_whole
 from lit_cs.cli import analysing, arguments, run_folder
-from lit_cs.cli.lightning import Command, devices_of, quiet_and_fast
+from lit_cs.cli.lightning import SOURCE_OPTIONS, Command, devices_of, quiet_and_fast
 from lit_cs.errors import warn
 from lit_cs.model.checkpoints import read_checkpoint
 from lit_cs.running.findings import Findings
@@ -29,7 +29,7 @@ from lit_cs.running.tracking import WandbTracking
 
 log = logging.getLogger(__name__)
 
-_PATH_OPTIONS = [f"data.init_args.{name}" for name in ("path", "test_path", "unlabeled_path", "root", "labels")]
+_PATH_OPTIONS = [f"data.init_args.{name}" for name in (*SOURCE_OPTIONS, "root")]
 _PATH_OPTIONS += ["model.init_args.init_from"]
 
 
@@ -65,7 +65,7 @@ class Fit(Command):
         self.run.task.construction.configs = dict(self.run_config["model"]["init_args"])
         succeeded = False
         try:
-            self.run.fit(when_ready=self._open)
+            self.run.fit(when_loaded=self._plan_analysis, when_ready=self._open)
             self._close()
             succeeded = True
         except BaseException as error:
@@ -80,7 +80,7 @@ class Fit(Command):
         """The whole config as plain values, with paths that hold from any working folder."""
         options = self.config.clone()
         for key in _PATH_OPTIONS:
-            if isinstance(path := options.get(key), str | Path):
+            if isinstance(path := options.get(key), str | Path) and "://" not in str(path):
                 options[key] = os.path.abspath(os.path.expanduser(path))
         config = self.as_plain_values(options)
         return {key: value for key, value in config.items() if key not in ("ckpt_path", "allow_modules")}
@@ -100,12 +100,17 @@ class Fit(Command):
         self.trackers = [WandbTracking(one, uploads_rows=self.config.upload_rows) for one in loggers]
         return [*self.trackers, self.history, _DataSummary()]
 
-    def _open(self) -> None:
+    def _plan_analysis(self) -> None:
         self.analysis = analysing.analysis_for(self.config, self.run, "fit")
+
+    def _open(self) -> None:
         write_whole(self.folder / "config.yaml", yaml.safe_dump(self.run_config, sort_keys=False, allow_unicode=True))
         write_whole(self.folder / "devices.json", json.dumps(devices_of(self.run.trainer)) + "\n")
         run_folder.put_away_hpc_checkpoints(self.folder)
         log.info("Run folder: %s", self.folder)
+        for logger in self.run.trainer.loggers:
+            if not isinstance(logger, WandbLogger):
+                logger.log_hyperparams(self.run_config)
         for tracker in self.trackers:
             tracker.start(self.folder, self.run_config)
             if self.run.keeper:
@@ -125,6 +130,7 @@ class Fit(Command):
         write_held_out(run.task, run.data, self.folder)
         self.analysis.analyse(findings)
         results = results_of(run.task, logged) | findings.figures
+        results["best_epoch"] = trainer.current_epoch - 1 if run.best_epoch is None else run.best_epoch
         # After the run's other files, as `compare` takes it for the sign of a finished run; before any upload.
         write_results(results, self.folder)
         for tracker in self.trackers:
@@ -140,4 +146,4 @@ class Fit(Command):
             )
         self.analysis.show(findings)
         written = "Results and report.html" if (self.folder / "report.html").exists() else "Results"
-        log.info("%s are in %s", written, self.folder)
+        log.info("%s, of epoch %s, are in %s", written, results["best_epoch"], self.folder)

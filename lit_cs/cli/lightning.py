@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +9,12 @@ from typing import Any
 
 import torch
 from jsonargparse import Namespace
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningArgumentParser
 from pytorch_lightning.utilities import rank_zero_only
 
-from lit_cs.callbacks.workarounds import callbacks_of
 from lit_cs.cli import arguments
-from lit_cs.cli.stopping import Terminated
+from lit_cs.cli.stopping import end_with_this_process
 from lit_cs.errors import require
 from lit_cs.running.hardware import check_processes
 from lit_cs.running.options import Options
@@ -24,20 +22,17 @@ from lit_cs.running.run import Run
 
 log = logging.getLogger(__name__)
 
+SOURCE_OPTIONS = ("path", "val_path", "test_path", "unlabeled_path", "labels")
+"""The options of a DataModule that name files or folders of rows."""
 _HARMLESS_WARNINGS = (
     "LightningCLI's args parameter",
     "The number of training batches",
     "`isinstance.treespec, LeafSpec.`",
     "Total length of `list`",
     r"Found \d+ module\(s\) in eval mode",
+    "You requested to overfit but enabled",
     "Be aware that when using `ckpt_path`",
 )
-
-
-class _StopOthers(Callback):
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        if isinstance(exception, Terminated) and trainer.strategy.launcher:
-            trainer.strategy.launcher.kill(signal.SIGTERM)
 
 
 class Command(Options):
@@ -64,7 +59,7 @@ class Command(Options):
     def make_run(self, callbacks: Callable[[Namespace], Sequence[Callback]] | None = None) -> Run:
         run = Run(self.parser, self.config, callbacks)
         trainer = run.trainer
-        callbacks_of(trainer).insert(0, _StopOthers())
+        end_with_this_process(lambda: getattr(trainer.strategy.launcher, "procs", ()))
         # Lightning would first answer SIGTERM with a broadcast, which hangs where the others are in another collective.
         trainer._signal_connector._sigterm_notifier_fn = lambda *_: None  # type: ignore[method-assign]
         check_processes(trainer, str(self.config.trainer.strategy))
@@ -83,6 +78,7 @@ def devices_of(trainer: Trainer) -> dict[str, Any]:
 def quiet_and_fast() -> Iterator[None]:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # that is how it prints its table
     for harmless in _HARMLESS_WARNINGS:
         warnings.filterwarnings("ignore", message=harmless)
     # Once the common class is learned, gradients underflow, and a CPU is over ten times slower on subnormal numbers.

@@ -11,7 +11,7 @@ from lit_cs._util.outputs import has_header, has_key, require_outside, require_r
 from lit_cs.callbacks.prediction_writer import PredictionWriter, holds_predictions
 from lit_cs.callbacks.workarounds import callbacks_of
 from lit_cs.cli import analysing
-from lit_cs.cli.lightning import Command, quiet_and_fast
+from lit_cs.cli.lightning import SOURCE_OPTIONS, Command, quiet_and_fast
 from lit_cs.errors import require
 from lit_cs.inference.predictor import Output, Predictor
 from lit_cs.model.checkpoints import read_checkpoint
@@ -83,7 +83,7 @@ def _check_folder(folder: Path, run: Run) -> None:
 
 def _sources_of(run: Run) -> list[object]:
     """The files and folders of rows that the DataModule's options name."""
-    return [getattr(run.data, name, None) for name in ("path", "test_path", "unlabeled_path", "labels")]
+    return [getattr(run.data, name, None) for name in SOURCE_OPTIONS]
 
 
 class Predict(Command):

@@ -13,6 +13,7 @@ from lit_cs.data.samplers import Proportional, Sampler, Shuffled, Stratified
 if TYPE_CHECKING:
     from lit_cs.data.base import WeightedDataModule
     from lit_cs.data.dataset import DatasetModule
+    from lit_cs.data.streams.module import StreamModule
     from lit_cs.data.synthetic import GaussianMixtureDataModule
     from lit_cs.data.vision import VisionDataModule
 
@@ -32,6 +33,7 @@ __all__ = [
     "Splits",
     "Step",
     "Stratified",
+    "StreamModule",
     "VisionDataModule",
     "WeightedDataModule",
 ]
@@ -41,6 +43,7 @@ __all__ += parts.names_in(__name__)
 _DATA_MODULES = {
     "WeightedDataModule": "base",
     "DatasetModule": "dataset",
+    "StreamModule": "streams.module",
     "VisionDataModule": "vision",
     "GaussianMixtureDataModule": "synthetic",
 }

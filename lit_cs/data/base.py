@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor, nn
 
+from lit_cs._util import distributed
 from lit_cs._util.stats import derived_seed
 from lit_cs.batch import Batch, Scored
 from lit_cs.cross_fit import CrossFit
+from lit_cs.data.augmentation import at_augmented_size, without_preprocessing
 from lit_cs.data.division import Division
 from lit_cs.data.feed import Feed
 from lit_cs.data.loader import BatchLoader, WholeSet, scoring_loader
@@ -21,7 +24,6 @@ from lit_cs.data.reading import Reader, StepReader, Workers
 from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
-from lit_cs.data.seen import sampled_digests
 from lit_cs.data.self_served import SelfServed
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
@@ -48,9 +50,15 @@ class WeightedDataModule(LightningDataModule, ABC):
         ranks: For rows of numbers: give the network each number's weighted rank too.
         sampler: The order of training rows. By default Shuffled.
         augmentation: Transforms for training rows, such as those of torchvision.transforms.v2, MixUp and CutMix too.
+            If they give images another size, that is the model's, and other rows are resized to it.
         num_workers: Processes that read and augment batches. In-memory rows without augmentation need none.
         seed: Draws the split and the order. By default that of `seed_everything`, or 0.
     """
+
+    loads_together = False
+    """Whether the processes share the work of `load_splits`, so that none may load before the others have started."""
+    can_read_rows_again = True
+    """Whether a held-out row's inputs can be had by its `index`, as the report's thumbnails need."""
 
     def __init__(
         self,
@@ -88,7 +96,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         self.channel_axis = channel_axis
         self.ranks = ranks
         self.sampler = sampler or Shuffled()
-        self.augmentation = augmentation or []
+        self.augmentation = without_preprocessing(augmentation or [], standardizes=standardize)
         self.num_workers = num_workers
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0")) if seed is None else seed
         self.requirements = DataRequirements()
@@ -117,7 +125,7 @@ class WeightedDataModule(LightningDataModule, ABC):
             self._prepared = None
             self._feed = Feed()
         elif self._prepared and requirements.ranks != self._prepared.requirements.ranks:
-            self._prepared = Prepared(self, self.splits)
+            self._prepared = self._prepare(self.splits)
 
     @property
     def serving(self) -> Serving:
@@ -157,12 +165,25 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     @splits.setter
     def splits(self, splits: Splits) -> None:
-        self._prepared = Prepared(self, splits)
+        given = {name: rows for name in ("train", "val", "test") if (rows := getattr(splits, name))}
+        changed: dict[str, Any] = at_augmented_size(given, self.augmentation)
+        self._prepared = self._prepare(replace(splits, **changed))
+
+    def _prepare(self, splits: Splits) -> Prepared:
+        return Prepared(self, splits)
 
     def setup(self, stage: str | None = None) -> None:
         # Under a Trainer, rows load on demand: the model has yet to say what it needs, which may not be training rows.
         if stage in ("fit", None) and self.trainer is None:
             _ = self.description
+        # One that has loaded alone would leave the others waiting.
+        if self.loads_together and not all(distributed.gathered(self._prepared is not None)):
+            self._prepared = None
+
+    @property
+    def is_among_processes(self) -> bool:
+        """Whether other processes are at the same point, so that loading may call on them."""
+        return distributed.world_size() > 1 and self.trainer is not None and self.trainer.state.status == "running"
 
     def teardown(self, stage: str) -> None:
         self._feed.end_call()
@@ -244,10 +265,16 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     # Batches.
 
-    def train_dataloader(self) -> Iterable[Batch]:
+    def check_before_training(self) -> None:
         self.prepared_rows.check_same_rows(self._trained_on())
         self.prepared_rows.check_same_weights(self._trained_on())
         self.prepared_rows.check_same_scaling(self._trained_on())
+
+    def train_dataloader(self) -> Iterable[Batch]:
+        self.check_before_training()
+        return self._training_loader()
+
+    def _training_loader(self) -> Iterable[Batch]:
         if self.requirements.whole_set:
             require(
                 not (self.augmentation or self.weights_from_epoch),
@@ -273,21 +300,14 @@ class WeightedDataModule(LightningDataModule, ABC):
             return []
         held_out = self.prepared_rows.held_out
         index, weight = held_out.chosen(every_row=self._scores_every_row)
-        reader = self._scoring_reader(self._as_served(held_out.rows))
-        loader = scoring_loader(reader, index, weight, self.batch_size, self._workers("val"), self._one_fold_in("val"))
-        loader.split = (self, "val")
-        return loader
+        return self._scoring_loader("val", self._as_served(held_out.rows), index, weight)
 
     def test_dataloader(self) -> Iterable[Batch]:
         rows = self.test_rows(self._trained_on())
         require(rows, "there are no test rows: raise --data.test_fraction, or give a test file")
         assert rows is not None
         self.tested = rows
-        reader = self._scoring_reader(rows)
-        index = torch.arange(len(rows))
-        loader = scoring_loader(reader, index, rows.column_weight(), self.batch_size, self._workers("test"))
-        loader.split = (self, "test")
-        return loader
+        return self._scoring_loader("test", rows, torch.arange(len(rows)), rows.column_weight())
 
     def predict_dataloader(self) -> Iterable[Batch]:
         return self.test_dataloader()
@@ -296,10 +316,6 @@ class WeightedDataModule(LightningDataModule, ABC):
         """The test split, for a model that was trained on the data that `trained` describes."""
         self.prepared_rows.check_same_rows(trained)
         return self.splits.test
-
-    def digests_of_test(self, trained: DataDescription) -> Tensor:
-        """Of the rows that were last tested, or of a sample of them."""
-        return sampled_digests(self.tested, trained)
 
     def held_out(self, rows: Scored, split: str) -> Scored:
         """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
@@ -316,9 +332,26 @@ class WeightedDataModule(LightningDataModule, ABC):
             )
         return Reader(rows, self.serving.standardizer, self.augmentation, self.target_kind, self.splits.names)
 
-    def _scoring_reader(self, rows: Rows) -> StepReader:
+    def _scoring_loader(self, split: str, rows: Rows, index: Tensor, weight: Tensor) -> Iterable[Batch]:
         kind = rows.x.reader if isinstance(rows.x, SelfServed) else Reader
-        return kind(rows, self.serving.standardizer)
+        loader = scoring_loader(
+            kind(rows, self.serving.standardizer),
+            index,
+            weight,
+            self.batch_size,
+            self._workers(split),
+            cross_fit=self._one_fold_in(split),
+            strata=self._strata_if_limited(split, rows),
+        )
+        loader.split = (self, split)
+        return loader
+
+    def _strata_if_limited(self, split: str, rows: Rows) -> Tensor | None:
+        """Under Lightning's limit_val_batches and its like, the first batches must be a fair sample."""
+        limit = getattr(self.trainer, f"limit_{split}_batches", 1.0)
+        if self.trainer is None or self.trainer.predicting or (isinstance(limit, float) and limit == 1):
+            return None
+        return torch.as_tensor((self.requirements.target or self.target_kind).strata(rows.y))
 
     @property
     def _scores_every_row(self) -> bool:
@@ -332,7 +365,11 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     def _workers(self, split: str) -> Workers:
         in_memory = self.serving.features and split != "test"
-        return self._feed.workers(split, 0 if in_memory else self.num_workers, self.trainer)
+        return self._feed.workers(split, 0 if in_memory else self.num_workers, pin_memory=self._is_on_gpu)
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
 
     def _as_served(self, rows: Rows) -> Rows:
         features = self.serving.features

@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from lit_cs.data import splitting
+from lit_cs.data.augmentation import at_augmented_size
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.copies import copies_among_rows, with_copies
 from lit_cs.data.dataset_rows import DatasetInputs, class_names_of
 from lit_cs.data.reading import read_rows
+from lit_cs.data.resizing import Resized
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.errors import UserError, listed, require
 from lit_cs.parts import for_kind, public_class
@@ -64,9 +66,11 @@ class DatasetModule(WeightedDataModule):
         given = {"train": train, "val": val, "test": test}
         self.datasets: dict[str, Any] = {name: dataset for name, dataset in given.items() if dataset is not None}
         for name, dataset in self.datasets.items():
-            map_style = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
             require(
-                map_style and not isinstance(dataset, IterableDataset),
+                not isinstance(dataset, IterableDataset), f"{name} is an IterableDataset: give it to a StreamModule"
+            )
+            require(
+                hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__"),
                 f"{name} must be a Dataset with __len__ and __getitem__; of a DataLoader, give its .dataset",
             )
             require(len(self.datasets[name]), f"the {name} Dataset has no rows")
@@ -122,24 +126,14 @@ class DatasetModule(WeightedDataModule):
             name: DatasetInputs(name, dataset, self.labels.get(name), self.collate_fn, standardized=self.standardize)
             for name, dataset in self.datasets.items()
         }
-        for x in inputs.values():
-            x.check_like(inputs["train"])
-        target = wanted or self._likely_target(inputs["train"].labels)
+        target = wanted or likely_target(inputs["train"].labels, has_class_names=bool(self.class_names))
         names = self._names(target, [x.labels for x in inputs.values()])
-        return (
-            {name: Rows(x, target.read(x.labels, names, name), x.weight) for name, x in inputs.items()},
-            names,
-            target,
-        )
-
-    def _likely_target(self, labels: np.ndarray) -> type[Target]:
-        """Floats are numbers, but for the 0.0 and 1.0 that binary cross-entropy wants."""
-        if labels.dtype.kind not in "fiub":
-            return Classes
-        is_binary = (np.isin(labels, (0, 1)) | np.isnan(labels)).all()
-        if is_binary and labels.size > len(labels):
-            return public_class("lit_cs.targets.Labels")
-        return Classes if labels.dtype.kind != "f" or self.class_names or is_binary else Numbers
+        parts = {name: Rows(x, target.read(x.labels, names, name), x.weight) for name, x in inputs.items()}
+        parts = at_augmented_size(parts, self.augmentation)
+        for name, x in inputs.items():
+            if parts[name].x is x:
+                x.check_like(inputs["train"])
+        return parts, names, target
 
     def _names(self, target: type[Target], labels: Sequence[np.ndarray]) -> list[str]:
         given = None if target.numeric else self.class_names or class_names_of(self.datasets["train"])
@@ -160,7 +154,7 @@ class DatasetModule(WeightedDataModule):
 
     def _copies(self, rows: Rows, target: type[Target]) -> np.ndarray | None:
         """Sought only where one more pass over the Dataset costs little."""
-        if not (isinstance(rows.x, DatasetInputs) and rows.x.stacks):
+        if not (isinstance(rows.x, DatasetInputs | Resized) and rows.x.stacks):
             return None
         if len(rows) * rows.x.values_per_row() > _VALUES_TO_COMPARE:
             return None
@@ -175,3 +169,13 @@ def _holds_masks(dataset: Any) -> bool:
     if not isinstance(item, tuple | list) or len(item) < 2:
         return False
     return np.asarray(item[1]).squeeze().ndim == 2 and not (np.asarray(item[1]) % 1).any()
+
+
+def likely_target(labels: np.ndarray, *, has_class_names: bool) -> type[Target]:
+    """Floats are numbers, but for the 0.0 and 1.0 that binary cross-entropy wants."""
+    if labels.dtype.kind not in "fiub":
+        return Classes
+    is_binary = (np.isin(labels, (0, 1)) | np.isnan(labels)).all()
+    if is_binary and labels.size > len(labels):
+        return public_class("lit_cs.targets.Labels")
+    return Classes if labels.dtype.kind != "f" or has_class_names or is_binary else Numbers

@@ -59,6 +59,11 @@ class DatasetInputs(LazyInputs):
             require(x.long().abs().max() <= _EXACT_IN_FLOAT32, f"float32 would change x's integers. {TOKEN_ADVICE}")
         return x.float()
 
+    def to_augment(self, rows: Tensor) -> Sequence[Tensor]:
+        if self.collated:
+            return super().to_augment(rows)
+        return [self._checked(row, any_size=True).float() for row in rows.tolist()]
+
     @property
     def _is_plain_tensors(self) -> bool:
         """Their rows cannot differ in shape or label, and to check each would take longer than a small step."""
@@ -103,13 +108,14 @@ class DatasetInputs(LazyInputs):
             raise UserError(f"{self.name}[{int(wrong[0])}] has no weight: a weight is a finite number, 0 or more")
         return weight
 
-    def _checked(self, row: int) -> Any:
+    def _checked(self, row: int, *, any_size: bool = False) -> Any:
         given_x, label, *_ = self._item(row)
         x = as_given(given_x)
-        if self.stacks and shape_of(x) != self.shape:
+        if self.stacks and not any_size and shape_of(x) != self.shape:
             raise UserError(
                 f"{self.name}[{row}] has the shape {shape_of(x)}, and the first row {self.shape}. "
-                "For rows of different lengths, give a collate_fn that pads them into a dict"
+                "For rows of different lengths, give a collate_fn that pads them into a dict; for images, an "
+                "augmentation that gives them one size, such as RandomResizedCrop"
             )
         if self._checks_labels and not _same(np.asarray(label), self.labels[row]):
             source = "labels=" if self._labels_were_given else f"{self.name}.targets"

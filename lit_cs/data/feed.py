@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 import torch
-from pytorch_lightning import Trainer
 from torch import Tensor
 
 from lit_cs._util import distributed
@@ -27,9 +26,8 @@ class Feed:
         self._workers = {}
         self._batches = {}
 
-    def workers(self, split: str, count: int, trainer: Trainer | None) -> Workers:
-        on_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"
-        return self._workers.setdefault(split, Workers(count, pin_memory=on_gpu))
+    def workers(self, split: str, count: int, *, pin_memory: bool) -> Workers:
+        return self._workers.setdefault(split, Workers(count, pin_memory=pin_memory))
 
     def features(self, rows: Rows, compute: Callable[[Tensor], Tensor], model: Hashable, num_workers: int) -> Rows:
         """`rows` with their features for inputs, computed once for each `model`."""

@@ -47,6 +47,9 @@ class _Shrinking(Imbalance):
     @abstractmethod
     def _exponent(self, number: int, num_classes: int) -> float: ...
 
+    def _whole(self, count: float) -> int:
+        return round(count)
+
     def counts_for(self, class_names: Sequence[str], available: Sequence[int]) -> dict[int, int]:
         largest = self.largest or min(available)
         size = len(class_names)
@@ -54,7 +57,7 @@ class _Shrinking(Imbalance):
             largest >= self.ratio,
             f"imbalance.ratio {self.ratio:g} leaves the smallest class under one row; use {largest} or less",
         )
-        return {number: round(largest / self.ratio ** self._exponent(number, size)) for number in range(size)}
+        return {number: self._whole(largest / self.ratio ** self._exponent(number, size)) for number in range(size)}
 
 
 class LongTail(_Shrinking):
@@ -62,6 +65,10 @@ class LongTail(_Shrinking):
 
     def _exponent(self, number: int, num_classes: int) -> float:
         return number / (num_classes - 1)
+
+    def _whole(self, count: float) -> int:
+        """Down, as in the literature, whose CIFAR-100 at 100:1 has 10,847 images."""
+        return int(count + 1e-9)
 
 
 class Step(_Shrinking):

@@ -17,6 +17,7 @@ from torch.utils.data import Dataset
 
 from lit_cs._util.nested import map_parts, parts_of, row_count
 from lit_cs.data.items import Collate, as_input, collated, stacked
+from lit_cs.data.resizing import resized
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require
 from lit_cs.model import TrainedModel
@@ -116,8 +117,15 @@ class _Array(Inputs):
     x: Tensor
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        check_shape(self.x, model.description)
-        return map(Chunk, self.x.split(rows_per_chunk(model, _ARRAY_ROWS_PER_CHUNK)))
+        for part in self.x.split(rows_per_chunk(model, _ARRAY_ROWS_PER_CHUNK)):
+            x = _resized_for(model.description, part) if part.dim() == 4 else part
+            check_shape(x, model.description)
+            yield Chunk(x)
+
+
+def _resized_for(trained: DataDescription, x: Any) -> Any:
+    is_image = isinstance(x, Tensor) and x.dim() >= 3 and [x.shape[-3]] == trained.input_shape[:1]
+    return resized(x, trained.input_shape[1:], trained.resize_size) if is_image and trained.resize_size else x
 
 
 def check_shape(x: Any, trained: DataDescription) -> None:
@@ -164,6 +172,7 @@ class _Items(Inputs):
             if self.collate_fn:
                 x = collated(self.collate_fn, items)[0]
             else:
-                x = stacked([as_input(item[0] if isinstance(item, tuple) else item) for item in items])
+                inputs = (as_input(item[0] if isinstance(item, tuple) else item) for item in items)
+                x = stacked([_resized_for(model.description, one) for one in inputs])
             check_shape(x, model.description)
             yield Chunk(x)

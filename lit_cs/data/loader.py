@@ -11,7 +11,7 @@ from lit_cs._util.stats import derived_seed
 from lit_cs.batch import PADDING, Batch
 from lit_cs.cross_fit import CrossFit
 from lit_cs.data.reading import Step, StepReader, Workers
-from lit_cs.data.samplers import Sampler
+from lit_cs.data.samplers import Sampler, Stratified
 from lit_cs.data.self_served import SelfServed
 
 _FLAT_ROWS_PER_SCORING_STEP = 1024
@@ -60,13 +60,15 @@ class BatchLoader:
         self.seed = seed
         self.workers = workers
         self.epoch = 0
+        self._repeats_an_epoch = False
 
     def under(self, trainer: Trainer | None) -> "BatchLoader":
         """Lightning asks for a loader's length once, unless it is told to fetch the loader again for each epoch."""
         grows = self.order.draws(len(self.strata), 1, 0) != self.order.draws(len(self.strata), 1, 1000)
+        self._repeats_an_epoch = bool(trainer and trainer.overfit_batches)  # type: ignore[attr-defined]
         if trainer is not None and (grows or self.cross_fit):
             trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
-            self.epoch = trainer.current_epoch
+            self.set_epoch(trainer.current_epoch)
         return self
 
     @property
@@ -75,7 +77,7 @@ class BatchLoader:
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        self.epoch = 0 if self._repeats_an_epoch else epoch
 
     def __len__(self) -> int:
         return len(self._steps() if self.cross_fit else self._step_sizes())
@@ -134,16 +136,20 @@ def scoring_loader(
     weight: Tensor,
     batch_size: int,
     workers: Workers,
+    *,
     cross_fit: CrossFit | None = None,
+    strata: Tensor | None = None,
 ) -> BatchLoader:
-    """The rows that `index` numbers, with these weights."""
+    """The rows that `index` numbers, with these weights. With all rows' `strata`, each batch has its share of them."""
     rows = reader.rows
     of_all_rows = weight.new_zeros(len(rows)).index_put_((index,), weight)
+    if strata is not None:
+        index = index[Stratified().epoch(strata[index], batch_size, torch.Generator().manual_seed(0))[0]]
     if isinstance(rows.x, SelfServed):
         batch_size = 1  # whole images, of any size
     if isinstance(rows.x, Tensor):
         workers = Workers(0)
-        if rows.x.dim() == 2:
+        if rows.x.dim() == 2 and strata is None:
             batch_size = max(batch_size, _FLAT_ROWS_PER_SCORING_STEP)
     return BatchLoader(
         reader,

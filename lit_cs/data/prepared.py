@@ -12,7 +12,7 @@ from lit_cs.data.division import ROWS_ARE_NEW, Division
 from lit_cs.data.held_out import HeldOut
 from lit_cs.data.mixing import mixes_rows
 from lit_cs.data.requirements import DataRequirements
-from lit_cs.data.rows import LazyInputs, Splits
+from lit_cs.data.rows import LazyInputs, Rows, Splits
 from lit_cs.data.seen import Seen, seen_in
 from lit_cs.data.self_served import SelfServed
 from lit_cs.data.standardizing import fit_standardizer
@@ -118,6 +118,9 @@ class Prepared:
 
     @cached_property
     def description(self) -> DataDescription:
+        return self.describe()
+
+    def describe(self) -> DataDescription:
         module = self.module
         inputs = self._about_inputs()
         about_y = self.target.describe(self.splits.names, self.weights)
@@ -176,8 +179,16 @@ class Prepared:
             not changed, f"this model keeps the scaling of its inputs, so another {listed(changed)} takes a new run"
         )
 
+    @property
+    def measured_rows(self) -> Rows:
+        """Those that the inputs' shape and statistics are taken from."""
+        return self.splits.train
+
+    def measured_weights(self, *, weighted: bool) -> Tensor:
+        return self.weights.train if weighted else self.weights.counts.float()
+
     def _about_inputs(self) -> dict[str, Any]:
-        x = self.splits.train.x
+        x = self.measured_rows.x
         first = x[torch.tensor([0])]
         found: dict[str, Any] = {"collated": isinstance(x, LazyInputs) and x.collated}
         if isinstance(x, SelfServed):
@@ -187,6 +198,7 @@ class Prepared:
             dtype = x.dtype if isinstance(x, Tensor) else x.given_dtype
             found["inputs"] = "integers" if dtype in (torch.int32, torch.int64) else "numbers"
             found["input_shape"] = list(first.shape[1:])
+            found["resize_size"] = None if isinstance(x, Tensor) else x.resize_size
             found["standardizer"] = self._standardizer(found["input_shape"])
         else:
             require(not self.module.ranks, "--data.ranks is for rows of numbers, not for a dict or tuple")
@@ -213,11 +225,11 @@ class Prepared:
             unfitted = Standardizer(
                 min_std=module.min_std, per_channel=per_channel, channel_axis=module.channel_axis or 0
             )
-        train = self.splits.train
+        train = self.measured_rows
         if unfitted and isinstance(train.x, SelfServed):
             weighting = self.weights.weighting if module.weighted_standardization else None
             return dict(train.x.fit_standardizer(unfitted, train, weighting).state_dict())
-        weight = self.weights.train if module.weighted_standardization else self.weights.counts.float()
+        weight = self.measured_weights(weighted=module.weighted_standardization)
         ranks = module.ranks if self.requirements.ranks is None else self.requirements.ranks
         state = dict(
             fit_standardizer(unfitted, train.x, weight, ranks=ranks, num_workers=module.num_workers).state_dict()

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from lit_cs._util import distributed
 from lit_cs.batch import Batch
-from lit_cs.data.mixing import mixed, mixes_rows
+from lit_cs.data.augmentation import augmented_inputs, with_rows_mixed
 from lit_cs.data.rows import LazyInputs, Rows
-from lit_cs.errors import UserError, require
+from lit_cs.errors import UserError
 from lit_cs.targets import Target
 
 
@@ -49,30 +49,17 @@ class Reader:
         else:
             with torch.random.fork_rng(devices=[]):  # a Dataset's own transforms may be random too
                 torch.default_generator.manual_seed(step.seed)
-                batch = self._augmented(Batch(self.rows.x[index], y, step.weight, step.rows))
+                batch = self._augmented(index, y, step)
         if self.standardizer and isinstance(batch.x, Tensor):
             return batch._replace(x=self.standardizer(batch.x))
         return batch
 
-    def _augmented(self, batch: Batch) -> Batch:
-        """Each row goes through the transforms alone, and then the rows are mixed."""
+    def _augmented(self, index: Tensor, y: Tensor, step: Step) -> Batch:
         if not self.augmentation:
-            return batch
-        require(isinstance(batch.x, Tensor), "augmentation takes one tensor: transform a dict's parts in your Dataset")
-        of_rows = [transform for transform in self.augmentation if not mixes_rows(transform)]
-        batch = batch._replace(x=torch.stack([_transformed(row, of_rows) for row in batch.x]))
-        if mixers := [transform for transform in self.augmentation if mixes_rows(transform)]:
-            assert self.target is not None
-            return mixed(batch._replace(y=self.target.as_vectors(batch.y, self.names)), mixers)
-        return batch
-
-
-def _transformed(row: Tensor, transforms: Sequence[nn.Module]) -> Tensor:
-    shape = row.shape
-    for transform in transforms:
-        row = transform(row)
-    require(row.shape == shape, f"augmentation must keep a row's shape {tuple(shape)}, but gave {tuple(row.shape)}")
-    return row
+            return Batch(self.rows.x[index], y, step.weight, step.rows)
+        assert self.target is not None
+        batch = Batch(augmented_inputs(self.rows.x, index, self.augmentation), y, step.weight, step.rows)
+        return with_rows_mixed(batch, self.augmentation, self.target, self.names)
 
 
 def read_batch(rows: Rows, index: Tensor, weight: Tensor, num_workers: int) -> Batch:

@@ -32,6 +32,10 @@ class LazyInputs(ABC):
     """Whether a row is one tensor that is the same each time, whatever is read beside it."""
     given_dtype: torch.dtype | None = None
     """Of one tensor, before it became float32."""
+    training_size: Sequence[int] | None = None
+    """Of images that are resized as they are read: the height and width that augmented ones are to have."""
+    resize_size: int | None = None
+    """The shorter side that those are scaled to, before they are cut. By default, just enough to cover the cut."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -46,6 +50,10 @@ class LazyInputs(ABC):
     def digest(self, row: int) -> bytes | None:
         """Bytes by which another run can know one row again, if there are better ones than its values."""
         return None
+
+    def to_augment(self, rows: Tensor) -> Sequence[Tensor]:
+        """Whole images, which may differ in size."""
+        return list(self[rows])
 
     def values_per_row(self) -> int:
         return sum(part.numel() for part in parts_of(self[torch.tensor([0])]))
@@ -62,12 +70,17 @@ class _SomeOf(LazyInputs):
         self.collated = inputs.collated
         self.is_fixed = inputs.is_fixed
         self.given_dtype = inputs.given_dtype
+        self.training_size = inputs.training_size
+        self.resize_size = inputs.resize_size
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: Tensor) -> Any:
         return self.inputs[self.rows[rows]]
+
+    def to_augment(self, rows: Tensor) -> Sequence[Tensor]:
+        return self.inputs.to_augment(self.rows[rows])
 
     def identity(self) -> bytes:
         return self.inputs.identity() + self.rows.numpy().tobytes()

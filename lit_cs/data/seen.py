@@ -5,6 +5,7 @@ nothing links a digest to anything else in the checkpoint.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypedDict
 
 import pandas as pd
@@ -62,9 +63,9 @@ def seen_in(splits: Splits, fold: Tensor | None, data: DataDescription) -> Seen:
 def _can_read_again(rows: Rows) -> bool:
     if isinstance(rows.x, Tensor) or len(rows) <= _SAMPLE_TO_READ:
         return True
-    if len(rows) > _MOST_ROWS_TO_READ:
-        return False
-    return bool(rows.x.digest(0)) or len(rows) * rows.x.values_per_row() <= _MOST_VALUES_TO_READ
+    if rows.x.digest(0):
+        return True
+    return len(rows) <= _MOST_ROWS_TO_READ and len(rows) * rows.x.values_per_row() <= _MOST_VALUES_TO_READ
 
 
 def _sample(rows: int, size: int) -> Tensor:
@@ -156,7 +157,10 @@ def digests_of(rows: Rows, data: DataDescription, index: Tensor | None = None) -
     is_plain = isinstance(x, Tensor) or x.is_fixed
     size = max(1, _VALUES_AT_ONCE // x[index[:1]].numel()) if is_plain or x.stacks else 1
     with torch.random.fork_rng(devices=[]):
-        parts = [digests_of_values(x[part] if is_plain else _each_alike(x, part), data) for part in index.split(size)]
+        parts = [
+            digests_of_values(x[part] if is_plain else _each_alike(x, part), data.derived_inputs)
+            for part in index.split(size)
+        ]
     digests = torch.cat(parts)
     return digests if rows.text_digest is None else digests + rows.text_digest[index]
 
@@ -170,11 +174,11 @@ def _each_alike(x: LazyInputs, rows: Tensor) -> Any:
     return torch.cat(found) if x.stacks else found[0]
 
 
-def digests_of_values(x: Any, data: DataDescription) -> Tensor:
+def digests_of_values(x: Any, derived_inputs: Sequence[int] | None) -> Tensor:
     """One number for each row of a batch's raw inputs."""
     rows = row_count(x)
     parts = [part.detach().cpu().float() for part in parts_of(x)]
     values = torch.cat([part.reshape(rows, -1) for part in parts if part.numel() % rows == 0], 1)
     factors = torch.randint(2**62, values.shape[1:], generator=torch.Generator().manual_seed(0)) * 2 + 1
-    factors[data.derived_inputs or []] = 0
+    factors[list(derived_inputs or ())] = 0
     return (values.view(torch.int32).long() * factors).sum(1)

@@ -11,6 +11,8 @@ from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY, RankedStandardizer, standardizer_from
 
 _ROWS_FOR_RANKS = 16_384
+_IMAGES_TO_READ = 2048
+"""They give a channel's mean to within about a hundredth of its spread."""
 
 
 def fit_standardizer(
@@ -25,8 +27,9 @@ def fit_standardizer(
         fitted = unfitted.fit(x, weight)
     else:
         per_channel = dimensions > 3 or (dimensions == 3 and unfitted.per_channel)
-        chunks = read_rows(x, torch.arange(len(x)), num_workers)
-        fitted = unfitted.fit_channels(chunks, weight) if per_channel else unfitted.fit_chunks(chunks, weight)
+        rows, own_weight = heavy_row_sample(weight, _IMAGES_TO_READ if dimensions > 3 else len(x))
+        chunks = read_rows(x, rows, num_workers)
+        fitted = unfitted.fit_channels(chunks, own_weight) if per_channel else unfitted.fit_chunks(chunks, own_weight)
     if not ranks:
         return fitted
     require(dimensions == 2, "--data.ranks is for rows of numbers, not for images")

@@ -20,6 +20,8 @@ from lit_cs.model import TrainedModel
 from lit_cs.parts import require_part
 from lit_cs.tasks import WeightedTask
 
+MOST_BYTES_IN_ONE_FILE = 2**31 - 2**27
+_LEAST_EXTERNAL = 1024
 _DECISIONS: dict[str, tuple[Any, str]] = {
     "costs": (dict[Any, dict[Any, float | str]] | None, "Costs to decide by, in place of the saved ones."),
     "other_costs": (float | None, "The cost of every mistake that --model.costs leaves out."),
@@ -83,9 +85,9 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
         exported = columns_model(program, outputs)
         for key, value in about.items():  # so that a service needs this one file
             exported.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
-        content = exported.SerializeToString()
+        content = _serialized(exported, output)
     elif output.suffix == ".onnx":
-        content = as_onnx(program, inputs, outputs, model.blend, any_size=data.any_size).SerializeToString()
+        content = _serialized(as_onnx(program, inputs, outputs, model.blend, any_size=data.any_size), output)
     else:
         content = as_pt2(program, inputs, any_size=data.any_size)
     if not by_columns:
@@ -95,6 +97,23 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
     write_whole(manual, json.dumps(about, indent=2, ensure_ascii=False) + "\n")
 
 
+def _serialized(exported: Any, output: Path) -> bytes:
+    """One ONNX file holds under 2 GB, so larger weights go into a second, which runtimes find beside it."""
+    from onnx import external_data_helper
+
+    large = [(one, size) for one in exported.graph.initializer if (size := len(one.raw_data)) >= _LEAST_EXTERNAL]
+    if sum(size for _, size in large) > MOST_BYTES_IN_ONE_FILE:
+        weights = output.with_name(f"{output.name}.data")
+        require_replaceable({weights: lambda _: output.exists() and contains(weights.name.encode())(output)}, "export")
+        with replacing(weights, shared=True) as draft, draft.open("wb") as file:
+            for tensor, size in large:
+                external_data_helper.set_external_data(tensor, weights.name, file.tell(), size)
+                file.write(tensor.raw_data)
+                tensor.ClearField("raw_data")
+        print(f"The weights are in {weights}, which must stay beside {output.name}")
+    return exported.SerializeToString()
+
+
 def _about_x(model: TrainedModel) -> dict[str, Any]:
     data = model.description
     about: dict[str, Any] = {}
@@ -102,6 +121,8 @@ def _about_x(model: TrainedModel) -> dict[str, Any]:
         about["columns"] = data.encoding["columns"]
     if model.target.costs.columns:
         about["cost_columns"] = list(model.target.costs.columns)
+    if data.resize_size:
+        about["resize_size"] = data.resize_size
     if data.white != DataDescription.white:
         about["white"] = data.white
     if data.ground != DataDescription.ground:

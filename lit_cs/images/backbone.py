@@ -119,7 +119,8 @@ class Backbone(nn.Module):
 
     def _freeze(self, trained_stages: int | None) -> None:
         names, parts = map(list, zip(*_parts(self.body, "body"), strict=True))
-        self._head = list(parts.pop().parameters()) if self.outputs else []
+        self._head_name = names.pop() if self.outputs else None
+        parts = parts[: len(names)]
         large = [number for number, part in enumerate(parts) if any(one.dim() > 1 for one in part.parameters())]
         large = [number for number in large if names[number] != "body.conv_head"]  # EfficientNet's is no stage
         if trained_stages is not None and trained_stages < len(large):
@@ -127,15 +128,15 @@ class Backbone(nn.Module):
             self._frozen_names = names[:first_trained]
             self.requires_grad_(False)
             trained = [one for part in parts[first_trained:] for one in part.parameters()]
-            for parameter in [*trained, *self._head]:
+            for parameter in [*trained, *self.head_parameters()]:
                 parameter.requires_grad_(True)
         self.train()
 
     def lr_factors(self) -> dict[Tensor, float]:
-        return dict.fromkeys(self.parameters(), self.lr_factor) | dict.fromkeys(self._head, 1.0)
+        return dict.fromkeys(self.parameters(), self.lr_factor) | dict.fromkeys(self.head_parameters(), 1.0)
 
     def head_parameters(self) -> list[nn.Parameter]:
-        return self._head
+        return list(self.get_submodule(self._head_name).parameters()) if self._head_name else []
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

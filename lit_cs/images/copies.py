@@ -1,39 +1,36 @@
 """Image files with the same bytes."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from lit_cs._util.files import file_digest
 from lit_cs.data.copies import copies_by_digest
 from lit_cs.errors import note, require
+from lit_cs.images.checks import Checked
 
 
-def copies_among_files(paths: Sequence[Path], strata: np.ndarray, name: str) -> np.ndarray | None:
+def copies_among_files(files: Sequence[Checked], strata: np.ndarray, name: str) -> np.ndarray | None:
     """A group number for each file, the same for its copies; or None if there are none."""
-    return copies_by_digest(_contents(paths), strata, f"images of {name} are copies of an earlier file")
+    return copies_by_digest(_digests(files), strata, f"images of {name} are copies of an earlier file")
 
 
-def apart_from_test(paths: Sequence[Path], tested: Sequence[Path]) -> np.ndarray:
-    """The numbers of the `paths` that are neither one of the `tested` files nor a copy of one."""
-    contents = pd.Series(_contents([*paths, *tested]))
-    is_tested = contents[: len(paths)].isin(contents[len(paths) :]).to_numpy()
+def are_among(files: Sequence[Checked], others: Sequence[Checked]) -> np.ndarray:
+    """For each file, whether it is one of the others or a copy of one."""
+    return np.isin(_digests(files), _digests(others))
+
+
+def apart_from(files: Sequence[Checked], held_out: Sequence[Checked], option: str) -> np.ndarray:
+    """The numbers of the training files that are not among those that `option` holds out."""
+    is_held_out = are_among(files, held_out)
     require(
-        is_tested.mean() <= 0.5,
-        f"{is_tested.sum():,} of the {len(paths):,} images under --data.root are under --data.test_path too. Give "
-        "other images to test on, or no --data.test_path, and a share of them is held out",
+        is_held_out.mean() <= 0.5,
+        f"{is_held_out.sum():,} of the {len(files):,} images under --data.root are under {option} too. Give "
+        f"other images there, or no {option}, and a share of them is held out",
     )
-    if is_tested.any():
-        note(f"Training leaves out {is_tested.sum():,} images under --data.root that are under --data.test_path too")
-    return np.flatnonzero(~is_tested)
+    if is_held_out.any():
+        note(f"Training leaves out {is_held_out.sum():,} images under --data.root that are under {option} too")
+    return np.flatnonzero(~is_held_out)
 
 
-def _contents(paths: Sequence[Path]) -> np.ndarray:
-    """A key for each file that is equal for equal files. Only those whose size recurs are read."""
-    sizes = pd.Series([path.stat().st_size for path in paths])
-    recurring = zip(paths, sizes.duplicated(keep=False), strict=True)
-    return np.array(
-        [file_digest(path) if recurs else number for number, (path, recurs) in enumerate(recurring)], object
-    )
+def _digests(files: Sequence[Checked]) -> np.ndarray:
+    return np.array([file.digest for file in files], np.int64)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lit_cs._util.per_device import channels_last
 from lit_cs.images.backbone import Backbone, pin_backbone
 from lit_cs.nn.copies import Layout
 from lit_cs.nn.standardizer import Standardizer
@@ -63,7 +64,7 @@ class FrozenBackbone(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         training = self.backbone.training
         try:
-            return self.backbone.eval()(images.contiguous(memory_format=torch.channels_last))
+            return self.backbone.eval()(channels_last(images))
         finally:
             self.backbone.train(training)
 

@@ -12,7 +12,9 @@ import torch
 from lit_cs.data.inputs import Chunk, Inputs, rows_per_chunk
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
-from lit_cs.images.files import ImageFiles, Tones, checked, find_images, read_whole_image
+from lit_cs.images.checks import checked, warn_of_hidden
+from lit_cs.images.files import Tones, find_images, read_whole_image
+from lit_cs.images.rows import ImageFiles
 from lit_cs.model import TrainedModel
 
 _IMAGES_PER_CHUNK = 256
@@ -41,13 +43,14 @@ class _Images(Inputs):
         paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
         require(paths, f"there are no images in {source}")
         tones = Tones.of(model.description)
-        tones.warn_of_hidden(checked(paths))
+        found = checked(paths)
+        warn_of_hidden(found, tones)
         if model.description.any_size:
             for path in paths:
                 x = read_whole_image(path, tones, model.description.input_shape[0])
                 yield Chunk(x[None], pd.Series([path.relative_to(base).as_posix()], name="path"))
             return
-        files = ImageFiles(paths, model.description.input_shape, tones)
+        files = ImageFiles(found, model.description.input_shape, tones, model.description.resize_size)
         for rows in torch.arange(len(paths)).split(rows_per_chunk(model, _IMAGES_PER_CHUNK)):
             names = [paths[row].relative_to(base).as_posix() for row in rows.tolist()]
             yield Chunk(files[rows], pd.Series(names, name="path"))

@@ -30,8 +30,13 @@ def read_listing(
     separator: str | None,
     weight: str | None,
     group: str | None,
+    names: list[str] | None,
 ) -> Listing:
-    """The images under `root` that the table lists. `reading` holds options of its `Dialect`."""
+    """The images under `root` that the table lists.
+
+    `reading` holds options of its `Dialect`, and `names` the training images' classes if these are other images.
+    """
+    root = Path(os.path.abspath(root))
     dialect = Dialect(**reading)
     chunks = read_chunks(
         source, dialect, text_columns=["path", "label", group or ""], expected=["path", "label"], chunk_rows=CHUNK_ROWS
@@ -41,12 +46,13 @@ def read_listing(
         table.require_columns([name] if name else [], f"--data.{role}")
     others = [name for name in table.frame if name not in ("path", weight, group)]
     targets = columns_of(target).of_labels_file(table, others, separator)
-    names = targets.names(table)
+    names = names or targets.names(table)
     y = targets.read(table, names)
     keep = labels.labelled(table, targets.is_known(y))
     table = table.take(keep)
     listing = Listing(
-        _paths(table, Path(os.path.abspath(root)), may_repeat=targets.may_span_rows),
+        root,
+        _paths(table, root, may_repeat=targets.may_span_rows),
         y[keep],
         names,
         table.frame.index.to_numpy(),
@@ -74,7 +80,7 @@ def _with_people_grouped(listing: Listing, table: Table, columns: list[str]) -> 
 
 def _each_image_once(listing: Listing) -> Listing:
     """One row for each image, with the labels of all its rows."""
-    image = pd.factorize(pd.Series([path.resolve() for path in listing.paths], dtype=object))[0]
+    image = pd.factorize(pd.Series([os.path.realpath(path) for path in listing.paths], dtype=object))[0]
     first = np.unique(image, return_index=True)[1]
     for name, values in (("weight", listing.weight), ("group", listing.groups)):
         if values is not None and (differs := np.asarray(values) != np.asarray(values)[first][image]).any():
@@ -84,7 +90,7 @@ def _each_image_once(listing: Listing) -> Listing:
     return listing.take(first)._replace(y=y)
 
 
-def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[Path]:
+def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[str]:
     def located(cell: str) -> Path:
         # Windows writes backslashes, and macOS may name a file with combining accents.
         spellings = [cell, cell.replace("\\", "/"), unicodedata.normalize("NFD", cell.replace("\\", "/"))]
@@ -108,4 +114,4 @@ def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[Path]:
         if wrong.any()
     ]
     require(not found, "; ".join(found))
-    return paths.tolist()
+    return [str(path) for path in paths]

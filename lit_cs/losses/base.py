@@ -37,6 +37,9 @@ class Loss(nn.Module, ABC):
     def setup(self, data: DataDescription) -> None:
         """Take what is needed from the training rows' description, such as `class_counts`."""
 
+    def meet_cosine_head(self, scale: float) -> None:
+        """After `setup`, if the scores are cosines times this scale."""
+
     def check_weights(self, data: DataDescription) -> None:
         """Before a new run, refuse row weights that do not go with this loss."""
 

@@ -64,8 +64,8 @@ class LDAM(ForClasses):
     """Cross-entropy with a margin for the true class, proportional to its count to the power -1/4 (Cao et al. 2019).
 
     Args:
-        max_margin: The rarest class's margin.
-        scale: Multiplies the scores and margins. The paper has 30, for a last layer that gives cosines.
+        max_margin: The rarest class's margin. Under a cosine head, as in the paper, it is one between cosines.
+        scale: Multiplies the scores and margins. A cosine head has a scale of its own.
     """
 
     is_row_by_row = True
@@ -84,6 +84,10 @@ class LDAM(ForClasses):
         fewest = counts[counts > 0].min()
         margins = self.max_margin * (fewest / counts.clamp(min=fewest)) ** 0.25
         self.register_buffer("margins", margins, persistent=False)
+
+    def meet_cosine_head(self, scale: float) -> None:
+        require(self.scale == 1 or scale == 1, "the cosine head has scaled the scores already: leave LDAM's scale at 1")
+        self.margins = self.margins * scale
 
     def forward(self, scores: Tensor, y: Tensor) -> Tensor:
         lowered = scores.scatter_add(1, y[:, None], -self.margins[y, None].to(scores.dtype))

@@ -28,6 +28,7 @@ class Blueprint(Decisions):
     # The second form lets the parser take a function that has no annotations.
     network: Callable[[Sequence[int], int], nn.Module] | Callable[[Any, Any], Any] | None = None
     weighted_batch_norm: bool = False
+    cosine_head: float = 0.0
     blend: list[Literal["boosting", "linear"] | Learner] | None = None
     prototypes: int = 0
     """In place of a network, at most this many for each class."""
@@ -41,7 +42,10 @@ class Blueprint(Decisions):
         elif self.prototypes:
             network = prototypes_for(data, self.prototypes, relevance=self.relevance)
         else:
-            network = network_for(self.network, data, self.target.num_outputs(data), weighted=self.weighted_batch_norm)
+            outputs = self.target.num_outputs(data)
+            network = network_for(
+                self.network, data, outputs, weighted=self.weighted_batch_norm, cosine_head=self.cosine_head
+            )
         decisions = {field.name: getattr(self, field.name) for field in fields(Decisions)}
         model = TrainedModel(description=data, network=network, target=self.target, blend=self.blend, **decisions)
         if isinstance(network, OwnNetwork):

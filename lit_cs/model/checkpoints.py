@@ -1,12 +1,13 @@
 """The checkpoint format: Lightning's, with one more entry of plain values. docs/reference.md lists its keys."""
 
+import os
 import pickle
 import zipfile
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
+import fsspec
 import torch
 
 from lit_cs.errors import UserError, require
@@ -17,14 +18,16 @@ FORMAT_VERSION = 4
 
 
 def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:
-    """Load a checkpoint onto the CPU, running no code that it holds."""
-    path = Path(path).expanduser()
-    require(path.is_file(), f"there is no checkpoint file {path}; a run keeps them in its folder checkpoints/")
+    """Load a checkpoint onto the CPU, from a path or one of fsspec's addresses, running no code that it holds."""
+    system, inner_path = _located(path)
+    require(has_checkpoint(path), f"there is no checkpoint file {path}; a run keeps them in its folder checkpoints/")
     damaged = f"{path} is truncated or damaged, or it is not a checkpoint"
     try:
-        with zipfile.ZipFile(path) as archive:  # torch.load does not verify the checksums
-            require(archive.testzip() is None, damaged)
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with system.open(inner_path, "rb") as file:
+            with zipfile.ZipFile(file) as archive:  # torch.load does not verify the checksums
+                require(archive.testzip() is None, damaged)
+            file.seek(0)
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise UserError(
             f"{path} is not a lit_cs checkpoint: it holds Python objects, which are not safe to load"
@@ -33,6 +36,20 @@ def read_checkpoint(path: str | PathLike[str]) -> dict[str, Any]:
         raise UserError(damaged) from error
     own_entry(checkpoint, str(path))
     return checkpoint
+
+
+def has_checkpoint(path: str | PathLike[str]) -> bool:
+    system, inner_path = _located(path)
+    return bool(system.isfile(inner_path))
+
+
+def _located(path: str | PathLike[str]) -> tuple[Any, str]:
+    if "://" not in (name := os.fspath(path)):  # fsspec would take a "::" in a folder's name for a chain of addresses
+        return fsspec.filesystem("file"), name
+    try:
+        return fsspec.url_to_fs(name)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"cannot open {name}: {error}") from error
 
 
 def task_config(entry: dict[str, Any]) -> dict[str, Any]:

@@ -12,12 +12,18 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.nn import MLP, convert_batchnorm
 from lit_cs.nn.copies import Layout, for_folds
+from lit_cs.nn.cosine import with_cosine_head
 from lit_cs.nn.cycles import INPUTS_OF_A_CYCLE
 from lit_cs.nn.prototypes import Prototypes, RelevantPrototypes
 
 
 def network_for(
-    make: Callable[[Any, int], Any] | None, data: DataDescription, outputs: int, *, weighted: bool
+    make: Callable[[Any, int], Any] | None,
+    data: DataDescription,
+    outputs: int,
+    *,
+    weighted: bool,
+    cosine_head: float = 0.0,
 ) -> nn.Module:
     """`make(shape, outputs)`, by default an MLP: once, or once for each fold. `weighted` converts its batch norm."""
     factory = make or MLP
@@ -35,7 +41,7 @@ def network_for(
     def checked() -> nn.Module:
         network = factory(shape, outputs)
         require(isinstance(network, nn.Module), f"model.network must make an nn.Module, but made {network!r:.60}")
-        return network
+        return with_cosine_head(network, outputs, cosine_head) if cosine_head else network
 
     network = for_folds(checked, data.folds)
     return convert_batchnorm(network) if weighted else network

@@ -1,7 +1,7 @@
 """The whole model, from raw inputs to decisions."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, warn
 from lit_cs.model.learner import Learner
+from lit_cs.nn.conversion import joined_views
 from lit_cs.nn.copies import Copies, copies_of
 from lit_cs.nn.members import Members
 from lit_cs.nn.ranks import IDENTITY, standardizer_from
@@ -128,6 +129,12 @@ class TrainedModel(MovesAnywhere):
     def members_drawn(self) -> AbstractContextManager[None]:
         """Inside the block, each row gets the scores of one of an ensemble's members, at random."""
         return setting(self.members, "is_drawing", True)
+
+    @contextmanager
+    def joined_views(self, count: int) -> Iterator[None]:
+        """Inside the block, a training step may pass `count` views of its batch at once, as `torch.cat(views)`."""
+        with joined_views(self, count), setting(self.members, "views", count):
+            yield
 
     def moved(self, x: Any) -> Any:
         """Raw inputs on the model's device, and in its precision."""

@@ -2,7 +2,8 @@
 
 from lit_cs import parts
 from lit_cs.nn.batch_norm import WeightedBatchNorm1d, WeightedBatchNorm2d, WeightedBatchNorm3d
-from lit_cs.nn.conversion import convert_batchnorm, sample_weights
+from lit_cs.nn.conversion import convert_batchnorm, joined_views, sample_weights
+from lit_cs.nn.cosine import CosineLinear
 from lit_cs.nn.networks import CNN, MLP, SmallResNet
 from lit_cs.nn.recalibration import recalibrate
 from lit_cs.nn.standardizer import Standardizer
@@ -10,12 +11,14 @@ from lit_cs.nn.standardizer import Standardizer
 __all__ = [
     "CNN",
     "MLP",
+    "CosineLinear",
     "SmallResNet",
     "Standardizer",
     "WeightedBatchNorm1d",
     "WeightedBatchNorm2d",
     "WeightedBatchNorm3d",
     "convert_batchnorm",
+    "joined_views",
     "recalibrate",
     "sample_weights",
 ]

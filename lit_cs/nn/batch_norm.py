@@ -36,7 +36,7 @@ class WeightedBatchNorm(_NormBase):
             return torch.nn.functional.batch_norm(
                 x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
             )
-        weight = self._row_weight(x, self.bound_weight if weight is None else weight)
+        weight = self._row_weight(x, self._bound_for(x) if weight is None else weight)
         if torch.is_autocast_enabled(x.device.type):
             with torch.autocast(x.device.type, enabled=False):
                 return self._normalize_batch(x, weight)
@@ -46,6 +46,11 @@ class WeightedBatchNorm(_NormBase):
         if x.dim() not in self.input_dims or x.shape[1] != self.num_features:
             dims = " or ".join(f"{dim}D" for dim in self.input_dims)
             raise UserError(f"expected {dims} input with {self.num_features} channels, got shape {tuple(x.shape)}")
+
+    def _bound_for(self, x: Tensor) -> Tensor | None:
+        """A single weight serves all rows."""
+        weight = self.bound_weight
+        return weight.expand(len(x)) if weight is not None and weight.shape == (1,) else weight
 
     def _row_weight(self, x: Tensor, weight: Tensor | None) -> Tensor:
         if weight is None and self.training:
@@ -59,7 +64,8 @@ class WeightedBatchNorm(_NormBase):
         if weight.shape != x.shape[:1] and not by_member:
             raise UserError(
                 f"expected one weight per row, shape ({len(x)},), got {tuple(weight.shape)}. Weighted batch norm takes "
-                "the batch's rows: pass several views of them through the network one at a time"
+                "the batch's rows. For two views of them in one tensor, call the network inside `with "
+                "self.model.joined_views(2):` or, outside a task, `with lit_cs.nn.joined_views(network, 2):`"
             )
         return weight
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -85,3 +86,17 @@ def sample_weights(network: nn.Module, weight: Tensor, *, positions: Tensor | No
     finally:
         for layer, outer in before.items():
             layer.bound_weight, layer.bound_positions = outer
+
+
+@contextmanager
+def joined_views(network: nn.Module, count: int) -> Iterator[None]:
+    """Inside the block, the network takes `count` views of the batch as `torch.cat(views)`, each with its weights."""
+    before = {layer: layer.bound_weight for layer in weighted_layers(network) if layer.bound_weight is not None}
+    require(all(layer.bound_positions is None for layer in before), "with masks, pass each view in a call of its own")
+    for layer, weight in before.items():
+        layer.bound_weight = weight if weight.shape == (1,) else torch.cat([weight] * count)
+    try:
+        yield
+    finally:
+        for layer, weight in before.items():
+            layer.bound_weight = weight

@@ -19,6 +19,8 @@ class Members:
     """Whether every member's scores come through."""
     is_drawing = False
     """Whether each row gets a random member's scores. Any loss is then, on average, each member's own."""
+    views = 1
+    """How many views of each row the network is being given at once."""
     _recorded: list[Tensor] | None = None
 
     def __init__(self, folds: int = 0) -> None:
@@ -85,5 +87,5 @@ class Members:
         if self._recorded is not None:
             self._recorded.append(scores.detach().unflatten(1, (self.folds, -1)).float().mean(2))
         if self._only is not None:
-            self.most_rows = max(self.most_rows, len(scores))
+            self.most_rows = max(self.most_rows, len(scores) // self.views)
         return self.taking_part(scores)

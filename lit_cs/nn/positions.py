@@ -12,12 +12,6 @@ from lit_cs._util.stats import variance_correction
 from lit_cs.errors import UserError, require
 from lit_cs.nn.functional import merged_moments
 
-_POOLS: dict[int, Any] = {
-    1: functional.adaptive_avg_pool1d,
-    2: functional.adaptive_avg_pool2d,
-    3: functional.adaptive_avg_pool3d,
-}
-
 
 class PositionWeights:
     """A batch's (rows, *positions) weights, at each resolution that a layer asks for."""
@@ -45,12 +39,24 @@ class PositionWeights:
                 f"positions of shape {tuple(self.weights.shape)} do not fit a layer's input of {tuple(x.shape)}"
             )
         if shape not in self._pooled:
-            self._pooled[shape] = _POOLS[len(shape)](self.weights[:, None], shape)[:, 0]
+            self._pooled[shape] = _pooled(self.weights, shape)
         return self._pooled[shape].flatten(1) * row_weight.detach()[:, None]
 
     def _check_rows(self, x: Tensor) -> None:
         if len(x) != len(self.weights):
             raise UserError(f"positions has {len(self.weights)} rows, and the layer's input {len(x)}")
+
+
+def _pooled(weights: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Adaptive average pooling, by a matrix for each axis. On MPS, torch's needs sizes that divide (pytorch#96056)."""
+    for axis, size in enumerate(shape, 1):
+        given = weights.shape[axis]
+        cells = torch.arange(size, device=weights.device)
+        places = torch.arange(given, device=weights.device)[:, None]
+        is_inside = (places >= cells * given // size) & (places * size < (cells + 1) * given)
+        shares = is_inside.to(weights.dtype) / is_inside.sum(0)
+        weights = (weights.movedim(axis, -1) @ shares).movedim(-1, axis)
+    return weights
 
 
 class NormalizePositions(torch.autograd.Function):

@@ -91,6 +91,13 @@ class BestAndLast(Checkpoint):
     def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
         trainer.should_stop |= self.patience is not None and self.misses >= self.patience
 
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        """The last step's model is validated too, which Lightning does only if that falls on its interval."""
+        is_cut_short = 0 <= trainer.max_steps <= trainer.global_step
+        if is_cut_short or (trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs):
+            trainer.should_stop = True
+            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1  # type: ignore[attr-defined]
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return

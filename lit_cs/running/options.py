@@ -65,6 +65,11 @@ class _Parser(LightningArgumentParser):
 
 def _right_form(message: str) -> str | None:
     """For a nested option, the parser names only the type of the part that is wrong."""
+    if re.search("SequentialLR|ChainedScheduler", message):
+        return (
+            "SequentialLR and ChainedScheduler take schedulers that are already made, which a config cannot give. "
+            "Write a function from the optimizer to the scheduler, and name it: --model.scheduler my_module.schedule"
+        )
     found = re.search(r'Parser key "model".*?Parser key "(\w+)": +Expected a <class', message)
     if not found or found[1] not in _FORMS:
         return None

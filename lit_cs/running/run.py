@@ -31,9 +31,19 @@ class _MeetingData(Callback):
     The task would do that in `configure_model`, where Lightning has changed torch's default dtype to the precision's.
     """
 
+    def __init__(self) -> None:
+        self.then: Callable[[], None] | None = None
+
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         if stage == "fit":
-            pl_module.prepare_for(pl_module.data)
+            self.meet(pl_module, pl_module.data)
+
+    def meet(self, task: WeightedTask, data: WeightedDataModule) -> None:
+        task.prepare_for(data)
+        data.check_before_training()
+        if then := self.then:
+            self.then = None
+            then()
 
 
 class Run:
@@ -60,7 +70,8 @@ class Run:
             settings.logger = DummyLogger()  # monitors refuse to run without one; their metrics reach metrics.csv
         # Added here, because a later config replaces the whole list in trainer.callbacks.
         more = callbacks(settings) if callbacks else ()
-        settings.callbacks = [*own, _MeetingData(), *more, *as_list(self.keeper)]
+        self._meeting = _MeetingData()
+        settings.callbacks = [*own, self._meeting, *more, *as_list(self.keeper)]
         settings.enable_checkpointing = "checkpoints" in made
         settings.plugins = hardware.with_cluster(as_list(settings.plugins))
         settings.accelerator = hardware.accelerator_for(settings)
@@ -73,11 +84,12 @@ class Run:
         for logger in self.trainer.loggers:
             loggers.tolerate_errors(logger)
 
-    def fit(self, when_ready: Callable[[], None] | None = None) -> None:
+    def fit(self, when_loaded: Callable[[], None] | None = None, when_ready: Callable[[], None] | None = None) -> None:
         """Train, and leave the task and best.ckpt with the best epoch's model, calibrated on all held-out rows.
 
-        The first process calls `when_ready`. Unless others are already waiting for it, it meets the data before that,
-        so that a mistake leaves no folder behind and starts no other process.
+        The first process calls `when_loaded` once it has the data and the model, and `when_ready` before the Trainer
+        starts. It loads first, so that a mistake leaves no folder behind and starts no other process, unless others are
+        already waiting for it or are to share that work.
         """
         require(isinstance(self.data, WeightedDataModule), "--data must extend lit_cs.data.WeightedDataModule")
         trainer = self.trainer
@@ -85,9 +97,11 @@ class Run:
             checkpoint = read_checkpoint(self.ckpt_path)
             self.task.check_can_resume(checkpoint)
             self.task.on_load_checkpoint(checkpoint)
-        if trainer.is_global_zero and not hardware.is_started_together(trainer):
+        self._meeting.then = when_loaded if trainer.is_global_zero else None
+        must_wait = hardware.is_started_together(trainer) or (trainer.world_size > 1 and self.data.loads_together)
+        if trainer.is_global_zero and not must_wait:
             self.data.prepare_data()
-            self.task.prepare_for(self.data)
+            self._meeting.meet(self.task, self.data)
             self.data.train_dataloader()
         if trainer.is_global_zero and when_ready:
             when_ready()

@@ -1,6 +1,8 @@
 """Starting a Weights & Biases run, and what it gets beyond the logged metrics."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,13 +24,17 @@ _DATA_FOLDER = "WANDB_DATA_DIR"
 _MOST_CELLS = 2000
 
 
-def _panels_of_classes(model: TrainedModel, test: Evaluation | None) -> dict[str, Any]:
+Panels = dict[str, Callable[[], Any]]
+"""By name, what makes each of W&B's tables and plots."""
+
+
+def _panels_of_classes(model: TrainedModel, test: Evaluation | None) -> Panels:
     import wandb
 
     data = model.description
-    classes = zip(data.class_names, data.class_counts, data.class_weights, strict=True)
-    panels = {"data/classes": wandb.Table(["class", "training rows", "weight"], data=[list(row) for row in classes])}
-    return panels | ({"test/confusion_matrix": _confusion_matrix(model, test.rows)} if test else {})
+    classes = [list(row) for row in zip(data.class_names, data.class_counts, data.class_weights, strict=True)]
+    panels: Panels = {"data/classes": partial(wandb.Table, ["class", "training rows", "weight"], data=classes)}
+    return panels | ({"test/confusion_matrix": partial(_confusion_matrix, model, test.rows)} if test else {})
 
 
 def _confusion_matrix(model: TrainedModel, rows: Scored) -> Any:
@@ -104,12 +110,22 @@ class WandbTracking(Callback):
         if self.run_id is None:
             return
         run = self.logger.experiment
-        run.summary.update(results)
+        evaluations = findings.task.evaluations
+        too_many = {
+            f"{split}/{name}" for split, one in evaluations.items() for name in one.details.keys() - one.figures
+        }
+        if "val" in evaluations:  # logged once, so that a sweep follows the epoch that was kept
+            run.log({f"best/{name}": value for name, value in evaluations["val"].figures.items()})
+        run.summary.update({name: value for name, value in results.items() if name not in too_many})
         model = findings.task.model
+        panels: Panels = {}
         if of_kind := for_kind(type(model.target), "tracker", {Classes: _panels_of_classes, Target: None}):
-            run.log(of_kind(model, findings.task.evaluations.get("test")))
-        if panels := tool("tracker panels"):
-            run.log(panels(findings, with_rows=self.uploads_rows))
+            panels |= of_kind(model, evaluations.get("test"))
+        if of_analysis := tool("tracker panels"):
+            panels |= of_analysis(findings, with_rows=self.uploads_rows)
+        for name, make in panels.items():
+            with errors_as_warnings():  # each stands alone
+                run.log({name: make()})
 
     @rank_zero_only
     @errors_as_warnings()

@@ -11,14 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lit_cs._util.files import file_digest
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.splitting import check_fractions
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require, warn
-from lit_cs.images.copies import apart_from_test, copies_among_files
-from lit_cs.images.files import Checked, Tones, checked, find_images, read_whole_image, upright_size
+from lit_cs.images.checks import Checked, checked, tones_for, warn_of_hidden
+from lit_cs.images.copies import apart_from, copies_among_files
+from lit_cs.images.files import Tones, find_images, read_whole_image, upright_size
 from lit_cs.segmentation.format import MaskFormat, Tally, read_mask
 from lit_cs.segmentation.rows import MaskedImages
 from lit_cs.segmentation.target import Pixels
@@ -72,14 +72,14 @@ class SegmentationDataModule(WeightedDataModule):
         pairs = _pairs_in(self.root)
         tested = _pairs_in(self.test_path) if self.test_path else []
         if tested:
-            apart = apart_from_test([pair.image for pair in pairs], [pair.image for pair in tested])
+            apart = apart_from([pair.checked for pair in pairs], [pair.checked for pair in tested], "--data.test_path")
             pairs = [pairs[number] for number in apart]
         mask_format = MaskFormat.of([pair.tally for pair in pairs], self.ignore_value)
         log.info("The masks' classes are %s", listed(mask_format.names))
         earlier = self.requirements.trained_on or self.requirements.starts_from
-        tones = Tones.of(earlier) if earlier else Tones.chosen_for([pair.checked for pair in pairs])
+        tones = Tones.of(earlier) if earlier else tones_for([pair.checked for pair in pairs])
         rows = self._rows(self.root, pairs, mask_format, tones)
-        copies = copies_among_files([pair.image for pair in pairs], Pixels.strata(rows.y), str(self.root))
+        copies = copies_among_files([pair.checked for pair in pairs], Pixels.strata(rows.y), str(self.root))
         parts = self.division.split(rows.grouped_by(copies), Pixels, self.val_fraction, self.test_fraction)
         train, val, test = map(rows.take, parts)
         if self.test_path:
@@ -95,7 +95,7 @@ class SegmentationDataModule(WeightedDataModule):
         return self._rows(self.test_path, _pairs_in(self.test_path), mask_format, Tones.of(trained))
 
     def _rows(self, root: Path, pairs: Sequence[_Pair], mask_format: MaskFormat, tones: Tones) -> Rows:
-        tones.warn_of_hidden([pair.checked for pair in pairs])
+        warn_of_hidden([pair.checked for pair in pairs], tones)
         counts = torch.stack([mask_format.counts(pair.tally, pair.mask) for pair in pairs])
         paths = [pair.image.relative_to(root / "images").as_posix() for pair in pairs]
         keys = pd.DataFrame({"row": range(len(pairs)), "path": paths})
@@ -106,6 +106,7 @@ class _Files(MaskedImages):
     def __init__(self, pairs: Sequence[_Pair], mask_format: MaskFormat, crop_size: int, tones: Tones) -> None:
         super().__init__(len(pairs), mask_format, crop_size)
         self.paths = [(pair.image, pair.mask) for pair in pairs]
+        self.digests = [pair.checked.digest for pair in pairs]
         self.tones = tones
         is_small = sum(int(pair.tally.counts.sum()) for pair in pairs) <= _PIXELS_KEPT_IN_MEMORY
         self._decoded: dict[int, tuple[Tensor, Tensor]] | None = {} if is_small else None
@@ -124,7 +125,7 @@ class _Files(MaskedImages):
         return repr([self.crop_size, *((path.name, path.stat().st_size) for path in images)]).encode()
 
     def digest(self, row: int) -> bytes:
-        return file_digest(self.paths[int(self.numbers[row])][0])
+        return self.digests[int(self.numbers[row])].to_bytes(8, signed=True)
 
 
 def by_stem(folder: Path) -> dict[str, Path]:
@@ -148,7 +149,7 @@ def _pairs_in(root: Path) -> list[_Pair]:
     masks = by_stem(root / "masks")
     if spare := [masks[stem].name for stem in masks if stem not in images]:
         warn(f"{root}: passed over masks that have no image of their name: {listed(spare)}")
-    decoded = checked(list(images.values()), [masks[stem] for stem in images if stem in masks])
+    decoded = checked([*images.values(), *(masks[stem] for stem in images if stem in masks)], root)
 
     def paired(stem: str, one: Checked) -> _Pair | str:
         image = images[stem]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d
 
+from lit_cs._util.per_device import channels_last
 from lit_cs.errors import UserError, listed, require
 from lit_cs.images.backbone import IMAGENET
 
@@ -34,7 +35,7 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         first, *others = self.down
-        skips = [first(x.contiguous(memory_format=torch.channels_last))]
+        skips = [first(channels_last(x))]
         for block in others:
             skips.append(block(max_pool2d(skips[-1], 2, ceil_mode=True)))
         x = skips.pop()

@@ -15,7 +15,8 @@ from lit_cs.batch import Batch
 from lit_cs.callbacks.workarounds import callbacks_of
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
-from lit_cs.images.files import Tones, checked, read_whole_image
+from lit_cs.images.checks import checked, warn_of_hidden
+from lit_cs.images.files import Tones, read_whole_image
 from lit_cs.running.run import Run
 from lit_cs.segmentation.folder import by_stem
 from lit_cs.segmentation.format import MaskFormat, is_predicted
@@ -44,7 +45,7 @@ class MaskWriter(Callback):
         )
         require_replaceable({output / f"{stem}.png": is_predicted for stem in images}, "predict")
         self.tones = Tones.of(trained)
-        self.tones.warn_of_hidden(checked(list(images.values())))
+        warn_of_hidden(checked(list(images.values())), self.tones)
         self.images = list(images.items())
         self.output = output
         self.trained = trained

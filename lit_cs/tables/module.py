@@ -15,6 +15,7 @@ from lit_cs.data import splitting
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.grouping import groups_of
 from lit_cs.data.rows import Rows, Splits
+from lit_cs.data.seen import overlap, sampled_digests
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, note, require, warn
 from lit_cs.parts import public_class
@@ -56,9 +57,10 @@ class TableDataModule(WeightedDataModule):
     """A CSV, TSV, Parquet or xlsx file, a folder of them, or a DataFrame, of numbers, categories, dates and text.
 
     Args:
-        path: The table. In Python it may be a DataFrame, as may `test_path` and `unlabeled_path`.
+        path: The table. In Python it may be a DataFrame, as may the other paths.
         target: The column to predict; for several numbers or labels, a list of columns.
         label_separator: The mark between a row's labels, where one column lists them.
+        val_path: A table to validate on, in place of `folds` or a share of `path`.
         test_path: A table to test on, in place of a share of `path`.
         unlabeled_path: Rows from where the model will be used, for the DensityRatio weighting.
         weight_column: A column that says how much each row counts, in training and in every score.
@@ -94,6 +96,7 @@ class TableDataModule(WeightedDataModule):
         path: str | Path | pd.DataFrame,
         target: str | list[str | int],
         label_separator: str | None = None,
+        val_path: str | Path | pd.DataFrame | None = None,
         test_path: str | Path | pd.DataFrame | None = None,
         unlabeled_path: str | Path | pd.DataFrame | None = None,
         weight_column: str | None = None,
@@ -124,6 +127,8 @@ class TableDataModule(WeightedDataModule):
     ) -> None:
         super().__init__(**kwargs)
         self.path = path
+        require(val_path is None or not val_fraction, "give --data.val_path or --data.val_fraction, not both")
+        self.val_path = val_path
         self.test_path = test_path
         self.unlabeled_path = unlabeled_path
         self.label_separator = label_separator
@@ -201,8 +206,8 @@ class TableDataModule(WeightedDataModule):
         )
         return Splits(
             train=train,
-            val=val,
-            test=test if self.test_path is None else self._separate_test(encoding, y_names),
+            val=val if self.val_path is None else self._separate(self.val_path, encoding, y_names),
+            test=test if self.test_path is None else self._separate(self.test_path, encoding, y_names),
             unlabeled=None if self.unlabeled_path is None else self._unlabeled(encoding),
             class_names=[] if self._target.numeric else y_names,
             target_names=y_names if self._target.numeric else [],
@@ -288,15 +293,18 @@ class TableDataModule(WeightedDataModule):
         return replace(rows, x=x, text_digest=text_digests(table, list(kept.text_columns)))
 
     def _leave_out_tested_people(self, relations: Relations) -> bool:
-        """Drop the rows of the people whom a separate test file has too. Returns whether there were any."""
-        if self.test_path is None or not relations.people:
-            return False
-        dialect = relations.table.dialect
-        chunks = read_chunks(
-            self.test_path, dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
-        )
-        tested = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
-        return relations.leave_out_people_of(tested)
+        """Drop the rows of the people whom a file of held-out rows has too. Returns whether there were any."""
+        rows = len(relations.table)
+        for option, source in (("--data.val_path", self.val_path), ("--data.test_path", self.test_path)):
+            if source is None or not relations.people:
+                continue
+            dialect = relations.table.dialect
+            chunks = read_chunks(
+                source, dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
+            )
+            held_out = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
+            relations.leave_out_people_of(held_out, option)
+        return len(relations.table) < rows
 
     @property
     def _asked_kinds(self) -> dict[str, Kind]:
@@ -362,7 +370,7 @@ class TableDataModule(WeightedDataModule):
         return predictive_cycles(encoding, cast(torch.Tensor, train.x), cache(lambda: self._target_encoder(train)))
 
     def _warn_if_none_held_out(self, parts: splitting.Parts) -> None:
-        if not (len(parts.val) or self.may_fold or self.requirements.whole_set):
+        if not (len(parts.val) or self.val_path is not None or self.may_fold or self.requirements.whole_set):
             warn(
                 "no rows are held out, so nothing stops the network from overfitting, and its probabilities may be far "
                 "off. Raise --data.val_fraction, or give --data.folds 5"
@@ -372,11 +380,11 @@ class TableDataModule(WeightedDataModule):
     def may_fold(self) -> bool:
         # Folds in time train on rows that are later than those they score, so they must be asked for.
         folds_in_time = self.val_fraction == 0
-        return super().may_fold and (folds_in_time or not self.time_column)
+        return super().may_fold and self.val_path is None and (folds_in_time or not self.time_column)
 
     def _split(self, table: Table, rows: Rows, names: list[str]) -> splitting.Parts:
-        fractions = self._val_fraction(self.val_fraction, 0.15), self.test_fraction
-        parts = self.division.split(rows, self._target, *fractions)
+        val_fraction = self._val_fraction(self.val_fraction, 0.15) if self.val_path is None else 0.0
+        parts = self.division.split(rows, self._target, val_fraction, self.test_fraction)
         if rows.time is not None:
             self._target_columns.check_training_period(table, rows.y, parts.train, names)
         return parts
@@ -385,12 +393,22 @@ class TableDataModule(WeightedDataModule):
         if self.test_path is None or (self._prepared and self.splits.encoding is trained.encoding):
             return super().test_rows(trained)
         require(trained.encoding, "this model was not trained on a table")
-        return self._separate_test(TableEncoding.from_dict(trained.encoding or {}), trained.names)
+        return self._separate(self.test_path, TableEncoding.from_dict(trained.encoding or {}), trained.names)
 
-    def _separate_test(self, encoding: TableEncoding, names: list[str]) -> Rows:
-        assert self.test_path is not None
+    def check_before_training(self) -> None:
+        super().check_before_training()
+        if self.val_path is not None and (rows := self.splits.val):
+            count = overlap(self.prepared_rows.seen, sampled_digests(rows, self.description), len(rows))
+            require(
+                not count,
+                f"about {count:,} of the {len(rows):,} rows of --data.val_path are training rows too, so the "
+                "calibration would be wrong. Give other rows, or no --data.val_path",
+            )
+
+    def _separate(self, source: str | Path | pd.DataFrame, encoding: TableEncoding, names: list[str]) -> Rows:
+        """A table of held-out rows."""
         targets = self._target_columns
-        chunks = encoding.chunks(self.test_path, self.dialect, CHUNK_ROWS, self.targets if targets.are_text else ())
+        chunks = encoding.chunks(source, self.dialect, CHUNK_ROWS, self.targets if targets.are_text else ())
         seed = derived_seed(self.seed, "test sample")
         table = sampled(chunks, self.max_rows, targets.strata(), seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")

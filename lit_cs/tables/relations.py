@@ -55,18 +55,17 @@ class Relations:
         has_people = self._group_people(found, may_leave_out=may_leave_out)
         return has_copies or has_people
 
-    def leave_out_people_of(self, test: Table) -> bool:
-        """Drop the rows of the people whom the test table has too. Returns whether there were any."""
+    def leave_out_people_of(self, held_out: Table, option: str) -> None:
+        """Drop the rows of the people whom the table of that option has too."""
         apart = np.arange(len(self.table))
-        for name in test.frame:
-            apart = np.intersect1d(apart, self._apart_from(name, cells.text(test, name).values, test.name))
-        if len(apart) == len(self.table):
-            return False
-        self.table = self.table.take(apart)
-        self.rows = self.rows.take(apart)
-        return True
+        for name in held_out.frame:
+            others = cells.text(held_out, name).values
+            apart = np.intersect1d(apart, self._apart_from(name, others, held_out.name, option))
+        if len(apart) < len(self.table):
+            self.table = self.table.take(apart)
+            self.rows = self.rows.take(apart)
 
-    def _apart_from(self, column: str, tested: pd.Series, test_name: str) -> np.ndarray:
+    def _apart_from(self, column: str, tested: pd.Series, test_name: str, option: str) -> np.ndarray:
         """The numbers of the rows whose group has none of the `tested` values in this column."""
         text = cells.text(self.table, column)
         groups = np.asarray(self.rows.group)
@@ -75,7 +74,7 @@ class Relations:
         shared = f"{count} of {self.table.name} whose {column!r} is in {test_name} too"
         require(
             is_shared.mean() <= 0.5,
-            f"the test scores would be too good, for the {shared}. To test on new people, give no --data.test_path, "
+            f"the held-out scores would be too good, for the {shared}. To score new people, give no {option}, "
             "and a share of them is held out. If the model is for the same ones, join the files and give "
             "--data.time_column",
         )

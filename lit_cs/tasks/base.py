@@ -19,7 +19,7 @@ from lit_cs._util.per_device import MovesAnywhere, has_float64, moved
 from lit_cs.batch import Batch, Scored
 from lit_cs.callbacks import CostSensitive
 from lit_cs.callbacks.scoring import collected
-from lit_cs.callbacks.workarounds import callbacks_of, trainer_of
+from lit_cs.callbacks.workarounds import callbacks_of, trainer_of, warn_of_other_lightning
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen
@@ -30,7 +30,7 @@ from lit_cs.losses.base import as_loss
 from lit_cs.model import TrainedModel
 from lit_cs.model.checkpoints import own_entry, read_checkpoint, task_config
 from lit_cs.targets import Classes, Evaluation, Target
-from lit_cs.tasks import attaching, resuming, saving
+from lit_cs.tasks import attaching, handover, resuming, saving
 from lit_cs.tasks.host import TaskHost
 
 
@@ -61,6 +61,7 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
         self.decisions = Decisions()
         self.callback_options: dict[str, Any] = {"weighted_batch_norm": False, "metrics": metrics}
         """Of `CostSensitive`. A subclass's constructor adds to them."""
+        warn_of_other_lightning()
 
     @cached_property
     def cost_sensitive(self) -> CostSensitive:
@@ -227,6 +228,10 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
             self.check_can_resume(checkpoint)
         saving.restore(self, checkpoint)
         self._configure_data()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        handover.take(self, state_dict)
+        super()._load_from_state_dict(state_dict, *args, **kwargs)
 
     def check_can_resume(self, checkpoint: dict[str, Any]) -> None:
         entry = own_entry(checkpoint)

@@ -18,7 +18,7 @@ from lit_cs.data.seen import Seen, by_every_member, overlap, sampled_digests
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, note, require
 from lit_cs.model.blueprint import instantiated, state_under, unfitting_keys
-from lit_cs.model.checkpoints import KEY, own_entry, read_checkpoint
+from lit_cs.model.checkpoints import KEY, has_checkpoint, own_entry, read_checkpoint
 from lit_cs.nn.copies import copies_of
 from lit_cs.parts import LEARNERS
 
@@ -31,12 +31,12 @@ class EarlierRun:
     """The checkpoint of `init_from`. It `gives_network` if the task names none of its own."""
 
     def __init__(self, path: str | Path, *, gives_network: bool, rows_are_new: bool) -> None:
-        self.path = Path(path).expanduser()
+        self.path = path
         self.gives_network = gives_network
         self.rows_are_new = rows_are_new
 
     def exists(self) -> bool:
-        return self.path.is_file()
+        return has_checkpoint(self.path)
 
     @cached_property
     def _checkpoint(self) -> dict[str, Any]:
@@ -125,6 +125,9 @@ def _take_network(task: Any, entry: dict[str, Any]) -> None:
     advice = "init_from: that model's network is one of your own: give it again, as network= or --model.network"
     config = entry["blueprint"]["options"].get("network")
     require("network" not in entry["blueprint"]["unsaved"], advice)
+    task.cosine_head = task.cosine_head or entry["blueprint"]["options"].get("cosine_head", 0.0)
+    if task.cosine_head:
+        task.construction.given["cosine_head"] = task.construction.configs["cosine_head"] = task.cosine_head
     if config is None:
         return
     try:

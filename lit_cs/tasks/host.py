@@ -10,6 +10,7 @@ from lit_cs.data import WeightedDataModule
 from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen
 from lit_cs.model import TrainedModel
+from lit_cs.tasks import handover
 
 
 class TaskHost(Host):
@@ -53,3 +54,6 @@ class TaskHost(Host):
 
     def after_training(self) -> None:
         self._task.after_training()
+
+    def after_fit(self) -> None:
+        handover.offer(self._task)

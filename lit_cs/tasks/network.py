@@ -28,7 +28,7 @@ from lit_cs.model.checkpoints import KEY, own_entry
 from lit_cs.model.learner import Learner
 from lit_cs.model.networks import network_for
 from lit_cs.model.trained_model import blend_for
-from lit_cs.nn import MLP, convert_batchnorm
+from lit_cs.nn import MLP, CosineLinear, convert_batchnorm
 from lit_cs.parts import LEARNERS
 from lit_cs.tasks import fine_tuning, optimization
 from lit_cs.tasks.base import WeightedTask
@@ -46,6 +46,7 @@ class NetworkTask(WeightedTask):
         loss: A Loss, or a function of scores and y that gives each row's loss. By default the target's own, which for
             classes is CrossEntropy.
         weighted_batch_norm: Convert the network's batch norm to weighted batch norm (WBN).
+        cosine_head: Replace the network's last linear layer by one that gives cosines times this scale, such as 30.
         optimizer: Takes the parameters and makes the optimizer. By default AdamW.
         scheduler: Takes the optimizer and makes a learning-rate scheduler. ReduceLROnPlateau follows val/loss.
         scheduler_interval: Whether the scheduler steps after each epoch or each step.
@@ -69,6 +70,7 @@ class NetworkTask(WeightedTask):
         network: Callable[[Sequence[int], int], nn.Module] | Callable[[Any, Any], Any] | None = None,
         loss: Loss | Callable[[Tensor, Tensor], Any] | None = None,
         weighted_batch_norm: bool = True,
+        cosine_head: float = 0.0,
         optimizer: Callable[[Iterable], Optimizer] | None = None,
         scheduler: Callable[[Optimizer], LRScheduler] | None = None,
         scheduler_interval: Literal["epoch", "step"] = "epoch",
@@ -92,6 +94,11 @@ class NetworkTask(WeightedTask):
         self.make_scheduler = scheduler
         self.scheduler_interval = scheduler_interval
         self.loss = as_loss(self.target_kind.default_loss() if loss is None else loss)
+        require(
+            cosine_head >= 0 and not isinstance(cosine_head, bool),
+            "cosine_head is the scale of the cosines, such as 30",
+        )
+        self.cosine_head = cosine_head
         self.compiles = compile
         self.learners = list(LEARNERS) if monotone and not blend else blend
         self.monotone = monotone
@@ -169,11 +176,15 @@ class NetworkTask(WeightedTask):
 
     def build_network(self, data: DataDescription) -> nn.Module:
         outputs = self.target_kind.num_outputs(data)
-        return network_for(self.make_network, data, outputs, weighted=self.weighted_batch_norm)
+        return network_for(
+            self.make_network, data, outputs, weighted=self.weighted_batch_norm, cosine_head=self.cosine_head
+        )
 
     def build_model(self, data: DataDescription) -> TrainedModel:
         self.loss.setup(data)
         model = super().build_model(self.loss.as_trained(data))
+        if heads := [layer for layer in model.network.modules() if isinstance(layer, CosineLinear)]:
+            self.loss.meet_cosine_head(heads[-1].scale)
         model.blend = blend_for(self.learners, self.monotone, model.description)
         fine_tuning.freeze(model.network, self.train_only, self.target_kind.num_outputs(data))
         self._convert_plain_batch_norm(model)
@@ -268,6 +279,7 @@ class NetworkTask(WeightedTask):
             "network": self.make_network,
             "blend": self.learners,
             "weighted_batch_norm": self.weighted_batch_norm,
+            "cosine_head": self.cosine_head,
             **vars(self.model.target.decisions),
         }
 

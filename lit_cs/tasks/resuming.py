@@ -28,6 +28,8 @@ def _changes(saved: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
     for name in ("scheduler", "train_only"):
         if _differences(saved.get(name), now.get(name)):
             yield name
+    if (saved.get("cosine_head") or 0) != (now.get("cosine_head") or 0):
+        yield "cosine_head"
     if now.get("init_from") and os.path.abspath(now["init_from"]) != os.path.abspath(saved.get("init_from") or ""):
         yield "init_from"
 

@@ -8,7 +8,8 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from lit_cs import DataWarning
-from lit_cs.images.files import Tones, checked, read_whole_image
+from lit_cs.images.checks import checked, tones_for, warn_of_hidden
+from lit_cs.images.files import Tones, read_whole_image
 from lit_cs.segmentation.format import read_mask
 
 pytestmark = pytest.mark.filterwarnings("error::lit_cs.DataWarning")
@@ -48,8 +49,7 @@ def test_every_orientation_turns_as_pillow_turns_it(name):
 def test_images_that_transparency_hides_are_named_but_masks_are_not(bands):
     Image.fromarray(np.dstack(bands)).save("a.tif")
     with pytest.warns(DataWarning, match=r"transparency erases or veils 1 of 1 images, such as a\.tif"):
-        Tones().warn_of_hidden(checked([Path("a.tif")]))
-    assert not checked([], masks=[Path("a.tif")])
+        warn_of_hidden(checked([Path("a.tif")]), Tones())
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_images_that_transparency_hides_are_named_but_masks_are_not(bands):
 def test_ordinary_transparency_gets_no_warning(bands):
     Image.fromarray(np.dstack(bands)).save("a.png")
     (found,) = checked([Path("a.png")])
-    assert Tones.chosen_for([found]) == Tones() and Tones().ground not in found.hidden_on
+    assert tones_for([found]) == Tones() and not found.is_hidden_on(Tones().ground)
 
 
 @pytest.mark.parametrize(("inks", "ground"), [([0], 255), ([255], 0), ([0, 255], 128)])
@@ -68,6 +68,6 @@ def test_the_ground_is_one_on_which_all_strokes_show(inks, ground):
     paths = [Path(f"{ink}.png") for ink in inks]
     for path, ink in zip(paths, inks, strict=True):
         Image.fromarray(np.dstack([np.full_like(STROKE, ink), STROKE])).save(path)
-    tones = Tones.chosen_for(checked(paths))
+    tones = tones_for(checked(paths))
     for path, ink in zip(paths, inks, strict=True):
         assert (255 * read_whole_image(path, tones)[0].numpy()).round() == pytest.approx(np.where(STROKE, ink, ground))

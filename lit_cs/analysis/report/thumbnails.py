@@ -15,6 +15,8 @@ def thumbnails(findings: DetailedFindings) -> list[bytes]:
     """One JPEG for each row of the table of mistakes, as the model saw it, or none if the rows are no images."""
     shape = findings.task.model.description.input_shape
     found = []
+    if not findings.data.can_read_rows_again:
+        return []
     if not (findings.split and findings.mistakes and len(shape) == 3 and shape[0] in (1, 3)):
         return []
     for x in source_rows(findings.data, findings.split).x[torch.tensor(findings.mistakes)]:
