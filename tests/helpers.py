@@ -1,5 +1,6 @@
 """Data for tests, and ways to run the real CLI."""
 
+import glob
 import hashlib
 import json
 import logging
@@ -173,6 +174,7 @@ def run_commands(cli, block, *fit_flags):
         command, *flags = shlex.split(line.removeprefix("python train.py "))
         for name, known in {"RUN": run, "NEW": run, "OLD": first}.items():
             flags = [f"{known.folder}{flag[3:]}" if flag.startswith(name) else flag for flag in flags]
+        flags = [name for flag in flags for name in (sorted(glob.glob(flag)) if "*" in flag else ()) or [flag]]
         if command == "fit":
             run = cli.fit(*flags, *fit_flags)
             first = first or run
@@ -209,6 +211,7 @@ def run_in(folder, command, environment, file_size_limit):
         import resource
 
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
+    multiprocessing.set_start_method(None, force=True)  # its workers start as in any other process
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
     if isinstance(command, Path):
         runpy.run_path(str(command), run_name="__main__")
@@ -320,6 +323,21 @@ def make_images(root, counts=(("dark", 20), ("light", 6))):
         for number in range(count):
             pixels = rng.integers(0, 100, (36, 40, 3), dtype=np.uint8) + np.uint8(150 * (name == "light"))
             Image.fromarray(pixels).save(root / name / f"{number}.png")
+    return root
+
+
+def make_imagenet(root, counts=(12, 6, 3)):
+    """ImageNet-LT's layout: photographs of several sizes, and a list for each split. Each class has its own colour."""
+    rng = np.random.default_rng(0)
+    for split, folder, sizes in (("train", "train", counts), ("val", "train", [2] * 3), ("test", "val", [3] * 3)):
+        lines = []
+        for number, count in enumerate(sizes):
+            (root / folder / f"n0{number}").mkdir(parents=True, exist_ok=True)
+            for image in range(count):
+                pixels = rng.integers(0, 100, (30 + image % 3, 44 - image % 5, 3)) + 150 * (np.arange(3) == number)
+                lines.append(f"{folder}/n0{number}/{split}_{image}.JPEG {number}\n")
+                Image.fromarray(pixels.astype(np.uint8)).save(root / lines[-1].split()[0])
+        (root / f"ImageNet_LT_{split}.txt").write_text("".join(lines))
     return root
 
 

@@ -40,13 +40,14 @@ def core():
 def test_the_digits_fit_on_two_processes_with_wandb_and_then_resume_test_and_predict(core):
     recipe = ["--config=configs/digits.yaml", "--config=configs/overlays/wandb.yaml", *QUIET]
     homes = {name: str(Path("home").resolve()) for name in ("WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR")}
-    finish(start(sys.executable, "train.py", "fit", *recipe, "--trainer.devices=2", "--trainer.max_epochs=3", **homes))
+    two = ["--config=configs/overlays/ddp.yaml", "--trainer.devices=2", "--trainer.max_epochs=3"]
+    assert finish(start(sys.executable, "train.py", "fit", *recipe, *two, **homes)).count("Run folder") == 1
     run = only_run("runs")
     assert len(list(run.folder.glob("wandb/offline-run-*/*.wandb"))) == 1 and len(run.history) == 3
 
     digits = load_digits()
     np.save("digits.npy", digits.images[:200, None].astype("float32") / 16)
-    alone = [*QUIET, "--trainer.devices=1", "--trainer.logger=false"]
+    alone = [*QUIET, "--trainer.devices=1", "--trainer.strategy=auto", "--trainer.logger=false"]
     assert not in_fork(
         ["fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=10", *alone],
         ["test", f"--ckpt_path={run.best}", "--output=tested", *alone],

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import NO_ANALYSIS, blocks, on_devices, only_run, run_commands
 
@@ -41,3 +42,20 @@ def test_on_two_processes_its_synced_log_and_the_progress_bar_do_not_hang(exampl
 def test_an_own_network_weighting_and_datamodule_plug_in(example, cli):
     run = run_commands(cli, example(1, "own"))
     assert run.results["test/balanced_accuracy"] > 0.9 and "test/recall/malignant" in cli.out
+
+
+def test_the_way_from_a_new_loss_to_a_paper_s_table(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    page = "docs/long-tail.md"
+    Path("my_loss.py").write_text(blocks(page, "python")[0])
+    Path("variants").mkdir()
+    for block in blocks(page, "yaml")[:4]:
+        Path(block.partition("\n")[0].removeprefix("# ")).write_text(block)
+    run_commands(
+        cli, blocks(page, "bash")[0].replace("--seeds 5", "--seeds 2 --trainer.max_epochs 2 " + " ".join(NO_ANALYSIS))
+    )
+    runs = pd.read_csv("table/runs.csv")
+    few = 100 * runs.query("variant == 'ours'")["test/argmax_recall_few"]
+    markdown, latex = (Path(f"table/summary.{suffix}").read_text(encoding="utf-8") for suffix in ("md", "tex"))
+    assert len(runs) == 6 and "| Variant | Many | Medium | Few | All | ECE |" in markdown
+    assert f"{few.mean():.1f}" in markdown.partition("| ours |")[2] and f"{few.std():.1f}" in latex

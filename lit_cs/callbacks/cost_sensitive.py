@@ -254,6 +254,8 @@ class CostSensitive(MeetsModuleEarly):
             if self._average:
                 self._average.update(model)
             self._epoch.log_step(trainer)
+            if 0 <= trainer.max_steps <= trainer.global_step:
+                trainer.should_stop = True  # Lightning then validates, though the epoch is cut short
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Log train/loss, the mean of what the steps returned, and the effective sample size and learning rate."""

@@ -42,8 +42,15 @@ class Checked(NamedTuple):
         return bool(self.hiding_grounds and self.hiding_grounds >> list(_GROUNDS).index(ground) & 1)
 
 
-def checked(paths: Sequence[Path | str], kept_for: Path | None = None, *, shared: bool = False) -> list[Checked]:
-    """What each file is, or one error that names those that cannot be read.
+def checked(paths: Sequence[Path | str], kept_for: Path | None = None) -> list[Checked]:
+    """What each file is, or one error that names those that cannot be read."""
+    found = examined(paths, kept_for, shared=False)
+    require_readable(found)
+    return found
+
+
+def examined(paths: Sequence[Path | str], kept_for: Path | None, *, shared: bool) -> list[Checked]:
+    """What each file is, or its fault.
 
     Args:
         paths: The files.
@@ -60,13 +67,16 @@ def checked(paths: Sequence[Path | str], kept_for: Path | None = None, *, shared
     good = [one for one in found if not one.fault]
     if kept_for and any(one.stamp not in earlier for one in good):
         check_cache.write(kept_for, [one[1:-1] for one in good])
+    return found
+
+
+def require_readable(found: Sequence[Checked]) -> None:
     bad = [f"{one.path} ({one.fault})" for one in found if one.fault]
     rest = [f"and {len(bad) - _FAULTS_NAMED:,} more"] if len(bad) > _FAULTS_NAMED else []
-    heading = f"cannot read {len(bad):,} of {len(names):,} images; mend or remove them:"
+    heading = f"cannot read {len(bad):,} of {len(found):,} images; mend or remove them:"
     require(not bad, "\n  ".join([heading, *bad[:_FAULTS_NAMED], *rest]))
     if any(one.has_deep_colour for one in found):
         warn("Pillow reads 16-bit colour images at 8 bits; only grey ones keep all their levels")
-    return found
 
 
 def _found(paths: list[str], earlier: check_cache.Findings) -> list[Checked]:

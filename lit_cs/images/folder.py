@@ -17,7 +17,7 @@ from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.splitting import check_fractions
 from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
-from lit_cs.images.checks import Checked, checked, tones_for, warn_of_hidden
+from lit_cs.images.checks import Checked, examined, require_readable, tones_for, warn_of_hidden
 from lit_cs.images.copies import apart_from, are_among, copies_among_files
 from lit_cs.images.files import Tones, read_whole_image
 from lit_cs.images.kinds import image_kind
@@ -117,6 +117,7 @@ class ImageFolderDataModule(WeightedDataModule):
         listing = self._listing(self.root if self.labels is None else self.labels)
         paths = {"val": self.val_path, "test": self.test_path}
         given = {name: self._listing(path, listing.class_names) for name, path in paths.items() if path}
+        require_readable([file for one in (listing, *given.values()) for file in one.files])
         for name, held_out in given.items():
             listing = listing.take(apart_from(listing.files, held_out.files, f"--data.{name}_path"))
         if len(given) == 2 and (twice := int(are_among(given["test"].files, given["val"].files).sum())):
@@ -168,7 +169,7 @@ class ImageFolderDataModule(WeightedDataModule):
         return kind is not None and kind.fits_class_folders
 
     def _listing(self, source: str | Path | pd.DataFrame, names: list[str] | None = None) -> Listing:
-        """The checked images of a folder, a list or a table. `names` are training's classes, for other images."""
+        """The examined images of a folder, a list or a table. `names` are training's classes, for other images."""
         path = None if isinstance(source, pd.DataFrame) else Path(source).expanduser()
         require(path is None or path.exists(), f"there is no file or folder {path}")
         encoding = str(self.reading["encoding"])
@@ -181,7 +182,7 @@ class ImageFolderDataModule(WeightedDataModule):
             listing = of_class_folders(path, names) if is_folder else of_split_list(path, self.root, encoding, names)
         else:
             listing = self._of_table(source, names)
-        return listing._replace(files=checked(listing.paths, path or self.root, shared=self.is_among_processes))
+        return listing._replace(files=examined(listing.paths, path or self.root, shared=self.is_among_processes))
 
     def _of_table(self, source: str | Path | pd.DataFrame, names: list[str] | None) -> Listing:
         require_part("tables", "a table of labels")
@@ -198,6 +199,7 @@ class ImageFolderDataModule(WeightedDataModule):
         if not self.test_path or (self._prepared and self._prepared.fingerprint == trained.fingerprint):
             return super().test_rows(trained)
         listing = self._listing(self.test_path, trained.class_names)
+        require_readable(listing.files)
         warn_of_hidden(listing.files, Tones.of(trained))
         return _rows(listing, ImageFiles((), trained.input_shape, Tones.of(trained), trained.resize_size))
 

@@ -149,4 +149,4 @@ class Output:
 
 
 def _is_finite(table: pd.DataFrame) -> bool:
-    return all(np.isfinite(cells.to_numpy()).all() for _, cells in table.items() if cells.dtype.kind == "f")
+    return bool(np.isfinite(table.select_dtypes("floating").to_numpy(float)).all())

@@ -13,10 +13,12 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 
 from lit_cs._util import distributed
 from lit_cs._util.files import write_whole
-from lit_cs.errors import listed, require, warn
+from lit_cs.errors import require, warn
 from lit_cs.metrics.directions import better_direction
 from lit_cs.model.checkpoints import KEY, own_entry, read_checkpoint
 from lit_cs.tasks import WeightedTask
+
+_METRICS_NAMED = 40
 
 
 class WholeCheckpointIO(TorchCheckpointIO):
@@ -91,21 +93,24 @@ class BestAndLast(Checkpoint):
     def _stop_if_out_of_patience(self, trainer: Trainer) -> None:
         trainer.should_stop |= self.patience is not None and self.misses >= self.patience
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        """The last step's model is validated too, which Lightning does only if that falls on its interval."""
-        is_cut_short = 0 <= trainer.max_steps <= trainer.global_step
-        if is_cut_short or (trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs):
-            trainer.should_stop = True
-            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1  # type: ignore[attr-defined]
+    def on_train_epoch_start(self, trainer: Any, pl_module: LightningModule) -> None:
+        """The last epoch is validated, wherever check_val_every_n_epoch falls."""
+        steps = trainer.num_training_batches / trainer.accumulate_grad_batches
+        is_last = (
+            trainer.current_epoch + 1 == trainer.max_epochs or 0 <= trainer.max_steps <= trainer.global_step + steps
+        )
+        if is_last and trainer.check_val_every_n_epoch:
+            trainer.check_val_every_n_epoch = 1
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
         # Saving and stopping take all processes, and a metric that is logged without sync_dist differs among them.
         metrics = distributed.of_first({name: float(value) for name, value in trainer.callback_metrics.items()})
+        named = ", ".join(list(metrics)[:_METRICS_NAMED])
         require(
             self.monitor in metrics,
-            f"checkpoints.monitor: {self.monitor!r} is not logged. The metrics are {listed(metrics)}",
+            f"checkpoints.monitor: {self.monitor!r} is not logged. The metrics are {named}",
         )
         score = self.sign * metrics[self.monitor]
         # Patience starts with the weights, or a run with deferred reweighting could stop before them.

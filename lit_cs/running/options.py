@@ -65,7 +65,7 @@ class _Parser(LightningArgumentParser):
 
 def _right_form(message: str) -> str | None:
     """For a nested option, the parser names only the type of the part that is wrong."""
-    if re.search("SequentialLR|ChainedScheduler", message):
+    if re.search(r"SequentialLR|ChainedScheduler|\bschedulers\b", message):
         return (
             "SequentialLR and ChainedScheduler take schedulers that are already made, which a config cannot give. "
             "Write a function from the optimizer to the scheduler, and name it: --model.scheduler my_module.schedule"

@@ -115,7 +115,8 @@ class WandbTracking(Callback):
             f"{split}/{name}" for split, one in evaluations.items() for name in one.details.keys() - one.figures
         }
         if "val" in evaluations:  # logged once, so that a sweep follows the epoch that was kept
-            run.log({f"best/{name}": value for name, value in evaluations["val"].figures.items()})
+            with errors_as_warnings():
+                run.log({f"best/{name}": value for name, value in evaluations["val"].figures.items()})
         run.summary.update({name: value for name, value in results.items() if name not in too_many})
         model = findings.task.model
         panels: Panels = {}

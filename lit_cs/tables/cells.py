@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
+from pandas.api.types import is_hashable
 
 from lit_cs.errors import UserError, warn
 from lit_cs.tables.table import Table, as_flags
@@ -20,7 +21,6 @@ NO_VALUE = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 _NO_VALUE_WORDS = frozenset(NO_VALUE)
 _SAMPLE = 2000
 _FLOAT = float | np.floating
-_NESTED = list | dict | set | np.ndarray
 
 
 def means_no_value(value: str) -> bool:
@@ -103,24 +103,31 @@ def all_spelled(cells: pd.Series, *, typed: bool) -> pd.Series:
 
 def text(table: Table, column: str) -> Text:
     if (key := ("text", column)) not in table.examined:
-        cells = table.cells(column)
-        _refuse_nested(table, column, cells)
-        codes, distinct = cells.factorize()
+        codes, distinct = _factorized(table, column)
         strings = (_stored_strings if table.typed else _written_strings)(table, column, distinct)
         table.examined[key] = Text(strings, codes).without({"", *table.dialect.missing_values})
     return table.examined[key]
 
 
-def _refuse_nested(table: Table, column: str, cells: ExtensionArray) -> None:
+def _factorized(table: Table, column: str) -> tuple[np.ndarray, Any]:
+    """Each cell's position among the distinct ones, or -1; and those. Objects may be anything, so each is looked at."""
+    cells = table.cells(column)
     if cells.dtype.type is not np.object_ and not isinstance(cells.dtype, pd.ArrowDtype):
-        return
-    nested = [isinstance(cell, _NESTED) for cell in np.asarray(cells, object)]
-    if any(nested):
+        return cells.factorize()
+    objects = np.asarray(cells, object)
+    position_of: dict[tuple[type, Any], int] = {}
+    try:
+        codes = [
+            -1 if is_empty else position_of.setdefault((type(cell), cell), len(position_of))
+            for cell, is_empty in zip(objects, pd.isna(objects).tolist(), strict=True)
+        ]
+    except TypeError:  # it cannot be hashed
         problem = (
             f"{{}} is not a single value. Spread it over columns, or give {as_flags(exclude=[column])}. "
             "A target's lists need --data.label_separator '|'"
         )
-        raise table.error(column, nested, problem, exclude=[column])
+        raise table.error(column, [not is_hashable(cell) for cell in objects], problem, exclude=[column]) from None
+    return np.array(codes, np.intp), np.fromiter((cell for _, cell in position_of), object, len(position_of))
 
 
 def _written_strings(table: Table, column: str, cells: ExtensionArray) -> list[str]:

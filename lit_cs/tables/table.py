@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,12 @@ class Table:
     def cells(self, column: str) -> ExtensionArray:
         """The column's values. Records are one block of objects, which needs no Series to be made for each column."""
         if self.of_records:
-            return pd.arrays.NumpyExtensionArray(self.frame.to_numpy()[:, self.frame.columns.get_loc(column)])
+            return pd.arrays.NumpyExtensionArray(self._block[self.frame.columns.get_loc(column)])
         return self.frame[column].array
+
+    @cached_property
+    def _block(self) -> np.ndarray:
+        return self.frame.to_numpy().T
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         sampling_weight = None if self.sampling_weight is None else self.sampling_weight[rows]

@@ -6,7 +6,7 @@ checkpoint holds travels in that.
 
 from typing import Any
 
-from pytorch_lightning.strategies import DDPStrategy
+from pytorch_lightning.strategies.launchers import _MultiProcessingLauncher
 
 from lit_cs.model.checkpoints import KEY
 from lit_cs.tasks import saving
@@ -14,8 +14,7 @@ from lit_cs.tasks import saving
 
 def offer(task: Any) -> None:
     """In a process that ends with the fit."""
-    strategy = task.trainer.strategy
-    if not isinstance(strategy, DDPStrategy) or "Multiprocessing" not in type(strategy.launcher).__name__:
+    if not isinstance(task.trainer.strategy.launcher, _MultiProcessingLauncher):  # Lightning has no public name for it
         return
     checkpoint: dict[str, Any] = {}
     task.on_save_checkpoint(checkpoint)

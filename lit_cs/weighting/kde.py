@@ -17,6 +17,7 @@ MAX_GRID_DIMENSIONS = 2
 _CELLS_PER_BANDWIDTH = 10
 _TILE_SIDE = {1: 4096.0, 2: 96.0}
 _EXACT_PAIRS = 2**21
+_MANY_POINTS = 4096
 
 
 def kernel_sums(points: np.ndarray, counts: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -31,7 +32,9 @@ def kernel_sums(points: np.ndarray, counts: np.ndarray, queries: np.ndarray) -> 
         high = tile_queries.max(0) + REACH
         strip = slice(np.searchsorted(first_axis, low[0]), np.searchsorted(first_axis, high[0], side="right"))
         near = (points[strip, -1] >= low[-1]) & (points[strip, -1] <= high[-1])
-        method = _exact if near.sum() * len(tile) <= _EXACT_PAIRS else _gridded
+        is_cheap = near.sum() * len(tile) <= _EXACT_PAIRS
+        is_a_batch = points.shape[1] == 1 and near.sum() > _MANY_POINTS and len(tile) > 1  # as a stream asks each step
+        method = _exact if is_cheap and not is_a_batch else _gridded
         sums[tile] = method(points[strip][near], counts[strip][near], tile_queries)
     return sums
 

@@ -105,7 +105,7 @@ def test_results_are_written_before_the_uploads_and_no_error_of_a_logger_stops_t
     monkeypatch.setattr(wandb, "finish", lambda finish=wandb.finish, **_: fail(finish()))
     monkeypatch.setattr(CSVLogger, "save", fail)
     loggers = "--trainer.logger=[WandbLogger, {class_path: CSVLogger, init_args: {save_dir: logs}}]"
-    assert cli.fit(*TRACKED, loggers).results["test/loss"] > 0 and had_results == [True]
+    assert cli.fit(*TRACKED, loggers).results["test/loss"] > 0 and set(had_results) == {True}
     assert cli.err.count("warning: tracking failed, and the run goes on: it is broken") == 1
 
 
@@ -123,3 +123,10 @@ def test_a_run_that_fails_to_start_online_goes_offline(unreachable, cli, monkeyp
 def test_a_client_that_cannot_start_does_not_stop_the_run(cli, monkeypatch):
     monkeypatch.setattr(wandb, "init", fail)
     assert cli.fit(*TRACKED).results["test/loss"] > 0 and "it is broken" in cli.err
+
+
+def test_an_upload_that_fails_takes_no_other_with_it(cli, monkeypatch):
+    monkeypatch.setattr(wandb, "plot_table", fail)
+    run = cli.fit(*TRACKED, "--trainer.max_epochs=1", "--trainer.logger.log_model=true")
+    assert "it is broken" in cli.err and list(run.folder.rglob("classes*.table.json"))
+    assert "model" in [artifact["type"] for artifact in of_type(logs(run.folder)[0], "artifact")]

@@ -3,16 +3,22 @@ import os
 import random
 import signal
 import sys
+import threading
 import time
+import types
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import (
+    QUIET,
+    forked,
     only_run,
 )
 from pytorch_lightning import Callback
 from torch.testing import assert_close
 
+from lit_cs.cli import main, stopping
 from lit_cs.model.checkpoints import read_checkpoint
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
@@ -142,3 +148,62 @@ def test_a_full_disk_is_named(cli):
     run.last.with_name(".last.ckpt.part").symlink_to("/dev/full")
     assert "No space left on device" in cli.refusal("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=2")
     assert read_checkpoint(run.last)["epoch"] == 0
+
+
+class SecondIsDeaf(Callback):
+    """The second process waits in a collective that the first never joins. The first fails, or waits as well."""
+
+    def on_train_start(self, trainer, module):
+        Path(f"{trainer.global_rank}.pid").write_text(str(os.getpid()))
+        trainer.strategy.barrier()
+        if trainer.global_rank:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            while True:  # under NCCL, a collective does not notice that the other process has gone
+                time.sleep(1)
+        if Path("fail").exists():
+            raise ConnectionError("the first alone")
+        stopping._SECONDS_TO_CLEAR_UP = 0.2
+        threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGTERM]).start()
+        torch.distributed.barrier()
+
+
+def start_the_second(*args, **options):
+    """In place of Lightning's Popen, since a new interpreter takes ten seconds."""
+    if (pid := os.fork()) == 0:
+        os.environ |= options["env"]
+        main(TWO_PROCESSES)
+    return types.SimpleNamespace(pid=pid, poll=lambda: None, kill=lambda: os.kill(pid, signal.SIGKILL))
+
+
+TWO_PROCESSES = ["fit", *DIGITS, *QUIET, "--trainer.devices=2", "--trainer.callbacks=[cli.test_crashes.SecondIsDeaf]"]
+
+
+def is_running(pid):
+    status = Path(f"/proc/{pid}/status")
+    with contextlib.suppress(OSError):
+        return "zombie" not in status.read_text()
+    return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(("fails", "status"), [(True, 1), (False, 128 + signal.SIGTERM)], ids=["error", "blocked"])
+def test_the_first_process_ends_the_others(fails, status):
+    if fails:
+        Path("fail").touch()
+    Path("script.py").write_text(
+        "import types, cli.test_crashes as own\n"
+        "from pytorch_lightning.strategies.launchers import subprocess_script\n"
+        "subprocess_script.subprocess = types.SimpleNamespace(Popen=own.start_the_second)\n"
+        "own.main(own.TWO_PROCESSES)\n"
+    )
+    first = forked(Path("script.py"))
+    first.join(60)
+    second = int(Path("1.pid").read_text())
+    deadline = time.monotonic() + 10
+    while is_running(second) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    lived_on = is_running(second)
+    first.kill()
+    if lived_on:
+        os.kill(second, signal.SIGKILL)
+    assert first.exitcode == status and not lived_on, Path("stderr.txt").read_text()

@@ -19,11 +19,16 @@ def counts(rows):
     [
         (ClassCounts(counts={3: 5, "9": 100}), [5, 100]),
         (Step(ratio=10, largest=100, rare_fraction=0.3), [100] * 7 + [10] * 3),
-        (LongTail(ratio=100, largest=100), np.geomspace(100, 1, 10).round().tolist()),
+        (LongTail(ratio=100, largest=100), [int(100 * 0.01 ** (number / 9)) for number in range(10)]),
     ],
 )
 def test_imbalanced_subsets_have_the_asked_counts(imbalance, expected):
     assert counts(VisionDataModule(imbalance=imbalance).splits.train) == expected
+
+
+def test_long_tailed_cifar_has_the_literature_s_sizes():
+    for classes, available, expected in ((100, 500, 10_847), (10, 5000, 12_406)):
+        assert sum(LongTail(ratio=100).counts_for(["a"] * classes, [available] * classes).values()) == expected
 
 
 def test_the_seed_draws_the_subset_and_the_splits_share_no_image():

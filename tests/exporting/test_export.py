@@ -96,3 +96,14 @@ def test_a_convolutional_model_exports_with_its_costs(cli):
 def test_export_refuses_an_unknown_format_and_spares_your_json(output, message, cli):
     Path("notes.json").write_text("{}")
     assert message in cli.refusal("export", f"--ckpt_path={RELEASED / 'labels/best.ckpt'}", f"--output={output}")
+
+
+def test_weights_that_one_file_cannot_hold_go_into_a_second(cli, monkeypatch):
+    monkeypatch.setattr("lit_cs.exporting.command.MOST_BYTES_IN_ONE_FILE", 10_000)
+    run = cli.fit("--trainer.max_epochs=1")
+    Path("model.onnx.data").write_text("someone's own")
+    assert "model.onnx.data" in cli.refusal("export", f"--ckpt_path={run.best}")
+    cli("export", f"--ckpt_path={run.best}", "--output=out/model.onnx")
+    assert Path("out/model.onnx").stat().st_size < 40_000 < Path("out/model.onnx.data").stat().st_size
+    x = np.random.default_rng(0).random((3, 1, 8, 8), np.float32)
+    assert opened("out/model.onnx")(x)[0] == pytest.approx(run.predict(x).iloc[:, 1:].to_numpy(), abs=1e-4)

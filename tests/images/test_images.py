@@ -129,7 +129,7 @@ def test_the_report_has_thumbnails_and_recall_by_size(cli, tmp_path):
     run = cli.fit(*SMALL, "--data.num_workers=0", "--data.val_fraction=0", "--report=true")
     page = (run.folder / "report.html").read_text(encoding="utf-8")
     assert page.count("data:image/jpeg") == min(15, round(36 * run.results["test/error"])) > 0
-    for size, name in (("many (over 100)", "a"), ("some (20 to 100)", "b"), ("few (under 20)", "c")):
+    for size, name in (("many (over 100)", "a"), ("medium (20 to 100)", "b"), ("few (under 20)", "c")):
         assert f"<td>{size}</td><td>1</td><td>{run.results[f'test/recall/{name}']:.3f}</td>" in page
 
 

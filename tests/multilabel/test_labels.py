@@ -163,8 +163,8 @@ def test_parquet_s_lists_are_labels_and_printed_lists_are_refused(tagged):
 )
 def test_images_are_listed_in_any_of_three_ways(text, separator, images):
     Path("labels.csv").write_text(text)
-    listing = read_listing("labels.csv", images, {}, Labels, separator, None, None)
-    assert [path.name for path in listing.paths] == ["0.png", "1.png", "2.png"]
+    listing = read_listing("labels.csv", images, {}, Labels, separator, None, None, None)
+    assert [Path(path).name for path in listing.paths] == ["0.png", "1.png", "2.png"]
     assert listing.class_names == ["a", "b"] and listing.y.tolist() == [[1, 1], [0, 0], [0, 1]]
 
 

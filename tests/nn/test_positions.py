@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from lit_cs import UserError
 from lit_cs.nn import convert_batchnorm, sample_weights
+from lit_cs.nn.positions import PositionWeights
 
 
 @pytest.mark.parametrize(
@@ -77,3 +78,10 @@ def test_positions_that_do_not_fit_are_refused(positions, message):
     layer = convert_batchnorm(nn.BatchNorm2d(3))
     with pytest.raises(UserError, match=message), sample_weights(layer, torch.ones(2), positions=positions):
         layer(torch.randn(2, 3, 4, 4))
+
+
+@pytest.mark.parametrize("shape", [(13, 13), (7, 25), (100, 50)])
+def test_weights_are_pooled_as_torch_pools_them(shape):
+    weights = torch.rand(2, 100, 50)
+    found = PositionWeights(weights).of_positions(torch.zeros(2, 1, *shape), torch.ones(2))
+    assert_close(found, nn.functional.adaptive_avg_pool2d(weights, shape).flatten(1))

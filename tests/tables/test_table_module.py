@@ -160,3 +160,15 @@ def test_covariate_shift_for_classes_reports_its_figures(cli, loans):
     run = cli.fit("--config=configs/table_shift.yaml", *CLASSIFIER[1:], *flags)
     assert 0.65 < run.results["data/shift_auroc"] < 0.9 and "shift auroc" in cli.out
     assert run.results["data/shift_effective_sample_size"] < 0.85 * run.results["data/training_rows"]
+
+
+def test_a_table_of_validation_rows_takes_the_place_of_folds_and_must_be_apart(loans):
+    options = {"path": loans[:200], "target": "status", "id_column": "id", "folds": 3, "test_fraction": 0}
+    data = TableDataModule(val_path=loans[200:], **options)
+    assert data.cross_fit is None and data.splits.val.keys["id"].tolist() == loans["id"][200:].tolist()
+    assert data.splits.val.x.equal(TableDataModule(test_path=loans[200:], **options).splits.test.x)
+    with pytest.raises(UserError, match=r"50 of the 150 rows of --data\.val_path are training rows too"):
+        TableDataModule(val_path=loans[150:], **options).train_dataloader()
+    people = loans.assign(person=np.arange(300) // 7)
+    grouped = TableDataModule(val_path=people[200:], group_column="person", **options | {"path": people[:200]})
+    assert len(grouped.splits.train) == 196

@@ -16,6 +16,7 @@ from helpers import (
     REGRESSOR,
     ROOT,
     each_task,
+    make_imagenet,
     make_mnist,
     on_devices,
     only_run,
@@ -48,6 +49,11 @@ def flags_for(config):
             "--data.batch_size=16",
             "--trainer.limit_train_batches=2",
         ]
+    if name == "imagenet_lt":
+        make_imagenet(Path("data/imagenet"))
+        smaller = ["--model.network.name=resnet18", "--data.num_workers=0", "--data.resize_size=20"]
+        crop = "{class_path: torchvision.transforms.v2.RandomResizedCrop, init_args: {size: 16}}"
+        return [own, *smaller, f"--data.augmentation=[{crop}]"]
     if name.startswith("image"):
         return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
     if name == "segmentation":
@@ -146,7 +152,7 @@ def test_the_monitor_chooses_the_best_checkpoint(cli, loans):
     aurocs = by_auroc.history["val/auroc"]
     assert by_auroc.results["val/auroc"] == pytest.approx(aurocs.max()) and aurocs.max() > aurocs.min()
     assert "--checkpoints.mode" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope")
-    assert "'val/auroc'" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope", "--checkpoints.mode=max")
+    assert "val/auroc" in cli.refusal("fit", *CLASSIFIER, "--checkpoints.monitor=val/nope", "--checkpoints.mode=max")
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ from lit_cs.targets import Target
 class NoInputs(LazyInputs):
     """The x of rows that only stand for a stream's targets."""
 
+    stacks = False
+
     def __init__(self, rows: int) -> None:
         self.rows = rows
 

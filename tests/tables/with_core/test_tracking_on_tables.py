@@ -2,12 +2,16 @@
 
 import json
 import os
+import uuid
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import yaml
 from callbacks.test_tracking import fresh_client, logs, of_type  # noqa: F401
-from helpers import CLASSIFIER
+from helpers import CLASSIFIER, ROOT
 
 TRACKED = [*CLASSIFIER, "--config=configs/overlays/wandb.yaml"]
 
@@ -36,6 +40,8 @@ def test_an_offline_run_holds_the_config_figures_and_tables_in_its_own_folder(cl
     )
     assert history["epoch"].max() == 1
     assert history["test/recall/bad"].dropna().item() == pytest.approx(run.results["test/recall/bad"])
+    assert history["best/loss"].dropna().item() == pytest.approx(run.results["val/loss"])
+    assert history[yaml.safe_load((ROOT / "configs/sweep.yaml").read_text())["metric"]["name"]].count() == 1
     summary = {name: value for change in of_type(log, "summary") for name, value in change.get("update", {}).items()}
     assert {name: summary[name] for name in run.results} == pytest.approx(run.results)
 
@@ -51,7 +57,10 @@ def test_an_offline_run_holds_the_config_figures_and_tables_in_its_own_folder(cl
 
 def test_it_gets_the_report_s_tables_and_curves(cli, loans):
     costs = "--model.costs={bad: {good: amount}, good: {bad: 100}}"
-    run = cli.fit(*TRACKED, costs, "--peers=true", "--importance=true", "--report=true", "--upload_rows=true")
+    ids = pa.array([uuid.UUID(int=2**127 + number).bytes for number in range(len(loans))], pa.uuid())
+    pq.write_table(pa.Table.from_pandas(loans.drop(columns="id")).append_column("id", ids), "loans.parquet")
+    analysed = ["--peers=true", "--importance=true", "--report=true", "--upload_rows=true"]
+    run = cli.fit(*TRACKED, "--data.path=loans.parquet", costs, *analysed)
     importance = pd.read_csv(run.folder / "importance.csv")
     assert [name for name, _ in table(run, "importance_bars")] == importance["column"].tolist()
     assert table(run, "peers")[0][:2] == ["this model", pytest.approx(run.results["test/expected_cost"])]

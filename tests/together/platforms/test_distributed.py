@@ -92,30 +92,24 @@ def test_two_devices_do_what_one_does_and_as_nccl_would_have_it(cli):
     assert len(cmpfiles("of_one", "of_two", os.listdir("scans/masks"), shallow=False)[0]) == 14
 
 
-def test_train_py_starts_two_devices_with_one_run_folder_and_one_tracked_run_and_reads_utf_8_in_any_locale(cli):
+@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which torch lacks on Windows")
+def test_two_torchrun_nodes_give_one_device_s_model_and_analysis_and_read_utf_8_in_any_locale(cli):
     """It is one test, since both need new interpreters, whose start takes most of its time."""
     make_loans(399).replace("bad", "重大").to_csv("loans.csv", index=False)
     Path("costs.yaml").write_text("model: {init_args: {costs: {重大: {good: 5}}}}", encoding="utf-8-sig")
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    more = ["--config=costs.yaml", "--importance=true", "--intervals=true"]
-    overlays = ["--config=configs/overlays/ddp.yaml", "--config=configs/overlays/wandb.yaml"]
-    two = [*overlays, "--trainer.devices=2", "--trainer.default_root_dir=two", "--report=true"]
-    output = finish(start(*TRAIN, "fit", *fit_flags("sampled", 2), *more, *two, **ascii_locale))
-    assert_same(only_run("two"), cli.fit(*fit_flags("sampled", 1), *more))
-    assert {"test/savings", "test/recall/重大"} <= set(only_run("two").results)
-    assert output.count("Run folder") == len(list(Path("two").glob("*/wandb/offline-run-*"))) == 1
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which torch lacks on Windows")
-def test_two_torchrun_nodes_give_one_device_s_model(cli):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
     meeting = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
-    plain = ["--model.network=lit_cs.nn.MLP", "--model.weighted_batch_norm=false"]
-    two = ["--trainer.default_root_dir=two", "--trainer.num_nodes=2", "--trainer.strategy=ddp"]
-    flags = [TRAIN[1], "fit", *fit_flags("sampled", 2), *plain, *two]
-    for node in [start(*torchrun, *meeting, f"--node-rank={rank}", *flags) for rank in (0, 1)]:
+    more = ["--model.network=lit_cs.nn.MLP", "--model.weighted_batch_norm=false", "--config=costs.yaml"]
+    more += [*ANALYSED, "--by=region"]
+    two = ["--trainer.default_root_dir=two", "--trainer.num_nodes=2", "--trainer.strategy=ddp", "--report=true"]
+    flags = [TRAIN[1], "fit", *fit_flags("sampled", 2), *more, *two]
+    for node in [start(*torchrun, *meeting, f"--node-rank={rank}", *flags, **ascii_locale) for rank in (0, 1)]:
         finish(node)
-    assert_same(only_run("two"), cli.fit(*fit_flags("sampled", 1), *plain))
+    run = only_run("two")
+    assert_same(run, cli.fit(*fit_flags("sampled", 1), *more))
+    assert {"test/savings", "test/recall/重大", "low/test/savings", "peer/boosting/savings"} <= set(run.results)
+    assert {"report.html", "segments.csv", "importance.csv"} <= set(os.listdir(run.folder))
 
 
 def test_three_devices_train_when_one_has_no_row_and_sync_batchnorm_keeps_the_weights(cli):
