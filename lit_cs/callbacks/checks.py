@@ -35,9 +35,8 @@ def bias_metric(target: Target, rows: Scored) -> dict[str, float]:
 
 def against_truth(target: Target, rows: Scored, split: str) -> Iterator[str]:
     """The warnings that the rows of "val" or "test" give cause for."""
-    if (found := target.outcomes(rows)) is None:
-        return
-    yield from _bias(target, found, split)
+    if found := target.outcomes(rows):
+        yield from _bias(target, found, split)
     if split == "test" and target.kept is not None:
         yield from _better_in_validation(target, target.kept, rows)
     if regret := target.regret(rows):

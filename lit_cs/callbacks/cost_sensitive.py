@@ -253,7 +253,7 @@ class CostSensitive(MeetsModuleEarly):
         if (batch_idx + 1) % trainer.accumulate_grad_batches == 0 or trainer.is_last_batch:
             if self._average:
                 self._average.update(model)
-            self._epoch.log_step(trainer)
+            self._epoch.end_step(trainer)
             if 0 <= trainer.max_steps <= trainer.global_step:
                 trainer.should_stop = True  # Lightning then validates, though the epoch is cut short
 

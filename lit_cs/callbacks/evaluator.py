@@ -33,6 +33,7 @@ class Evaluator:
         """The pass that is under way."""
         self.scored_by_network = ScoredRows()
         """The same, without the blend, if there is one."""
+        self._validated: torch.Tensor | None = None
         self._learns = False
         self._summarizes = False
         self._in_fit = False
@@ -40,6 +41,7 @@ class Evaluator:
 
     def start_fit(self, model: TrainedModel, data: WeightedDataModule, obstacle_to_blend: str | None) -> None:
         self.evaluations.pop("test", None)
+        self._validated = None
         self.warnings = []
         self.blending = _blending_for(model)
         if self.blending:
@@ -67,6 +69,7 @@ class Evaluator:
         scored = self.scored
         weighted = scored.all_rows()
         by_column = data.held_out(weighted, "val")
+        self._validated = by_column.y
         of_network = HeldOutScores(
             scored.with_scores(weighted), scored.with_scores(by_column), scored.by_fold(weighted)
         )
@@ -111,7 +114,7 @@ class Evaluator:
 
     def check_training(self, target: Target, *, needs_calibrator: bool, will_be_tested: bool) -> None:
         """A test says more than the validation rows can."""
-        self._warn(target.caveats(needs_calibrator=needs_calibrator))
+        self._warn(target.caveats(needs_calibrator=needs_calibrator, validated=self._validated))
         if "val" in self.evaluations and not will_be_tested:
             self._warn(checks.against_truth(target, self._as_assumed(target, self.evaluations["val"].rows), "val"))
 

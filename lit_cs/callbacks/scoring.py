@@ -55,6 +55,7 @@ class ScoredRows:
         self.digests: list[Tensor] = []
         """Of a plain DataLoader's inputs."""
         self._by_fold: list[Scored] = []
+        self._rows_held = 0
 
     def as_batch(self, batch: Any, target: Target, *, labelled: bool) -> Batch:
         """A plain DataLoader's x, (x, y) or (x, y, weight), as a `Batch`."""
@@ -88,7 +89,8 @@ class ScoredRows:
             self._add_joining(part)
             return
         self.parts.append(Scored(*(values.cpu() for values in part[:4] if values is not None)))
-        if _count(self.parts) > self._store.most_rows / distributed.world_size():
+        self._rows_held += len(part.index)
+        if self._rows_held > self._store.most_rows / distributed.world_size():
             self._hand_over(self._store)
 
     def _add_joining(self, part: Scored) -> None:
@@ -102,6 +104,7 @@ class ScoredRows:
         parts = [part for part in self.parts if not _is_padding(part)]
         by_fold = [part.scores.cpu() for part in self._by_fold if not _is_padding(part)]
         self.parts = []
+        self._rows_held = 0
         self._by_fold = []
         if parts:
             rows = _checked(Scored(*_joined([part[:4] for part in parts])))
@@ -138,10 +141,6 @@ class ScoredRows:
     def completed(self, rows: Scored) -> Scored:
         """`all_rows` under their final weights, ready for a fitted target to evaluate."""
         return rows if self.is_whole or not self._store else self._store.completed(rows)
-
-
-def _count(parts: list[Scored]) -> int:
-    return sum(len(part.index) for part in parts)
 
 
 def _is_padding(part: Scored) -> bool:

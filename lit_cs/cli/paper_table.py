@@ -29,6 +29,7 @@ def paper_tables(runs: pd.DataFrame, metric: str) -> tuple[str, str]:
     caption = f"Mean and standard deviation over {runs['seed'].nunique()} seeds. Shares are in percent."
     if titles:
         caption += " Many, Medium, Few and All are the top-1 accuracy of the network's own scores."
+        caption += " The other columns follow calibration, if there were validation rows."
     titles.setdefault(metric, metric)
     columns = [_cells(runs, name) for name in titles]
     header = ["Variant", *titles.values()]

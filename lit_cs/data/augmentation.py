@@ -51,19 +51,26 @@ def cuts_before_scaling(transforms: Sequence[Any]) -> bool:
     return next((_name(one) in _CUTTING for one in transforms if _name(one) in _CUTTING | _SCALING), False)
 
 
-def size_after(transforms: Sequence[Any], image: Tensor) -> tuple[int, int] | None:
-    """The height and width that the transforms give this image, or None if they keep its size or its proportions."""
+def size_after(transforms: Sequence[Any], image: Tensor) -> tuple[int, int]:
+    """The height and width that the transforms give this image."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         try:
             height, width = _transformed(image, transforms).shape[-2:]
         except (TypeError, ValueError, RuntimeError) as error:
             raise UserError(
-                f"the augmentation fails on a float tensor of shape {tuple(image.shape)}: {error}"
+                f"the augmentation fails on a float tensor of shape {tuple(image.shape)}: {error}. Of torchvision's "
+                "transforms, use those in torchvision.transforms.v2"
             ) from error
-    own_height, own_width = image.shape[-2:]
-    is_only_scaled = height != width and abs(height * own_width - width * own_height) <= max(own_height, own_width)
-    return None if is_only_scaled or (height, width) == (own_height, own_width) else (height, width)
+    return height, width
+
+
+def fixed_size(transforms: Sequence[Any], side: int) -> tuple[int, int] | None:
+    """The one size, if there is one, that they give all colour images whose shorter side is `side`."""
+    wide, tall = (
+        size_after(transforms, torch.full(shape, 0.5)) for shape in [(3, side, 2 * side), (3, 2 * side, side)]
+    )
+    return wide if wide == tall else None
 
 
 def at_augmented_size(splits: dict[str, Rows], transforms: Sequence[Any]) -> dict[str, Rows]:
@@ -72,7 +79,7 @@ def at_augmented_size(splits: dict[str, Rows], transforms: Sequence[Any]) -> dic
     if not transforms or (isinstance(x, LazyInputs) and (x.training_size or not x.stacks)):
         return splits
     first = _to_augment(x, torch.tensor([0]))[0]
-    if first.dim() != 3 or (size := size_after(transforms, first.float())) is None:
+    if first.dim() != 3 or (size := size_after(transforms, first.float())) == first.shape[1:]:
         return splits
     resize_size = max(min(first.shape[1:]), min(size)) if cuts_before_scaling(transforms) else min(size)
     return {name: replace(rows, x=Resized(rows.x, size, resize_size)) for name, rows in splits.items()}

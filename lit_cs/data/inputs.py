@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from operator import itemgetter
 from os import PathLike
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, IterableDataset
 
 from lit_cs._util.nested import map_parts, parts_of, row_count
 from lit_cs.data.items import Collate, as_input, collated, stacked
@@ -167,8 +168,9 @@ class _Items(Inputs):
     collate_fn: Collate | None
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
-        for rows in torch.arange(len(self.dataset)).split(rows_per_chunk(model, _ITEMS_PER_CHUNK)):
-            items = [self.dataset[row] for row in rows.tolist()]
+        is_stream = isinstance(self.dataset, IterableDataset)
+        unread = iter(self.dataset) if is_stream else (self.dataset[row] for row in range(len(self.dataset)))
+        while items := list(islice(unread, rows_per_chunk(model, _ITEMS_PER_CHUNK))):
             if self.collate_fn:
                 x = collated(self.collate_fn, items)[0]
             else:

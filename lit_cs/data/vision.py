@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision import datasets
 
 from lit_cs.data.base import WeightedDataModule
-from lit_cs.data.imbalance import Imbalance
+from lit_cs.data.imbalance import Imbalance, LongTail
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.splitting import Parts, check_fractions, stratified
 from lit_cs.errors import UserError, require
@@ -87,6 +87,7 @@ class VisionDataModule(WeightedDataModule):
         )
         available = np.bincount(pool.labels[train_pool], minlength=len(names)).tolist()
         counts = self.imbalance.counts_for(names, available) if self.imbalance else dict(enumerate(available))
+        counts = self._as_trained(counts, names)
         kept = sorted(counts)
 
         def draw() -> Parts:
@@ -110,6 +111,14 @@ class VisionDataModule(WeightedDataModule):
             test=test.rows(parts.test, kept),
             class_names=[names[number] for number in kept],
         )
+
+    def _as_trained(self, counts: dict[int, int], names: list[str]) -> dict[int, int]:
+        """A model's own counts stand where only their rounding differs, as LongTail's does in formats 1 to 3."""
+        trained = self.requirements.trained_on
+        if not (isinstance(self.imbalance, LongTail) and trained and trained.class_names == names):
+            return counts
+        stored = dict(enumerate(trained.class_counts))
+        return stored if all(0 <= stored[number] - count <= 1 for number, count in counts.items()) else counts
 
     @staticmethod
     def _digits() -> tuple[list[str], _Images, _Images]:

@@ -7,19 +7,18 @@ from typing import Any
 import pandas as pd
 import torch
 
-from lit_cs.data.augmentation import cuts_before_scaling, size_after
+from lit_cs.data.augmentation import cuts_before_scaling, fixed_size
 from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.copies import with_copies
 from lit_cs.data.prepared import Prepared
 from lit_cs.data.requirements import DataRequirements
-from lit_cs.data.resizing import covering
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.splitting import check_fractions
 from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
-from lit_cs.images.checks import Checked, examined, require_readable, tones_for, warn_of_hidden
+from lit_cs.images.checks import examined, require_readable, tones_for, warn_of_hidden
 from lit_cs.images.copies import apart_from, are_among, copies_among_files
-from lit_cs.images.files import Tones, read_whole_image
+from lit_cs.images.files import Tones
 from lit_cs.images.kinds import image_kind
 from lit_cs.images.listing import Listing, is_split_list, of_class_folders, of_split_list
 from lit_cs.images.rows import ImageFiles
@@ -133,27 +132,22 @@ class ImageFolderDataModule(WeightedDataModule):
         earlier = self.requirements.trained_on or self.requirements.starts_from
         tones = Tones.of(earlier) if earlier else tones_for(listings["train"].files)
         warn_of_hidden([file for one in listings.values() for file in one.files], tones)
-        reading = self._reading(listing.files[0], tones)
+        reading = self._reading(tones)
         train, val, test = (_rows(one, reading) for one in listings.values())
         return Splits(
             train=train, val=val, test=test, class_names=listing.class_names, target=self._target, **tones._asdict()
         )
 
-    def _reading(self, example: Checked, tones: Tones) -> ImageFiles:
+    def _reading(self, tones: Tones) -> ImageFiles:
         """How the files become inputs, with no files yet."""
         side = self.image_size or _USUAL_SIZE
-        size = None
-        cuts_first = cuts_before_scaling(self.augmentation)
-        if self.augmentation:
-            image = read_whole_image(example.path, tones)
-            side_to_cut = max(side, self.resize_size or 0)
-            size = size_after(self.augmentation, covering(image, (side_to_cut + 1,) * 2) if cuts_first else image)
+        size = fixed_size(self.augmentation, max(side, self.resize_size or 0))
         shape = (3, side, side) if self.image_size or not size else (3, *size)
         require(
             (self.resize_size or max(shape)) >= min(shape[1:]),
             f"--data.resize_size {self.resize_size} is under the images' size of {min(shape[1:])}",
         )
-        scales = size is not None and not cuts_first
+        scales = size is not None and not cuts_before_scaling(self.augmentation)
         return ImageFiles((), shape, tones, self.resize_size, size or shape[1:], augmentation_scales=scales)
 
     @property

@@ -40,6 +40,7 @@ class _Images(Inputs):
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
         source = self.source
+        require(source.suffix.lower() != ".txt", f"predict takes a folder of images, and no list such as {source}")
         paths, base = ([source], source.parent) if source.is_file() else (find_images(source), source)
         require(paths, f"there are no images in {source}")
         tones = Tones.of(model.description)

@@ -46,11 +46,13 @@ class ClassSummary:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        by_field = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*(torch.cat(values) for values in by_field if values[0] is not None))
+        return cls(**{name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0]._known()})
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(*(values[rows] for values in vars(self).values() if values is not None))
+        return replace(self, **{name: values[rows] for name, values in self._known().items()})
+
+    def _known(self) -> dict[str, Tensor]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
     def ranked(self, ranks: Ranks) -> Self:
         return replace(self, above=ranks.above, tied=ranks.tied)

@@ -38,14 +38,14 @@ class ExpectedCost(WeightedMetric):
     def update(self, preds: Tensor, target: Tensor, weight: Tensor | None = None, costs: Tensor | None = None) -> None:
         """With `costs`, what each answer would cost in each row, as (rows, classes), takes the matrix's place."""
         weight = row_weights(preds, target, weight)
-        (target, preds) = class_pairs(preds, target, self.num_classes)
-        if costs is None and self.costs is None:
-            costs = target[:, None] != torch.arange(self.num_classes, device=target.device)
-        elif self.costs is not None and costs is None:
-            costs = moved(self.costs, weight.device)[target]
-        assert costs is not None
-        costs = widened(costs)
+        target, preds = class_pairs(preds, target, self.num_classes)
+        costs = widened(self._of_each_answer(target) if costs is None else costs)
         self.sums += weight @ torch.column_stack([torch.ones_like(weight), costs.gather(1, preds[:, None]), costs])
+
+    def _of_each_answer(self, target: Tensor) -> Tensor:
+        if self.costs is None:
+            return target[:, None] != torch.arange(self.num_classes, device=target.device)
+        return moved(self.costs, target.device)[target]
 
     def compute(self) -> Tensor:
         return self.sums[1] / self.sums[0]

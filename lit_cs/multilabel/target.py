@@ -268,7 +268,9 @@ class Labels(Target):
             "a threshold is tuned on held-out rows: give --data.folds 5, or raise --data.val_fraction",
         )
 
-    def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
+    def caveats(
+        self, *, needs_calibrator: bool = False, validated: Tensor | None = None, tested: Scored | None = None
+    ) -> Iterator[str]:
         if needs_calibrator and not self.calibrator.learned:
             yield (
                 "the probabilities are not calibrated, and decisions by cost or threshold may be far off: raise "

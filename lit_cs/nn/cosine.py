@@ -26,7 +26,7 @@ class CosineLinear(nn.Module):
 
 
 def with_cosine_head(network: nn.Module, outputs: int, scale: float) -> nn.Module:
-    """Replace, in place, the last linear layer that gives this many outputs."""
+    """Replace, in place, the last linear layer with this many outputs; or both of a distilled timm network."""
     linear_layers = [(name, layer) for name, layer in network.named_modules() if isinstance(layer, nn.Linear)]
     heads = [(name, layer) for name, layer in linear_layers if layer.out_features == outputs]
     require(
@@ -34,9 +34,11 @@ def with_cosine_head(network: nn.Module, outputs: int, scale: float) -> nn.Modul
         f"model.cosine_head replaces an nn.Linear that gives the {outputs:,} scores, and {type(network).__name__} has "
         "none. In a network of your own, use lit_cs.nn.CosineLinear",
     )
-    name, layer = heads[-1]
-    head = CosineLinear(layer.in_features, outputs, scale=scale)
-    if not name:
-        return head
-    network.set_submodule(name, head)
+    classifiers = [one.get_classifier() for one in network.modules() if hasattr(one, "get_classifier")]  # type: ignore[operator]
+    paired = {layer for pair in classifiers if isinstance(pair, tuple) for layer in pair}
+    for name, layer in [(name, layer) for name, layer in heads if layer in paired] or heads[-1:]:
+        head = CosineLinear(layer.in_features, outputs, scale=scale)
+        if not name:
+            return head
+        network.set_submodule(name, head)
     return network

@@ -34,12 +34,12 @@ class WholeCheckpointIO(TorchCheckpointIO):
 
 
 class BestAndLast(Checkpoint):
-    """Keeps best.ckpt and last.ckpt. With no validation rows, best is last.
+    """Keeps best.ckpt and last.ckpt. With no validation rows, or before the weights begin, best is last.
 
     ModelCheckpoint's `save_last` goes stale when it has a monitor, and EarlyStopping forgets on resume that it stopped.
 
     Args:
-        monitor: The validation metric that says which checkpoint is best.
+        monitor: The validation metric that says which checkpoint is best. With null, the last one is.
         mode: Whether lower (min) or higher (max) is better. It is needed only for a metric of your own.
         patience: Stop after this many validations without a new best. By default, never.
         min_gain: A new best that gains no more than this is kept, but counts towards `patience`.
@@ -49,7 +49,7 @@ class BestAndLast(Checkpoint):
     def __init__(
         self,
         *,
-        monitor: str = "val/loss",
+        monitor: str | None = "val/loss",
         mode: Literal["min", "max"] | None = None,
         patience: int | None = None,
         min_gain: float = 0.0,
@@ -59,7 +59,8 @@ class BestAndLast(Checkpoint):
             every_n_epochs > 0 and (patience is None or patience > 0),
             "checkpoints.every_n_epochs and .patience must be positive",
         )
-        mode = mode or better_direction(monitor)
+        require(monitor or patience is None, "checkpoints.patience needs a checkpoints.monitor")
+        mode = mode or (better_direction(monitor) if monitor else "min")
         require(mode, f"is a higher {monitor!r} better, or a lower one? Give --checkpoints.mode max or min")
         self.monitor = monitor
         self.sign = 1 if mode == "min" else -1
@@ -103,7 +104,7 @@ class BestAndLast(Checkpoint):
             trainer.check_val_every_n_epoch = 1
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.sanity_checking or trainer.state.fn != "fit":
+        if trainer.sanity_checking or trainer.state.fn != "fit" or self.monitor is None:
             return
         # Saving and stopping take all processes, and a metric that is logged without sync_dist differs among them.
         metrics = distributed.of_first({name: float(value) for name, value in trainer.callback_metrics.items()})
@@ -112,9 +113,10 @@ class BestAndLast(Checkpoint):
             self.monitor in metrics,
             f"checkpoints.monitor: {self.monitor!r} is not logged. The metrics are {named}",
         )
+        if trainer.current_epoch < cast(WeightedTask, pl_module).model.description.weights_from_epoch:
+            return  # a run with deferred reweighting must neither stop nor keep a model before it
         score = self.sign * metrics[self.monitor]
-        # Patience starts with the weights, or a run with deferred reweighting could stop before them.
-        self.misses += trainer.current_epoch >= cast(WeightedTask, pl_module).model.description.weights_from_epoch
+        self.misses += 1
         if score < self.best_score:
             self.misses = 0 if score < self.best_score - self.min_gain else self.misses
             self.best_score = score

@@ -349,7 +349,9 @@ class Pixels(Target):
         require(not self.data.folds, "masks are not cross-fitted: give --data.folds 0, and a --data.val_fraction")
         self.of_pixel.check_fit(validates=validates or isinstance(self.rule, BestDice))
 
-    def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
+    def caveats(
+        self, *, needs_calibrator: bool = False, validated: Tensor | None = None, tested: Scored | None = None
+    ) -> Iterator[str]:
         if needs_calibrator and not self.of_pixel.calibrator.learned:
             yield "the probabilities are not calibrated, nor the thresholds tuned: raise --data.val_fraction"
         yield from self.of_pixel.caveats(tested=None if tested is None else self._sample(tested))

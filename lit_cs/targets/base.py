@@ -284,8 +284,10 @@ class Target(ABC):
     def check_fit(self, *, validates: bool) -> None:  # noqa: B027
         """Before training, refuse options that cannot be met."""
 
-    def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
-        """Warnings, after a fit or a test."""
+    def caveats(
+        self, *, needs_calibrator: bool = False, validated: Tensor | None = None, tested: Scored | None = None
+    ) -> Iterator[str]:
+        """Warnings: after a fit, which has `validated` on rows with this y, or after a test."""
         return iter(())
 
     # What the model checks itself by. None skips a check.

@@ -384,7 +384,9 @@ class Classes(Target):
             "a threshold is tuned on held-out rows: give --data.folds 5, or raise --data.val_fraction",
         )
 
-    def caveats(self, *, needs_calibrator: bool = False, tested: Scored | None = None) -> Iterator[str]:
+    def caveats(
+        self, *, needs_calibrator: bool = False, validated: Tensor | None = None, tested: Scored | None = None
+    ) -> Iterator[str]:
         if needs_calibrator and not (self.decisions.calibrator or self.calibrator.learned):
             yield (
                 "the probabilities are not calibrated, and decisions by cost or threshold may be far off. That takes "
@@ -394,8 +396,8 @@ class Classes(Target):
             present = tested.y.bincount(tested.weight, len(self.names))
             if absent := [name for name, weight in zip(self.names, present, strict=True) if not weight]:
                 yield f"no test row has the class {listed(absent)}, so it is left out of the averages"
-        elif self.kept is not None:
-            scored = self.kept.y.unique().tolist()
+        elif (held_out := validated if self.kept is None else self.kept.y) is not None:
+            scored = set(held_out.unique().tolist())
             if unscored := [
                 name for number, name in enumerate(self.names) if self.priors[number] and number not in scored
             ]:

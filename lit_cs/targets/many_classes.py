@@ -104,7 +104,9 @@ class BoundedScores:
     def _merge_processes(self) -> None:
         """The processes first agree on the sample, so that only its scores travel."""
         own = self._sample
-        keys = [part for part in distributed.gathered(own and own._replace(scores=own.scores[:, :0, :0])) if part]
+        keys = [
+            part for part in distributed.gathered(own and own._replace(scores=torch.empty(len(own.y), 0, 0))) if part
+        ]
         chosen = self._sampled(list(keys)).index
         if own:
             own = _Sample(*(values[torch.isin(own.index, chosen)] for values in own))

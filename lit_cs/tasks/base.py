@@ -236,6 +236,8 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
     def check_can_resume(self, checkpoint: dict[str, Any]) -> None:
         entry = own_entry(checkpoint)
         saved = task_config(entry)["model"]["init_args"]
+        if scale := entry["blueprint"]["options"].get("cosine_head"):  # it may have come with init_from
+            saved = saved | {"cosine_head": scale}
         now, unsaved = saving.options_of(self)
         # What no config can hold cannot be compared.
         unknown = dict.fromkeys((*unsaved, *entry["unsaved_options"]))

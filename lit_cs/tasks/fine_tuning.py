@@ -20,6 +20,7 @@ from lit_cs.errors import UserError, listed, note, require
 from lit_cs.model.blueprint import instantiated, state_under, unfitting_keys
 from lit_cs.model.checkpoints import KEY, has_checkpoint, own_entry, read_checkpoint
 from lit_cs.nn.copies import copies_of
+from lit_cs.nn.cosine import CosineLinear
 from lit_cs.parts import LEARNERS
 
 log = logging.getLogger(__name__)
@@ -148,6 +149,9 @@ def _member_states(state: dict[str, Any], network: nn.Module, folds: int) -> lis
 def _load_member(network: nn.Module, saved: Mapping[str, Any], *, outputs: int | None) -> None:
     """With a number of `outputs`, the head is new."""
     own = network.state_dict()
+    # A cosine head takes the directions of a linear one.
+    unused = {f"{name}.bias".lstrip(".") for name, layer in network.named_modules() if isinstance(layer, CosineLinear)}
+    saved = {key: value for key, value in saved.items() if key not in unused}
     fresh: set[str] = set()
     if outputs:
         head = set(head_of(network, outputs))

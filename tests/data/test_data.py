@@ -1,13 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from helpers import Given, make_mnist, refusing_port
+from helpers import Given, make_mnist, refusing_port, trainer
 from torch.testing import assert_close
 from torchvision import datasets
 from torchvision.transforms import v2
 
 from lit_cs import UserError
 from lit_cs.data import ClassCounts, GaussianMixtureDataModule, LongTail, Step, Stratified, VisionDataModule, splitting
+from lit_cs.tasks import Classifier
 
 
 def counts(rows):
@@ -29,6 +32,16 @@ def test_imbalanced_subsets_have_the_asked_counts(imbalance, expected):
 def test_long_tailed_cifar_has_the_literature_s_sizes():
     for classes, available, expected in ((100, 500, 10_847), (10, 5000, 12_406)):
         assert sum(LongTail(ratio=100).counts_for(["a"] * classes, [available] * classes).values()) == expected
+
+
+def test_a_model_whose_long_tail_was_rounded_to_the_nearest_resumes(monkeypatch):
+    data = partial(VisionDataModule, imbalance=LongTail(ratio=10))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(LongTail, "_whole", lambda self, count: round(count))
+        (fit := trainer(max_epochs=1)).fit(first := Classifier(), data())
+        fit.save_checkpoint("rounded.ckpt")
+    trainer(max_epochs=2).fit(Classifier(), resumed := data(), ckpt_path="rounded.ckpt")
+    assert resumed.description.class_counts == first.description.class_counts != data().description.class_counts
 
 
 def test_the_seed_draws_the_subset_and_the_splits_share_no_image():

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from helpers import blocks, doubts, notes, on_ranks, rare_rows, trainer
 from own_parts import OwnModule
+from pytorch_lightning.callbacks import LambdaCallback
 from sklearn.metrics import log_loss
 from torch.testing import assert_close
 from torch.utils.data import IterableDataset, TensorDataset, get_worker_info
@@ -70,7 +71,8 @@ def test_held_out_rows_count_once_by_their_weights_and_costs_decide():
     weight = 1 + 4 * torch.rand(500)
     data = rare_data(val=Stream(x, y, weight), test=Stream(x, y, weight))
     task = Classifier(costs={1: {0: 10}}, **SMALL)
-    fit = trainer(max_epochs=3, num_sanity_val_steps=2)
+    peek = LambdaCallback(on_validation_batch_end=lambda *_: next(iter(data.val_dataloader())))
+    fit = trainer(max_epochs=3, num_sanity_val_steps=2, callbacks=[peek])
     fit.fit(task, data)
     (tested,) = fit.test(task, data, verbose=False)
     table = task.cost_sensitive.predict(x)
@@ -80,6 +82,7 @@ def test_held_out_rows_count_once_by_their_weights_and_costs_decide():
     assert task.evaluations["val"].figures["expected_cost"] == pytest.approx(tested["test/expected_cost"])
     assert np.average(table["probability_1"], weights=weight) == pytest.approx(np.average(y, weights=weight), rel=0.1)
     assert pd.concat(fit.predict(task, data))["prediction"].tolist() == table["prediction"].tolist()
+    pd.testing.assert_frame_equal(task.cost_sensitive.predict(Stream(x, y)), table)
 
 
 def test_numbers_get_a_dataset_s_weights_from_a_bounded_sample_that_keeps_the_tail(monkeypatch):
@@ -133,8 +136,9 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(options):
 
     run(2)
     assert_close(run(3, "2.ckpt"), run(3), rtol=0, atol=0)
-    with pytest.raises(UserError, match="stream has changed"):
+    with doubts() as said:
         run(3, "2.ckpt", train=rare(1000, 5))
+    assert "other rows than when this run began" in said[0]
 
 
 def test_a_module_of_your_own_gets_standardized_batches_and_a_calibration():
@@ -167,11 +171,32 @@ class Once(IterableDataset):
         ({"train": Stream(torch.randn(9, 4, 6), torch.ones(9, 4))}, Classifier, "leave that to StreamModule"),
         ({"train": TensorDataset(torch.ones(4))}, Classifier, "DatasetModule"),
         ({"class_counts": [100, 0]}, Classifier, "class_counts has no rows of it"),
+        ({"class_counts": [100, 900]}, Classifier, "mend class_counts"),
     ],
 )
 def test_what_a_stream_cannot_do_is_refused(options, task, message):
     with pytest.raises(UserError, match=message):
         trainer(max_epochs=1).fit(task(), rare_data(**options))
+
+
+def test_held_out_rows_that_come_twice_are_refused_though_their_end_is_never_reached():
+    data = rare_data(val=rare(1000, 1, by_worker=False), num_workers=2)
+    with pytest.raises(UserError, match="val stream gives two workers"):
+        trainer(max_epochs=1, limit_val_batches=3).fit(Classifier(**SMALL), data)
+
+
+def test_counts_from_json_name_the_same_classes():
+    y = torch.tensor([0] * 16 + [1] * 3 + [2]).repeat(30)
+    found = rare_data(train=Stream(torch.randn(600, 6), y), class_counts={"2": 30, "0": 480, "1": 90}).description
+    assert (found.class_names, found.class_counts) == (["0", "1", "2"], [480, 90, 30])
+
+
+def test_a_first_pass_that_meets_one_class_of_the_counted_ones_gets_a_warning(monkeypatch):
+    monkeypatch.setattr(stream_module, "_ROWS_BESIDE_COUNTS", 600)
+    with doubts() as said:
+        train = Stream(torch.randn(1000, 6), torch.arange(1000) // 800)
+        _ = rare_data(train=train, class_counts=[800, 200]).description
+    assert "class '1' has 0 of the 600 rows" in said[0]
 
 
 def test_a_stream_that_is_sorted_by_class_gets_a_warning():

@@ -54,6 +54,11 @@ def test_augmentation_sees_the_whole_image(transform, seen, served, images):
     assert next(iter(loader)).x.shape[1:] == (3, served, served) and seer.sizes == {seen}
 
 
+def test_an_image_that_has_the_crop_s_size_already_decides_nothing(images):
+    data = ImageFolderDataModule(root=images, augmentation=[v2.RandomResizedCrop((36, 40))])
+    assert data.description.input_shape == [3, 36, 40]
+
+
 def test_validation_and_predict_resize_as_torchvision_does():
     ramp = np.add.outer(np.arange(64), 2 * np.arange(96)).astype(np.uint8)
     for number in range(8):

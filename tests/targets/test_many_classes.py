@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import on_ranks, trainer
+from helpers import doubts, on_ranks, trainer
 from sklearn import metrics as sk
 from torch.utils.data import TensorDataset
 
 from lit_cs._util.stratified import equal_shares
 from lit_cs.data import DatasetModule
+from lit_cs.decisions import Balanced
 from lit_cs.nn import MLP
 from lit_cs.targets import classes, many_classes
 from lit_cs.tasks import Classifier
@@ -115,6 +116,16 @@ def test_folds_calibrate_on_a_sample_and_count_every_row_s_argmax(bounded, monke
     assert len(on_a_sample["val"].rows.y) == 100
     assert on_a_sample["val"].figures["argmax_error"] == on_all["val"].figures["argmax_error"]
     assert on_a_sample["test"].figures["loss"] == pytest.approx(on_all["test"].figures["loss"], rel=0.15)
+
+
+def test_absent_classes_and_answers_that_are_worse_than_none_get_their_warnings(bounded):
+    x, y = Clouds(10, 2).tensors
+    data = {"val": TensorDataset(x[y < 100], y[y < 100]), "test": TensorDataset(x + 0.01, y)}
+    costs = {number: {0: 0.01} for number in range(1, CLASSES)} | {0: {1: 1}}
+    with doubts() as said:
+        fitted(data=data, costs=costs, other_costs=1, rule=Balanced())
+    assert any("no held-out row has the class '100', '101'" in one for one in said)
+    assert any("worse than the single answer" in one for one in said)
 
 
 def test_a_sample_is_the_same_however_its_rows_arrive():

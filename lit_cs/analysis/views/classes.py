@@ -1,6 +1,7 @@
 """The analysis of one class a row."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -195,8 +196,11 @@ class ClassesView(ProbabilityView):
 class ManyClassesView(ClassesView):
     """It has each row's summary, and no scores. No one class is what the model is for."""
 
-    def with_one_more_miss(self, rows: Scored) -> None:
-        return None
+    def with_one_more_miss(self, rows: Scored) -> Scored | None:
+        """Where each class's few rows are all right or all wrong, no block shows any risk."""
+        right = (rows.summary.answer == rows.y).nonzero()[:1, 0]
+        answers = rows.summary.answer.index_put((right,), (rows.y[right] + 1) % len(self.target.names))
+        return rows._replace(summary=replace(rows.summary, answer=answers))
 
     def with_one_more_case(self, rows: Scored, theirs: View, their_rows: Scored) -> None:
         return None

@@ -15,13 +15,16 @@ ClassCounts = Mapping[Any, float] | Sequence[float]
 
 _FAR_FEWER = 0.1
 _CHANGES_TO_TELL = 20
+_RATIO_MATTERS = 2
+_BEYOND_CHANCE = 6
+"""In standard errors."""
 
 
-def names_in(counts: ClassCounts) -> list[str]:
+def names_in(counts: ClassCounts, labels: np.ndarray) -> list[str]:
     if not isinstance(counts, Mapping):
         return [str(number) for number in range(len(counts))]
-    if all(isinstance(key, int | np.integer) for key in counts):
-        return [str(number) for number in range(max(counts) + 1)]
+    if labels.dtype.kind not in "UO" and all(str(key).isdecimal() for key in counts):  # JSON's keys are text
+        return [str(number) for number in range(max(map(int, counts)) + 1)]
     return [str(name) for name in counts]
 
 
@@ -37,7 +40,7 @@ def census_of(found: FirstPass, target: type[Target], names: list[str], given: C
         counts = y.bincount(stands_for, len(names))
         _warn_if_sorted(found, counts)
         weight = (y.bincount(weight * stands_for, len(names)) / counts).nan_to_num(float(weight.mean()))
-        counts = counts if given is None else _checked_counts(given, names, counts)
+        counts = counts if given is None else _checked_counts(given, names, counts, is_complete=found.is_complete)
         y = counts.nonzero()[:, 0]
         weight = weight[y]
         stands_for = counts[y]
@@ -48,7 +51,7 @@ def census_of(found: FirstPass, target: type[Target], names: list[str], given: C
     return {"y": y, "weight": weight, "stands_for": stands_for} | about
 
 
-def _checked_counts(given: ClassCounts, names: list[str], met: torch.Tensor) -> torch.Tensor:
+def _checked_counts(given: ClassCounts, names: list[str], met: torch.Tensor, *, is_complete: bool) -> torch.Tensor:
     if isinstance(given, Mapping):
         keyed = {int(key) if isinstance(key, np.integer) else key: count for key, count in given.items()}
         are_positions = all(isinstance(key, int) and 0 <= key < len(names) for key in keyed)
@@ -61,7 +64,23 @@ def _checked_counts(given: ClassCounts, names: list[str], met: torch.Tensor) -> 
         name for name, count, rows in zip(names, counts.tolist(), met.tolist(), strict=True) if rows and not count
     ]
     require(not uncounted, f"the stream has the class {listed(uncounted)}, and class_counts has no rows of it")
+    _compare_shares(counts, met, names, is_complete=is_complete)
     return counts
+
+
+def _compare_shares(given: torch.Tensor, met: torch.Tensor, names: list[str], *, is_complete: bool) -> None:
+    expected = given * met.sum() / given.sum()
+    errors = ((met - expected).abs() / (met + expected).sqrt()).nan_to_num(0.0)
+    errors *= met.maximum(expected) > _RATIO_MATTERS * met.minimum(expected)
+    worst = int(errors.argmax())
+    if errors[worst] < _BEYOND_CHANCE:
+        return
+    finding = (
+        f"class {names[worst]!r} has {met[worst]:,.0f} of the {met.sum():,.0f} rows that the first pass read, and by "
+        f"class_counts it would have {expected[worst]:,.0f}"
+    )
+    require(not is_complete, f"{finding}. That is the whole train stream: mend class_counts, or leave them out")
+    warn(f"{finding}. Either the counts are wrong, or the train stream is sorted: shuffle its shards and its rows")
 
 
 def _warn_if_sorted(found: FirstPass, counts: torch.Tensor) -> None:

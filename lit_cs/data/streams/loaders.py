@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -111,11 +111,16 @@ class HeldOutLoader:
         rows: Counter[int] = Counter()
         checksums: Counter[int] = Counter()
         start = 0
-        while True:
+        first_batches: list[Shard] = []
+        for step in count():
             piece, checksum = next(pieces, (None, 0))
-            sizes = self._of_all(len(piece.labels) if piece else 0)
+            batches = self._of_all(Shard(rank, len(piece.labels) if piece else 0, checksum))
+            sizes = [batch.rows for batch in batches]
             if not any(sizes):
                 break
+            if step < self._source.num_workers:  # under limit_val_batches, the end is never reached
+                first_batches += batches
+                require_sharded(first_batches, self._source.name)
             first = start + sum(sizes[:rank])
             start += sum(sizes)
             if piece is None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 import torch
+from pytorch_lightning.utilities import CombinedLoader
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
@@ -22,16 +23,15 @@ from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.streams.census import census_of, names_in
 from lit_cs.data.streams.first_pass import FirstPass, Sample, first_pass
 from lit_cs.data.streams.loaders import Cycle, HeldOutLoader, TrainingLoader
-from lit_cs.data.streams.prepared import PreparedStream, counted_rows, read_labels
+from lit_cs.data.streams.prepared import COUNT_THEM, PreparedStream, counted_rows, read_labels
 from lit_cs.data.streams.source import Piece, Source
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.targets import Target
 
 _ROWS_TO_COUNT = 2**17
 _ROWS_BESIDE_COUNTS = 2**14
 _FIRST_HELD_OUT_ROWS = 256
-_COUNT_THEM = "The first pass had met no such row: give class_counts, with every class"
 
 
 class StreamModule(WeightedDataModule):
@@ -88,7 +88,6 @@ class StreamModule(WeightedDataModule):
         self._loaded_by = 1
         """How many processes shared the first passes."""
         self._census: dict[str, Any] = {}
-        self._validation: HeldOutLoader | None = None
 
     def _source(self, name: str) -> Source:
         return Source(name, self.streams[name], self.collate_fn, self.batch_size, self.num_workers, self.seed)
@@ -129,16 +128,16 @@ class StreamModule(WeightedDataModule):
         )
 
     def _likely_target(self) -> type[Target]:
-        labels = next(self._source("train").pieces(self.seed), None)
-        require(labels, "the train stream gives no rows")
+        piece = next(self._source("train").pieces(self.seed), None)
+        require(piece, "the train stream gives no rows")
         has_classes = self.class_names is not None or self.class_counts is not None
-        return likely_target(cast(Piece, labels).labels, has_class_names=has_classes)
+        return likely_target(cast(Piece, piece).labels, has_class_names=has_classes)
 
     def _names(self, target: type[Target]) -> list[str]:
         if self.class_names and not target.numeric:
             return [str(name) for name in self.class_names]
         if self.class_counts is not None:
-            return names_in(self.class_counts)
+            return names_in(self.class_counts, self._first_pass("train", target).targets.labels)
         return target.names_of([self._first_pass(name, target).targets.labels for name in self.streams])
 
     def _first_pass(self, name: str, target: type[Target]) -> FirstPass:
@@ -180,16 +179,16 @@ class StreamModule(WeightedDataModule):
     def check_before_training(self) -> None:
         super().check_before_training()
         found = self._first_pass("train", self.target_kind)
-        require(
-            not (found.is_complete and self._census["is_complete"])
-            or found.labels_checksum == self._census["labels_checksum"],
-            "the training stream has changed since this model was trained. Restore it, or start a new run, from this "
-            "model with init_from",
-        )
+        can_tell = found.is_complete and self._census["is_complete"]
+        if can_tell and found.labels_checksum != self._census["labels_checksum"]:
+            warn(
+                "the train stream has other rows than when this run began, and the weights stay as they were. Unless "
+                "it draws its rows at random, start a new run, from this model with init_from"
+            )
         first = self._stream.measured_rows.x[torch.tensor([0])]
         require(
             not (self.augmentation and isinstance(first, Tensor) and first.dim() == 4)
-            or size_after(self.augmentation, first[0]) is None,
+            or size_after(self.augmentation, first[0]) == first.shape[2:],
             "a stream's augmentation must keep the images' size: put the transforms that change it into the stream",
         )
 
@@ -221,7 +220,7 @@ class StreamModule(WeightedDataModule):
         y = self._read_y(piece.labels, "train")
         if not self.target_kind.numeric and not (is_counted := torch.isin(y, self.splits.train.y)).all():
             names = [self.splits.names[number] for number in y[~is_counted].unique()]
-            raise UserError(f"the train stream has the class {listed(names)}. {_COUNT_THEM}")
+            raise UserError(f"the train stream has the class {listed(names)}. {COUNT_THEM}")
         weight = self._stream.in_training(y, torch.from_numpy(piece.weight), weighted=epoch >= self.weights_from_epoch)
         batch = Batch(piece.x, y, weight, torch.arange(len(y)))
         with torch.random.fork_rng(devices=[]):
@@ -230,10 +229,7 @@ class StreamModule(WeightedDataModule):
         return _standardized(batch, standardizer)
 
     def _read_y(self, labels: Any, split: str) -> Tensor:
-        try:
-            return read_labels(labels, self.target_kind, self.splits.names, split, self.splits.train.y.dtype)
-        except UserError as error:
-            raise UserError(str(error) if self.target_kind.numeric else f"{error}. {_COUNT_THEM}") from error
+        return read_labels(labels, self.target_kind, self.splits.names, split, self.splits.train.y.dtype)
 
     def _scoring_loader(self, split: str, rows: Rows, index: Tensor, weight: Tensor) -> Iterable[Batch]:
         trained = self._trained_on()
@@ -252,15 +248,14 @@ class StreamModule(WeightedDataModule):
         together = self.is_among_processes
         loader = HeldOutLoader(self._source(split), to_batch, padding, together=together, pin=self._is_on_gpu)
         loader.split = (self, split)
-        if split == "val":
-            self._validation = loader
         return loader
 
     def held_out(self, rows: Scored, split: str) -> Scored:
         if split == "test":
             return rows
-        assert self._validation is not None
-        return rows._replace(weight=self._validation.column_weights(rows.index))
+        assert self.trainer
+        (loader,) = CombinedLoader(self.trainer.val_dataloaders).flattened
+        return rows._replace(weight=loader.column_weights(rows.index))
 
     # Resuming.
 

@@ -16,6 +16,8 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import UserError
 from lit_cs.targets import Target
 
+COUNT_THEM = "The first pass had met no such row: give class_counts, with every class"
+
 
 class NoInputs(LazyInputs):
     """The x of rows that only stand for a stream's targets."""
@@ -48,7 +50,10 @@ def read_labels(
     labels: np.ndarray, target: type[Target], names: Sequence[str], split: str, dtype: torch.dtype
 ) -> Tensor:
     """Every batch gets the same `dtype`, whatever its own values would need."""
-    y = target.read(labels, names, f"a batch of {split}")
+    try:
+        y = target.read(labels, names, f"a batch of {split}")
+    except UserError as error:
+        raise UserError(str(error) if target.numeric else f"{error}. {COUNT_THEM}") from error
     return torch.from_numpy(labels.astype(float)).view_as(y) if dtype == torch.float64 else y.to(dtype)
 
 

@@ -55,7 +55,8 @@ class Source:
         """What `work` makes of each worker's pieces. `number` counts the passes, so that each is shuffled anew."""
         require(
             iter(self.dataset) is not iter(self.dataset),
-            f"the {self.name} stream can be read only once: its __iter__ must start from the beginning each time",
+            f"the {self.name} stream can be read only once: "
+            "its __iter__ must give a new iterator each time, from the beginning",
         )
         if callable(set_epoch := getattr(self.dataset, "set_epoch", None)):
             set_epoch(number)
