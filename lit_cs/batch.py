@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 _SCORES_AT_ONCE = 2**20
@@ -33,7 +34,7 @@ class Scored(NamedTuple):
     group: Tensor | None = None
     """Rows of one group are not independent."""
     amounts: Tensor | None = None
-    """The rows' values of the columns that costs name."""
+    """The rows' values of the columns that costs name, and their side scores: see `decisions.amounts`."""
     summary: Any = None
     """For many classes, the few numbers of each row that the metrics need. `scores` may then have no columns."""
     argmax: Tensor | None = None
@@ -46,6 +47,11 @@ class Scored(NamedTuple):
     def with_scores(self, scores: Tensor) -> "Scored":
         """The same rows, as another model scores them."""
         return self._replace(scores=scores, summary=None, argmax=None)
+
+    def with_columns(self, columns: Tensor | None) -> "Scored":
+        """With the costs' columns in front of the side scores."""
+        parts = [values.double() for values in (columns, self.amounts) if values is not None]
+        return self._replace(amounts=torch.cat(parts, 1) if parts else None)
 
     def in_parts(self) -> Iterator["Scored"]:
         """Runs of rows with so few scores that working on them takes little memory."""

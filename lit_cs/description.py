@@ -56,6 +56,18 @@ class DataDescription:
     wants_calibration: bool = False
     """Whether the way in which rows are served moves the scores by more than a formula can undo."""
 
+    # What costs depend on.
+    odd_names: list[str] = field(default_factory=list)
+    """The columns whose names could be taken for formulas."""
+    known_later: list[str] = field(default_factory=list)
+    """The columns that are known only with the outcome."""
+    later_amounts: list[dict[str, Any]] = field(default_factory=list)
+    """Their mean and spread in each class."""
+    policy_column: str | None = None
+    """That of training's policy. It is no feature, unless it was named as one."""
+    learns_spread: bool = False
+    """Whether numbers were trained for costs or a range: with no lean to rare values, and with each row's spread."""
+
     # The target, as its `Target.describe` gives it. A kind of your own puts its facts into `summary`.
     summary: dict[str, Any] = field(default_factory=dict)
 

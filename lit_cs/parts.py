@@ -55,6 +55,8 @@ TOOLS = {
     # Scores.
     "blend": "tables.blend.model:Blend",
     "blend fitting": "tables.blend.fitting:Blending",
+    "side model": "learners.side:SideModel",
+    "side fitting": "learners.side_fitting:fitted_side_model",
     # After scoring.
     "analysis": "analysis.running",
     "tracker panels": "analysis.tracking:panels",

@@ -33,6 +33,8 @@ import lit_cs
 from lit_cs import DataWarning
 from lit_cs.cli import main
 from lit_cs.data import Proportional, Rows, Splits, WeightedDataModule
+from lit_cs.decisions.options import Decisions
+from lit_cs.description import DataDescription
 from lit_cs.nn import MLP
 from lit_cs.tasks import Classifier
 
@@ -122,8 +124,11 @@ class Cli:
         self.capture.readouterr()
         try:
             main([command, *quiet, *flags])
-        finally:
+        except SystemExit as stop:
             self.out, self.err = self.capture.readouterr()
+            stop.add_note(self.err[-1000:])
+            raise
+        self.out, self.err = self.capture.readouterr()
 
     def fit(self, *flags):
         before = set(Path("runs").glob("*"))
@@ -433,3 +438,9 @@ def notes():
 
 def probabilities_of(task, x):
     return task.model.predictions(task.eval()(x).detach())["probabilities"]
+
+
+def costs_of(kind, costs, names, other_costs=None):
+    """The costs of classes or labels with these names."""
+    data = DataDescription(input_shape=[], standardizer={}, seed=0, fingerprint="", class_names=list(names))
+    return kind(Decisions(costs=costs, other_costs=other_costs), data)

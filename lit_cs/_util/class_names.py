@@ -12,23 +12,30 @@ from lit_cs.errors import UserError, listed, require
 T = TypeVar("T")
 
 
-def by_class_number(values: Mapping[Any, T], class_names: Sequence[str], option: str) -> dict[int, T]:
+def by_class_number(
+    values: Mapping[Any, T], class_names: Sequence[str], option: str, what: str = "a class"
+) -> dict[int, T]:
     """`values`, keyed by position in `class_names`."""
-    numbered = {class_number(key, class_names, option): value for key, value in values.items()}
+    numbered = {class_number(key, class_names, option, what): value for key, value in values.items()}
     require(len(numbered) == len(values), f"{option} names one class twice: {listed(values)}")
     return numbered
 
 
-def class_number(key: Any, class_names: Sequence[str], option: str) -> int:
+def class_number(key: Any, class_names: Sequence[str], option: str, what: str = "a class") -> int:
     """YAML turns `2`, `yes` and `010` into other types: such a key means the class whose name parses the same."""
-    if isinstance(key, str):
-        matches = [number for number, name in enumerate(class_names) if name == key]
-    else:
-        matches = [number for number, name in enumerate(class_names) if _parses_to(name, key)]
+    matches = matching(key, class_names)
     if len(matches) == 1:
         return matches[0]
-    problem = "could mean several classes; put it in quotes" if matches else "is not a class"
-    raise UserError(f"{option}: {key!r} {problem}. The classes are {listed(class_names)}")
+    noun = what.split()[-1]
+    plural = f"{noun}es" if noun.endswith("s") else f"{noun}s"
+    problem = f"could mean several {plural}; put it in quotes" if matches else f"is not {what}"
+    raise UserError(f"{option}: {key!r} {problem}. The {plural} are {listed(class_names)}")
+
+
+def matching(key: Any, names: Sequence[str]) -> list[int]:
+    if isinstance(key, str):
+        return [number for number, name in enumerate(names) if name == key]
+    return [number for number, name in enumerate(names) if _parses_to(name, key)]
 
 
 def _parses_to(name: str, key: Any) -> bool:

@@ -2,7 +2,12 @@
 
 
 def formatted(value: float) -> str:
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.3e}"
+    """Four decimals under 10, and fewer as the number grows."""
+    size = abs(value)
+    if not (size == 0 or 1e-3 <= size < 1e13):
+        return f"{value:.3e}"
+    decimals = next((decimals for limit, decimals in ((10, 4), (1000, 2)) if size < limit), 0)
+    return f"{value:z,.{decimals}f}"
 
 
 def printable(text: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from lit_cs.data import Chunk
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, warn
+from lit_cs.tables.changes import magnitude_of
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.profile import bin_counts, column_values
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _FAR = 0.2
 """The share of the rows that must have moved, beyond what chance explains."""
 _FALSE_ALARMS = 1e-3
+_ANOTHER_UNIT = 5
+_MOVING_TOGETHER = 3
 _LEAST_ROWS = 6
 """Chance explains any values of fewer, so a single record is spared the counting."""
 
@@ -46,11 +49,32 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
             counts[column.name] += bin_counts(column_values(column, x[:, inputs]), spreads[column.name], weight)
         yield chunk
     counts = {name: values * total / (squares or 1) for name, values in counts.items()}  # in effective rows
-    if drifted := [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]:
+    drifted = [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]
+    x = first[0].x.detach().cpu().float() if drifted else None
+    alike = [
+        column.name
+        for column, inputs in spans
+        if column.name in drifted
+        and x is not None
+        and _has_its_scale(column_values(column, x[:, inputs]), spreads[column.name])
+    ]
+    alike = alike if len(alike) >= _MOVING_TOGETHER else []
+    if suspect := [name for name in drifted if name not in alike]:
         say(
-            f"the values of column {listed(drifted)} are spread very differently than in training, so these "
+            f"the values of column {listed(suspect)} are spread very differently than in training, so these "
             "predictions may be wrong. Check the units and the coding"
         )
+    if alike:
+        say(
+            f"{len(alike)} columns, such as {listed(alike[:3])}, have moved together since training, as with growth or "
+            "a season. If the scores have fallen, train again on recent rows"
+        )
+
+
+def _has_its_scale(values: np.ndarray, spread: dict) -> bool:
+    """Whether a number has moved by less than another unit would move it."""
+    before = magnitude_of(np.array(spread.get("edges", ())))
+    return before / _ANOTHER_UNIT < magnitude_of(values) < before * _ANOTHER_UNIT
 
 
 def analyse(findings: "DetailedFindings") -> None:

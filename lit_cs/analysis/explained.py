@@ -45,11 +45,14 @@ class Explained(ABC):
 
 
 class _LogOdds(Explained):
-    """Of each row's answer. Of two classes, the contributions are always the rarer one's."""
+    """Of each row's answer. Of two classes, the contributions are always the positive one's."""
 
     target: Classes
 
     def answers_in(self, table: pd.DataFrame) -> Tensor:
+        if self.target.costs.has_actions:  # the class that is likeliest, for its frequency
+            probabilities = torch.tensor(table[[f"probability_{name}" for name in self.target.names]].to_numpy())
+            return (probabilities / self.target.priors.clamp(min=1e-12)).argmax(1)
         return torch.tensor(pd.Index(self.target.names).get_indexer(table["prediction"]))
 
     def values(self, scores: Tensor, answers: Tensor) -> Tensor:
@@ -70,18 +73,32 @@ class _LogOdds(Explained):
     def as_written(self, contributions: Tensor, answers: Tensor) -> Tensor:
         if len(self.target.names) > 2:
             return contributions
-        return contributions.where(answers[:, None] == self.target.rarest, -contributions)
+        return contributions.where(answers[:, None] == self.target.positive, -contributions)
 
     def meaning_of_sum(self) -> str | None:
-        return f"the log-odds of {self.target.names[self.target.rarest]!r}" if len(self.target.names) == 2 else None
+        if len(self.target.names) > 2:
+            return (
+                "the log-odds of the class that is likeliest for its frequency"
+                if self.target.costs.has_actions
+                else None
+            )
+        self.target.require_positive("--contributions")
+        return f"the log-odds of {self.target.names[self.target.positive]!r}"
 
 
 class _PredictedNumbers(Explained):
+    """Under costs, their means."""
+
+    target: Numbers
+
+    def meaning_of_sum(self) -> str | None:
+        return "the mean" if self.target.costs.given else None
+
     def answers_in(self, table: pd.DataFrame) -> Tensor:
         return torch.zeros(len(table), dtype=torch.long)
 
     def values(self, scores: Tensor, answers: Tensor) -> Tensor:
-        return self.target.predictions(scores)["prediction"]
+        return self.target.means(scores) if self.target.costs.given else self.target.predictions(scores)["prediction"]
 
     def pushes(self, parts: Tensor) -> Tensor:
         """What is pushed is the prediction's distance from the typical row's."""

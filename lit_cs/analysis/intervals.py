@@ -17,7 +17,7 @@ _SHARES: tuple[str, ...] = (
     "dice",
     "iou",
 )
-_SHARES += ("ece", "recall_many", "recall_medium", "recall_few")
+_SHARES += ("ece", "coverage", "recall_many", "recall_medium", "recall_few")
 _NEVER_NEGATIVE = ("loss", "brier", "mae", "rmse", "balanced_mae", "mae_common", "mae_rare", "tweedie_deviance")
 
 

@@ -1,6 +1,7 @@
 """The columns that push a row most towards its prediction."""
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
@@ -87,7 +88,7 @@ class Reasons:
     def _worded(self, column: int, cell: object, push: float) -> str:
         if push == -np.inf:
             return ""
-        reason = f"{self.names[column]} = {'(empty)' if pd.isna(cell) else spelled(cell)}"
+        reason = f"{self.names[column]} = {'(empty)' if pd.isna(cell) else _shortened(spelled(cell))}"
         return f"{reason} (against)" if push < 0 else reason
 
     @torch.no_grad()
@@ -109,3 +110,10 @@ class Reasons:
         column_of = torch.cat([of_input, of_input[ranked]])[: parts.shape[1]]
         by_column = parts.new_zeros(len(x), len(self.names)).index_add_(1, column_of, parts)
         return network.kept.flatten().cumsum(0)[own].cpu(), by_column
+
+
+def _shortened(cell: str) -> str:
+    """A computed number may have 16 digits."""
+    if not re.fullmatch(r"-?\d+\.\d{7,}(e[-+]?\d+)?", cell):
+        return cell
+    return f"{float(cell):.2f}" if abs(float(cell)) >= 100 else f"{float(cell):.4g}"

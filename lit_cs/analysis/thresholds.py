@@ -14,7 +14,7 @@ _FLAGGED_SHARES = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 20) / 10
 
 def threshold_table(target: Classes, rows: Scored, own_weight: Tensor) -> pd.DataFrame:
     """For two classes. The rows count by `own_weight`."""
-    positive = target.rule.number if isinstance(target.rule, Threshold) else target.rarest
+    positive = target.rule.number if isinstance(target.rule, Threshold) else target.positive
     probability = target.log_probabilities(rows.scores)[:, positive].exp().numpy()
     weight = own_weight.numpy()
     is_case = (rows.y == positive).numpy()

@@ -7,6 +7,7 @@ from lit_cs.metrics.directions import better_direction
 
 _NAMES = {
     "savings": "saving",
+    "saved": "saving on a row",
     "balanced_mae": "balanced MAE",
     "mae": "MAE",
     "rmse": "RMSE",
@@ -34,7 +35,7 @@ def name_of(metric: str) -> str:
 def spoken(metric: str, value: float, interval: Interval | None = None) -> str:
     """The value, with no more digits than its interval supports."""
     width = interval.high - interval.low if interval else 0.0
-    if metric == "savings":
+    if metric in ("savings", "deviance_explained"):
         digits = min(2, decimals(100 * width)) if width else 0
         return f"{value:z,.{digits}%}"
     if not width:

@@ -25,7 +25,6 @@ from lit_cs.cross_fit import CrossFit
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.seen import Seen, joined
-from lit_cs.decisions.costs import cost_columns
 from lit_cs.decisions.options import Decisions
 from lit_cs.errors import listed, require, warn
 from lit_cs.inference.predictor import Predictor
@@ -55,8 +54,8 @@ class CostSensitive(MeetsModuleEarly):
         averaging: Score and save a moving average of the parameters, which keeps this share at each step.
         metrics: More torchmetrics metrics, by name. They get the decisions, or the predicted numbers.
         probability_metrics: The same, for metrics that get the probabilities.
-        decisions: The Classifier's `costs`, `other_costs`, `class_priors`, `required_recall`, `required_precision`,
-            `confidence`, `logit_adjustment`, `calibrator` and `rule`.
+        decisions: The Classifier's or the Regressor's options for decisions, such as `costs`, `actions`,
+            `class_priors`, `required_recall` and `coverage`.
     """
 
     def __init__(
@@ -170,8 +169,7 @@ class CostSensitive(MeetsModuleEarly):
             self.seen = self._host.build(data)
 
     def requirements(self) -> DataRequirements:
-        columns = cost_columns(self._decisions_in_force.costs)
-        return self._host.requirements(DataRequirements(cost_columns=columns, serving=self._serving))
+        return self._host.requirements(DataRequirements(decisions=self._decisions_in_force, serving=self._serving))
 
     def _serving(self) -> Serving:
         return self._host.serving(Serving(every_held_out_row=self._needs_every_row))
@@ -368,7 +366,7 @@ class CostSensitive(MeetsModuleEarly):
         dataloader_idx: int = 0,
     ) -> None:
         scores = outputs if isinstance(outputs, Scored) else self._score(batch)  # the user's step may leave it to us
-        self._evaluator.scored.add(scores, self.model.target)
+        self._evaluator.scored.add(self.model.with_side_scores(scores, batch.x), self.model.target)
         if self.model.is_blended:
             with self.model.network_only():
                 self._evaluator.scored_by_network.add(self._score(batch), self.model.target)

@@ -46,6 +46,8 @@ class Evaluator:
         self.blending = _blending_for(model)
         if self.blending:
             self.blending.start(model, data, obstacle_to_blend)
+        if model.target.side_outputs and not (model.side or obstacle_to_blend) and (fitted := tool("side fitting")):
+            model.side = fitted(model.target, data)
 
     def restore(self, model: TrainedModel) -> None:
         self.evaluations = {}
@@ -58,7 +60,7 @@ class Evaluator:
         self._in_fit = in_fit
         folds = model.description.folds * validates
         self._summarizes = not (self._learns or folds)
-        bounded = not (needs_every_score or model.blend or model.target.costs.columns)
+        bounded = not (needs_every_score or model.blend or model.target.costs.layout.all or model.target.side_outputs)
         store = model.target.score_store(bounded=bounded, copies=1 + folds, is_fitted=self._summarizes)
         self.scored = ScoredRows(store)
         self.scored_by_network = ScoredRows()

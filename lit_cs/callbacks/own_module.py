@@ -99,7 +99,7 @@ class OwnModule(Host):
     def _predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
         """The predictions for this process's rows."""
         assert self._model
-        return self._model.table(self._model.target.score(self._model.network, batch.x))
+        return self._model.table(self._model.target.score(self._model.network, batch.x), self._model.amounts(batch.x))
 
     def held_out_losses(self, scores: Tensor, y: Tensor) -> Tensor:
         assert self._model

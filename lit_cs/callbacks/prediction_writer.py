@@ -25,7 +25,9 @@ from lit_cs.model import TrainedModel
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _WRITTEN = re.compile(
-    r"prediction|(prediction|probability|contribution)_.*|reason_\d+|expected_saving|prototype", re.DOTALL
+    r"prediction|(prediction|probability|contribution)_.*|(predicted_)?(mean|lower|upper)(_.*)?|reason_\d+"
+    r"|expected_saving|prototype",
+    re.DOTALL,
 )
 
 
@@ -33,8 +35,8 @@ def holds_predictions(path: Path, model: TrainedModel) -> bool:
     """Whether the file has no column but an id and those that `predict` writes, for this model or a stock one."""
     suffix = path.suffix.lower()
     header = pq.read_schema(path).names if suffix == ".parquet" else header_of(path, _SEPARATORS[suffix])
-    scores = torch.zeros(1, model.target.num_outputs(model.description))
-    own = model.table(scores, torch.zeros(1, len(model.target.costs.columns))).columns
+    scores = torch.zeros(0, model.target.num_outputs(model.description))
+    own = model.table(scores, torch.zeros(0, len(model.target.costs.columns) + model.target.side_outputs)).columns
     of_several = [name for name in header if name.startswith("prediction_")]
     if of_several and ("prediction" in header or len(of_several) == 1) and of_several[0] not in own:
         return False
@@ -78,7 +80,7 @@ class PredictionWriter(Callback):
 
     def held_out(self, rows: Scored, split: str) -> Scored:
         """The task asks this of whatever serves its batches, where costs are columns."""
-        return rows._replace(amounts=self._in_flight[0].amounts)
+        return rows.with_columns(self._in_flight[0].amounts)
 
     def on_predict_batch_end(
         self,

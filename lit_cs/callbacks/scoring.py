@@ -88,7 +88,7 @@ class ScoredRows:
         if not self._store:
             self._add_joining(part)
             return
-        self.parts.append(Scored(*(values.cpu() for values in part[:4] if values is not None)))
+        self.parts.append(_on_cpu(part))
         self._rows_held += len(part.index)
         if self._rows_held > self._store.most_rows / distributed.world_size():
             self._hand_over(self._store)
@@ -97,7 +97,7 @@ class ScoredRows:
         """Parts of like size are joined. Thousands of small ones would fragment the heap, by a megabyte an image."""
         self.parts.append(part)
         while len(self.parts) > 1 and len(self.parts[-1].index) >= len(self.parts[-2].index):
-            self.parts[-2:] = [Scored(*_joined([one[:4] for one in self.parts[-2:]]))]
+            self.parts[-2:] = [_joined(self.parts[-2:])]
 
     def _hand_over(self, store: ScoreStore) -> None:
         self.is_whole = False
@@ -107,7 +107,7 @@ class ScoredRows:
         self._rows_held = 0
         self._by_fold = []
         if parts:
-            rows = _checked(Scored(*_joined([part[:4] for part in parts])))
+            rows = _checked(_joined(parts))
             store.take(rows, torch.cat(by_fold) if len(by_fold) == len(parts) else None)
 
     def all_rows(self) -> Scored:
@@ -157,12 +157,19 @@ def _checked(rows: Scored) -> Scored:
 
 def collected(parts: list[Scored]) -> Scored:
     """All processes' rows, on the CPU, in input order and without padding."""
-    own = [values.cpu() for values in _joined([part[:4] for part in parts])]
-    rows = Scored(*_joined(distributed.gathered(own)))
+    rows = _joined(distributed.gathered(_on_cpu(_joined(parts))))
     order = rows.index.argsort(stable=True)
     order = order[rows.index[order] != PADDING]
     return rows if order.equal(torch.arange(len(rows.index))) else rows.take(order)
 
 
-def _joined(parts: Sequence[Sequence[Any]]) -> list[Tensor]:
-    return list(parts[0]) if len(parts) == 1 else [torch.cat(values) for values in zip(*parts, strict=True)]
+def _joined(parts: Sequence[Scored]) -> Scored:
+    if len(parts) == 1:
+        return parts[0]
+    fields: list[Any] = [None if values[0] is None else torch.cat(values) for values in zip(*parts, strict=True)]
+    return Scored(*fields)
+
+
+def _on_cpu(rows: Scored) -> Scored:
+    fields: list[Any] = [None if values is None else values.cpu() for values in rows]
+    return Scored(*fields)

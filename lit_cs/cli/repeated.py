@@ -9,7 +9,7 @@ from lit_cs.errors import UserError
 
 _COLLECTING = re.compile(
     r"--(?:by"
-    r"|data\.(?:init_args\.)?(?:features|exclude|categorical|numbers|text|missing_values)"
+    r"|data\.(?:init_args\.)?(?:features|exclude|categorical|numbers|text|known_later|missing_values)"
     r"|model\.(?:init_args\.)?(?:costs|class_priors|required_recall|required_precision|monotone|blend|train_only))"
 )
 

@@ -116,7 +116,7 @@ def _write_table(run: Run, source: str, output: Path, options: dict[str, Any]) -
     model = run.task.model
     tables = Output(model, run.task, **options)
     reading = run.data.reading_options() if run.data else {}
-    chunks = Predictor(model).chunks(source, cells=bool(options["reasons"]), **reading)
+    chunks = Predictor(model).chunks(source, cells=bool(options["reasons"]), policy=bool(options["top"]), **reading)
     with PredictionWriter(chunks, tables, output) as writer:
         require_replaceable({output: partial(holds_predictions, model=model)}, "predict")
         callbacks_of(run.trainer).append(writer)

@@ -25,6 +25,7 @@ from lit_cs.data.requirements import DataRequirements, Serving
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.samplers import Sampler, Shuffled
 from lit_cs.data.self_served import SelfServed
+from lit_cs.decisions.amounts import CostColumns
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
 from lit_cs.targets import Target
@@ -124,7 +125,7 @@ class WeightedDataModule(LightningDataModule, ABC):
         if self._prepared and not self._suits(self._prepared, requirements):
             self._prepared = None
             self._feed = Feed()
-        elif self._prepared and requirements.ranks != self._prepared.requirements.ranks:
+        elif self._prepared and not self._prepared.is_fitted_for(requirements):
             self._prepared = self._prepare(self.splits)
 
     @property
@@ -142,7 +143,7 @@ class WeightedDataModule(LightningDataModule, ABC):
             return False  # its stored split may give its rows
         return (
             requirements.target in (None, loaded.target, loaded.requirements.target)
-            and set(requirements.cost_columns) <= set(loaded.requirements.cost_columns)
+            and requirements.decisions.on_columns <= loaded.requirements.decisions.on_columns
             and requirements.origin == loaded.requirements.origin
             and (
                 requirements.starts_from is None
@@ -319,11 +320,13 @@ class WeightedDataModule(LightningDataModule, ABC):
 
     def held_out(self, rows: Scored, split: str) -> Scored:
         """Scored rows of "val" or "test", weighted by the weight column alone, with their groups and amounts."""
+        layout = CostColumns.of(self.requirements.decisions, self._trained_on())
+        columns = layout.known if self.trainer and self.trainer.predicting else layout.all
         if split == "test":
-            return self.tested.annotated(rows, self.requirements.cost_columns)
+            return self.tested.annotated(rows, columns)
         held_out = self.prepared_rows.held_out
         rows = held_out.by_column(rows, every_row=self._scores_every_row)
-        return held_out.rows.annotated(rows, self.requirements.cost_columns)
+        return held_out.rows.annotated(rows, columns)
 
     def _training_reader(self, rows: Rows) -> StepReader:
         if isinstance(rows.x, SelfServed):

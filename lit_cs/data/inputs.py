@@ -42,6 +42,8 @@ class Chunk(NamedTuple):
     """The rows' numbers in the file."""
     weight: Tensor | None = None
     """Their values in training's weight column, if they have it. Only the check for drift uses them."""
+    policy: Tensor | None = None
+    """The numbers of their answers in the policy's column, if those were asked for."""
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"], order: np.ndarray) -> "Chunk":
@@ -68,8 +70,8 @@ class Inputs(ABC):
 class InputReader(Protocol):
     """The seam of inputs: it turns a model's raw inputs, such as a table's file, into its x."""
 
-    def inputs(self, source: Any, *, cells: bool, **reading: Any) -> Inputs:
-        """With `cells`, the chunks hold the features as the source has them. `reading` overrules training's options."""
+    def inputs(self, source: Any, *, cells: bool, policy: bool, **reading: Any) -> Inputs:
+        """`cells` and `policy` ask for those fields of the chunks. `reading` overrules training's options."""
 
 
 def reader_of(trained: DataDescription) -> InputReader:

@@ -1,5 +1,6 @@
 """All that is learned from the loaded splits: weights, folds, the standardizer, and their description."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -17,12 +18,14 @@ from lit_cs.data.seen import Seen, seen_in
 from lit_cs.data.self_served import SelfServed
 from lit_cs.data.standardizing import fit_standardizer
 from lit_cs.data.weights import RowWeights
+from lit_cs.decisions.amounts import revealing
+from lit_cs.decisions.formulas import odd_names_among
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require, warn
+from lit_cs.errors import UserError, listed, note, require, warn
 from lit_cs.nn import Standardizer
 from lit_cs.nn.ranks import IDENTITY
 from lit_cs.targets import Classes, Numbers, Target
-from lit_cs.weighting import Weighting
+from lit_cs.weighting import Uniform, Weighting
 
 _SCALING_OPTIONS = (
     "standardize",
@@ -70,6 +73,18 @@ class Prepared:
         self.target = _target_of(splits, self.requirements.target)
         for rows in filter(None, (splits.train, splits.val, splits.test)):
             self.target.check(rows.y, splits.names)
+        policy = self.requirements.decisions.policy_column(splits.class_names)
+        amounts = {name: values for name, values in splits.train.amounts.items() if name != policy}
+        if not splits.encoding and (found := revealing(amounts, self.target.outcome_masks(splits.train.y))):
+            self.splits = replace(splits, known_later=sorted({*splits.known_later, *found}))
+
+    @property
+    def learns_spread(self) -> bool:
+        return self.requirements.learns_spread and bool(self.splits.target_names)
+
+    def is_fitted_for(self, requirements: DataRequirements) -> bool:
+        has_same_weights = self.learns_spread == (requirements.learns_spread and bool(self.splits.target_names))
+        return has_same_weights and requirements.ranks == self.requirements.ranks
 
     @cached_property
     def cross_fit(self) -> CrossFit | None:
@@ -89,9 +104,11 @@ class Prepared:
     @cached_property
     def weights(self) -> RowWeights:
         module = self.module
-        weighting, temper = self.target.weighting_of_rows(
-            module.weighting or self.target.default_weighting(), module.temper
-        )
+        weighting = module.weighting or self.target.default_weighting()
+        if self.learns_spread and weighting.favours_rare_values:
+            note("With costs or a coverage, rare values weigh no more than others")
+            weighting = Uniform()
+        weighting, temper = self.target.weighting_of_rows(weighting, module.temper)
         if not self.requirements.trained_on:
             weighting.check_suits(self.splits.train.y, self.splits.names)
         return RowWeights(self.splits, weighting, temper, module.weights_from_epoch, self.splits.train.counts())
@@ -152,6 +169,10 @@ class Prepared:
             temper=module.temper,
             weights_from_epoch=module.weights_from_epoch,
             wants_calibration=bool(wants_calibration),
+            odd_names=odd_names_among([*self.splits.columns, *self.splits.train.amounts]),
+            known_later=list(self.splits.known_later),
+            policy_column=self.requirements.decisions.policy_column(self.splits.class_names),
+            learns_spread=self.learns_spread,
             **about_y,
         )
 

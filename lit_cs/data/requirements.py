@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from torch import Tensor
 
 from lit_cs.data.seen import Seen
+from lit_cs.decisions.options import Decisions
 from lit_cs.description import DataDescription
 from lit_cs.targets import Target
 
@@ -39,7 +40,8 @@ class DataRequirements:
 
     target: type[Target] | None = None
     """By default, the data decides."""
-    cost_columns: tuple[str, ...] = ()
+    decisions: Decisions = field(default_factory=Decisions)
+    """Its costs and its policy may name columns."""
     ranks: bool | None = None
     """Whether the inputs come with their ranks. By default the data's own option decides."""
     trained_on: DataDescription | None = None
@@ -58,6 +60,11 @@ class DataRequirements:
         if self.trained_on:
             return Basis(self.trained_on.origin, self.trained_on) if self.trained_on.origin else None
         return Basis(_digest(self.starts_from), self.starts_from) if self.starts_from else None
+
+    @property
+    def learns_spread(self) -> bool:
+        """For numbers. New costs for a trained model do not change how it was trained."""
+        return self.trained_on.learns_spread if self.trained_on else self.decisions.asks_for_spread
 
     @property
     def origin(self) -> str:

@@ -151,10 +151,12 @@ class Rows:
     def annotated(self, scored: Scored, cost_columns: Sequence[str]) -> Scored:
         """Some of these rows' scores, with their groups and amounts."""
         absent = [name for name in cost_columns if name not in self.amounts]
-        require(not absent, f"model.costs names the column {listed(absent)}, which this data does not have")
+        require(
+            not absent, f"model.costs or model.policy names the column {listed(absent)}, which this data does not have"
+        )
         amounts = [self.amounts[name][scored.index].double() for name in cost_columns]
         group = None if self.group is None else self.group[scored.index]
-        return scored._replace(group=group, amounts=torch.stack(amounts, 1) if amounts else None)
+        return scored._replace(group=group).with_columns(torch.stack(amounts, 1) if amounts else None)
 
     def keys_of(self, rows: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({"row": rows}) if self.keys is None else self.keys.iloc[rows].reset_index(drop=True)
@@ -193,6 +195,10 @@ class Splits:
     """The kind of y. By default it is the model's, or Classes or Numbers."""
     unlabeled: Tensor | None = None
     """Inputs from where the model will be used, for `DensityRatio`."""
+    known_later: Sequence[str] = ()
+    """Those of the rows' `amounts` that are known only with the outcome. One that gives it away is added."""
+    columns: Sequence[str] = ()
+    """The names that costs may use, beside those of the rows' `amounts`."""
     encoding: dict[str, Any] | None = None
     profile: dict[str, Any] = field(default_factory=dict)
     derived_inputs: Sequence[int] = ()

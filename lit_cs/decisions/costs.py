@@ -1,105 +1,156 @@
-"""What each answer costs."""
+"""What each answer costs, by the true class."""
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import islice, permutations
+from itertools import islice, product
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from lit_cs._util.class_names import by_class_number
-from lit_cs.errors import UserError, listed, require
+from lit_cs._util.class_names import by_class_number, class_number
+from lit_cs.decisions.amounts import CostColumns
+from lit_cs.decisions.formulas import Formula, parsed
+from lit_cs.decisions.later import LaterAmounts
+from lit_cs.decisions.options import Decisions
+from lit_cs.description import DataDescription
+from lit_cs.errors import UserError, require
 
 OTHER_COSTS_ALONE = "--model.other_costs prices the mistakes that --model.costs leaves out: give that too"
 
+Cell = tuple[int, int]
+"""The numbers of a true class and of an answer."""
 
-class Costs:
-    """By true class and then predicted class: a number, or the name of a column that holds each row's own.
 
-    A right answer that is left out costs 0, and a mistake `other_costs`.
-    """
+class Pricing:
+    """What all kinds of costs have."""
 
-    def __init__(
-        self,
-        costs: dict[Any, dict[Any, float | str]] | None,
-        class_names: Sequence[str],
-        other_costs: float | None = None,
-    ) -> None:
-        self.given = bool(costs)
-        self.columns = cost_columns(costs)
+    def __init__(self, decisions: Decisions, data: DataDescription) -> None:
+        self.given = bool(decisions.costs)
+        require(self.given or not decisions.actions, "model.actions are chosen by their costs: give --model.costs too")
+        require(self.given or decisions.policy is None, "model.policy is compared by its cost: give --model.costs too")
+        self.layout = CostColumns.of(decisions, data)
+        self.other = data.cost_of_gaps if decisions.other_costs is None else decisions.other_costs
+        """For a cost that is left out."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that a new row needs."""
+        return self.layout.known
+
+
+class Costs(Pricing):
+    """The answers are the actions, or else the classes. Then a right answer that is left out costs 0."""
+
+    def __init__(self, decisions: Decisions, data: DataDescription) -> None:
+        super().__init__(decisions, data)
+        names = data.class_names
+        self.classes = len(names)
+        self.has_actions = bool(decisions.actions)
+        self.answers = decisions.answers(names)
+        self.later = LaterAmounts(data)
+        self.policy = None
+        """The number of the one answer that is given without a model."""
+        if decisions.policy is not None and not self.layout.policy:
+            self.policy = class_number(decisions.policy, self.answers, "model.policy")
         cells = {
-            (true, predicted): cost
-            for true, row in by_class_number(costs or {}, class_names, "model.costs").items()
-            for predicted, cost in by_class_number(row, class_names, "model.costs").items()
+            (true, answer): parsed(cost, data.odd_names)
+            for true, row in by_class_number(decisions.costs or {}, names, "model.costs").items()
+            for answer, cost in self._by_answer(row).items()
         }
-        self.classes = len(class_names)
-        gap = _cost_of_gaps(cells, class_names, other_costs) if costs else 1.0
-        size = self.classes if costs else 0
-        self.fixed = torch.full((size, size), gap, dtype=torch.float64)
-        """The matrix of the plain numbers. Without costs it is empty, and each mistake costs 1."""
-        self.fixed.fill_diagonal_(0.0)
-        self._cells = []
-        for (true, predicted), cost in cells.items():
-            if isinstance(cost, str):
-                self._cells.append((true, predicted, self.columns.index(cost.strip())))
-                cost = 0.0
-            require(math.isfinite(cost), f"model.costs must be finite, got {cost}")
-            self.fixed[true, predicted] = cost
+        self.fixed = self._matrix(cells, names) if self.given else torch.zeros(0, 0, dtype=torch.float64)
+        """(classes, answers): the plain numbers. Without costs it is empty, and each mistake costs 1."""
+        self._terms = [(*cell, *term) for cell, formula in cells.items() for term in formula.factors.items()]
+
+    def _by_answer(self, row: Mapping[Any, Any]) -> dict[int, Any]:
+        if self.has_actions:
+            return by_class_number(row, self.answers, "model.costs", "an action")
+        try:
+            return by_class_number(row, self.answers, "model.costs")
+        except UserError as error:
+            raise UserError(f"{error}. Other answers are listed in --model.actions") from error
+
+    def _matrix(self, cells: Mapping[Cell, Formula], names: Sequence[str]) -> Tensor:
+        gap = self._cost_of_gaps(cells, names) if self.other is None else self.other
+        fixed = torch.full((self.classes, len(self.answers)), gap, dtype=torch.float64)
+        if not self.has_actions:
+            fixed.fill_diagonal_(0.0)
+        for cell, formula in cells.items():
+            fixed[cell] = formula.constant
+        return fixed
+
+    def _cost_of_gaps(self, cells: Mapping[Cell, Formula], names: Sequence[str]) -> float:
+        free = set() if self.has_actions else {(number, number) for number in range(self.classes)}
+        priced = [formula for cell, formula in cells.items() if cell not in free]
+        count = self.classes * len(self.answers) - len(free) - len(priced)
+        is_a_ratio = len(free) == 2 and len(cells) == len(priced) == 1 and not priced[0].factors
+        if count and not is_a_ratio:
+            every_cell = product(range(self.classes), range(len(self.answers)))
+            gaps = islice((cell for cell in every_cell if cell not in cells and cell not in free), 12)
+            raise missing_costs([f"{{{names[true]}: {{{self.answers[one]}: ?}}}}" for true, one in gaps], count)
+        return 1.0
+
+    # Before the outcome.
 
     def expected(self, probabilities: Tensor, amounts: Tensor | None) -> Tensor:
-        """Each answer's expected cost, as (rows, classes). `amounts` holds the rows' values of `columns`."""
+        """Each answer's expected cost, as (rows, answers). An amount that is known later counts as expected."""
+        return self._weighted_by(probabilities, amounts, is_real=False)
+
+    def _weighted_by(self, probabilities: Tensor, amounts: Tensor | None, *, is_real: bool) -> Tensor:
         if not self.given:
             return 1 - probabilities
         total = probabilities @ self.fixed.to(probabilities)
-        for true, predicted, column in self._cells:
-            require(amounts is not None, f"the costs need the column {listed(self.columns)}: give the rows as a table")
-            assert amounts is not None
-            answer = probabilities.new_tensor([other == predicted for other in range(len(self.fixed))])
-            total = total + (probabilities[:, true] * amounts[:, column].to(probabilities))[:, None] * answer
+        for true, answer, column, factor in self._terms:
+            if is_real or column in self.layout.known:
+                values = self.layout.values(column, amounts)
+            else:
+                values = self.later.expected(column, true, self.layout.checked(amounts))
+            factors = probabilities.new_tensor([factor * (one == answer) for one in range(len(self.answers))])
+            total = total + (probabilities[:, true] * values.to(probabilities))[:, None] * factors
         return total
 
+    # Once it is known.
+
     def incurred(self, y: Tensor, amounts: Tensor | None) -> Tensor:
-        """What each answer costs, as (rows, classes), where the true classes are known."""
-        return self.expected(one_hot(y, self.classes).double(), amounts)
+        """What each answer costs, as (rows, answers)."""
+        return self._weighted_by(one_hot(y, self.classes).double(), amounts, is_real=True)
 
     def paid(self, y: Tensor, answers: Tensor, amounts: Tensor | None) -> Tensor:
         """What each row's answer costs."""
         total = self.fixed[y, answers] if self.given else (y != answers).double()
-        for true, predicted, column in self._cells:
-            assert amounts is not None
-            total = total + amounts[:, column] * ((y == true) & (answers == predicted))
+        for true, answer, column, factor in self._terms:
+            total = total + factor * self.layout.values(column, amounts) * ((y == true) & (answers == answer))
         return total
 
-    def of_single_answers(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
-        """The mean cost of giving each answer to all rows."""
-        share = weight.double() / weight.sum()
-        mass = y.bincount(share, self.classes)
-        total = mass @ self.fixed if self.given else 1 - mass
-        for true, predicted, column in self._cells:
-            assert amounts is not None
-            total[predicted] += share @ (amounts[:, column] * (y == true))
-        return total
+    def best_single_answer(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
+        """The one whose cost is least when all rows get it."""
+        weight = weight.double()
+        mass = y.bincount(weight, self.classes)
+        total = mass @ self.fixed if self.given else -mass
+        for true, answer, column, factor in self._terms:
+            total[answer] += factor * weight @ (self.layout.values(column, amounts) * (y == true))
+        return total.argmin()
 
-    def paid_by_best_single_answer(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
-        return self.paid(y, self.of_single_answers(y, weight, amounts).argmin().expand_as(y), amounts)
+    def baseline(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> tuple[Tensor, str]:
+        """Each row's answer without a model, and its name: the policy, or else the cheapest single answer."""
+        if self.layout.policy:
+            return self.layout.of_policy(amounts).long(), f"the policy in {self.layout.policy!r}"
+        answer = int(self.best_single_answer(y, weight, amounts)) if self.policy is None else self.policy
+        return torch.full_like(y, answer), f"always {self.answers[answer]!r}"
 
-    def has_gains(self, amounts: Tensor | None) -> bool:
+    def paid_by_baseline(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
+        return self.paid(y, self.baseline(y, weight, amounts)[0], amounts)
+
+    def has_gains(self, y: Tensor, amounts: Tensor | None) -> bool:
         """Whether any answer has a negative cost."""
-        return bool((self.fixed < 0).any() or (amounts is not None and (amounts < 0).any()))
+        return bool(((self.incurred(y, amounts) if self._terms else self.fixed) < 0).any())
 
 
-def _cost_of_gaps(cells: Mapping[tuple[int, int], float | str], names: Sequence[str], other: float | None) -> float:
-    if other is not None:
-        return other
-    mistakes = [cost for (true, predicted), cost in cells.items() if true != predicted]
-    is_a_ratio = len(names) == 2 and len(cells) == len(mistakes) == 1 and not isinstance(mistakes[0], str)
-    count = len(names) * (len(names) - 1) - len(mistakes)
-    if count and not is_a_ratio:
-        gaps = (pair for pair in permutations(range(len(names)), 2) if pair not in cells)
-        raise missing_costs([f"{{{names[true]}: {{{names[answer]}: ?}}}}" for true, answer in islice(gaps, 12)], count)
-    return 1.0
+def saving_metrics(cost: float, of_baseline: float, *, has_gains: bool) -> dict[str, float]:
+    """A share of the baseline's cost means something only where nothing is a gain."""
+    saved = of_baseline - cost
+    share = {"savings": saved / of_baseline} if of_baseline > 0 and not has_gains else {}
+    return {"expected_cost": cost, "saved": saved, **share}
 
 
 def missing_costs(shown: Sequence[str], count: int) -> UserError:
@@ -107,11 +158,4 @@ def missing_costs(shown: Sequence[str], count: int) -> UserError:
     return UserError(
         f"model.costs leaves out {', '.join(shown)}{more}. Add {'them' if count > 1 else 'it'}, or price every "
         "mistake that is left out with --model.other_costs (in Python, other_costs=)"
-    )
-
-
-def cost_columns(costs: dict[Any, dict[Any, float | str]] | None) -> tuple[str, ...]:
-    """In alphabetical order, which does not depend on how the costs were written."""
-    return tuple(
-        sorted({cost.strip() for row in (costs or {}).values() for cost in row.values() if isinstance(cost, str)})
     )

@@ -1,21 +1,32 @@
 """The user's options for turning scores into decisions."""
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lit_cs._util.class_names import matching
 from lit_cs.decisions.calibrators import Calibrator
+from lit_cs.decisions.formulas import costs_in
 from lit_cs.decisions.rules import Balanced, DecisionRule, LeastCost
 from lit_cs.decisions.threshold import Threshold
-from lit_cs.errors import require
+from lit_cs.errors import listed, require
+
+OF_CLASSES = ("costs", "other_costs", "required_recall", "required_precision", "confidence", "logit_adjustment")
+"""The options that classes, labels and pixels all take."""
+OF_NUMBERS = ("costs", "other_costs", "policy", "coverage")
 
 
 @dataclass(kw_only=True)
 class Decisions:
-    """None of these changes a training step. `Classifier` says what each means, and a `Target` acts on them."""
+    """`Classifier` or `Regressor` says what each means, and a `Target` acts on them."""
 
-    costs: dict[Any, dict[Any, float | str]] | None = None
+    costs: dict[Any, Any] | None = None
     other_costs: float | None = None
+    actions: list[str | int] | None = None
+    policy: str | int | float | bool | None = None
+    positive: str | int | float | bool | None = None
+    coverage: float | None = None
     class_priors: dict[Any, float] | None = None
     required_recall: dict[Any, float] | None = None
     required_precision: dict[Any, float] | None = None
@@ -31,9 +42,47 @@ class Decisions:
             f"other_costs must be finite, got {self.other_costs}",
         )
         require(
+            self.coverage is None or 0 < self.coverage < 1,
+            f"coverage is a share above 0 and under 1, such as 0.8; got {self.coverage}",
+        )
+        if self.actions:
+            are_names = not isinstance(self.actions, str) and not any(isinstance(one, bool) for one in self.actions)
+            require(are_names, "actions is a list of names, such as [approve, refer]. Put yes and no in quotes")
+            require(
+                2 <= len(set(self.answers([]))) == len(self.actions),
+                f"actions needs two or more, each of them once; got {listed(self.actions)}",
+            )
+
+    def require_only(self, allowed: Collection[str], kind: str) -> None:
+        given = [
+            name for name, value in vars(self).items() if name not in allowed and value != getattr(Decisions, name)
+        ]
+        require(not given, f"{listed(given)} is not for a target of the kind {kind}")
+
+    def require_costs_by_class(self) -> None:
+        require(
             all(hasattr(row, "items") for row in (self.costs or {}).values()),
             "costs go by true class and then by predicted class, such as {bad: {good: 5}}",
         )
+
+    def answers(self, class_names: Sequence[str]) -> list[str]:
+        return [str(name) for name in self.actions or class_names]
+
+    def policy_column(self, class_names: Sequence[str]) -> str | None:
+        """A policy that is no answer, nor a number, names a column of those."""
+        is_a_column = isinstance(self.policy, str) and not matching(self.policy, self.answers(class_names))
+        return str(self.policy) if is_a_column else None
+
+    @property
+    def asks_for_spread(self) -> bool:
+        """For numbers."""
+        return bool(self.costs or self.coverage)
+
+    @property
+    def on_columns(self) -> set[Any]:
+        """What the columns that are read for these options depend on."""
+        words = {cost for cost in (*costs_in(self.costs), self.policy) if isinstance(cost, str)}
+        return words | ({(self.policy, *self.answers([]))} if isinstance(self.policy, str) else set())
 
     @property
     def rule_learns(self) -> bool:

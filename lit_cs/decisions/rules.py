@@ -19,7 +19,7 @@ class DecisionRule(Stage, ABC):
 
     @abstractmethod
     def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
-        """Each row's class number, from two (rows, classes) tensors.
+        """Each row's answer, by number, from (rows, classes) log probabilities and (rows, answers) expected costs.
 
         The probabilities are for the training rows' frequencies, so a balanced or tuned rule does not move with
         `class_priors`. The answers' expected costs are for the real frequencies.
@@ -60,10 +60,10 @@ class Balanced(DecisionRule):
 
 
 class LeastCost(DecisionRule):
-    """The class whose expected cost is least."""
+    """The class, or the action, whose expected cost is least."""
 
     def __call__(self, log_probabilities: Tensor, expected_costs: Tensor) -> Tensor:
         return expected_costs.argmin(1)
 
     def describe(self) -> str:
-        return "Each prediction is the class with the least expected cost."
+        return "Each prediction is the answer with the least expected cost."

@@ -1,6 +1,8 @@
 """scikit-learn's conventions, around the table recipes."""
 
 from numbers import Integral
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lit_cs._util.imports import modules_named_in
 from lit_cs.errors import listed, require
-from lit_cs.estimators.training import own_torch_state, trained
+from lit_cs.estimators.saving import save_checkpoint
+from lit_cs.estimators.training import config_of, own_torch_state, trained
 from lit_cs.inference.predictor import Predictor
 from lit_cs.model.blueprint import load_model
 from lit_cs.model.checkpoints import KEY
@@ -20,8 +23,10 @@ from lit_cs.model.checkpoints import KEY
 
 class _FromRecipe(BaseEstimator):
     recipe: str
+    costs: dict[Any, Any] | None = None
     options: dict[str, Any] | None
     random_state: Any
+    _target_names: list[str] | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -32,6 +37,8 @@ class _FromRecipe(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """The model as a checkpoint's plain data, so that the pickle names no class that a later release may move."""
         state = dict(super().__getstate__())
+        if "_entry" in state:  # a pickle holds no digests of the training rows
+            state["_entry"] = state["_entry"] | {"seen": None}
         blueprint = state.get("_entry", {}).get("blueprint")
         if blueprint and blueprint["made_by"] == "blueprint" and not blueprint["unsaved"]:
             state["model_"] = {f"model.{key}": value for key, value in self.model_.state_dict().items()}
@@ -44,6 +51,19 @@ class _FromRecipe(BaseEstimator):
             with own_torch_state():
                 state = state | {"model_": load_model(checkpoint, {}, allowed)}
         super().__setstate__(state)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a checkpoint, which `lit_cs.load`, `test`, `predict` and `export` take."""
+        check_is_fitted(self, "model_")
+        count = 1 if self.model_.description.class_names else len(self.model_.names)
+        unnamed = ["target"] if count == 1 else [f"target_{number}" for number in range(1, count + 1)]
+        targets = self._target_names or unnamed
+        config = config_of(self.recipe, self.options or {}, self.model_.target.decisions.costs, targets)
+        save_checkpoint(self.model_, self._entry, config, Path(path).expanduser())
+
+    def _note_names(self, y: Any) -> None:
+        names = list(getattr(y, "columns", [getattr(y, "name", None)]))
+        self._target_names = names if all(name and isinstance(name, str) for name in names) else None
 
     def _frame(self, x: Any, *, reset: bool) -> pd.DataFrame:
         if hasattr(x, "to_pandas"):  # polars or Arrow, whose dates an array would turn into numbers
@@ -92,8 +112,8 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
     `predict_proba`, whose probabilities are for the real class frequencies.
 
     Args:
-        costs: By true label and then predicted label: a number, or the name of a column of X. Gaps need
-            `options={"model.other_costs": ...}`, unless one plain number prices one of two classes.
+        costs: By true label and then predicted label, or one of `options={"model.actions": [...]}`: a number, or a
+            formula of X's columns. Gaps need `model.other_costs`, unless one plain number prices one of two classes.
         options: Other flags of `fit`, such as `{"model.optimizer.lr": 0.01}`.
         random_state: Draws the folds and the start.
     """
@@ -115,6 +135,7 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
         """Rows with the same value in `groups`, such as one patient's, stay in one fold."""
         x = self._frame(X, reset=True)
         require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
+        self._note_names(y)
         y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
         check_classification_targets(y)
         self.classes_, numbers = np.unique(y, return_inverse=True)
@@ -129,6 +150,8 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
 
     def predict(self, X: Any) -> np.ndarray:
         answers = self._predictions(X)["prediction"]
+        if self.model_.target.decisions.actions:
+            return answers.to_numpy(object)
         return self.classes_[pd.Index(self.model_.names).get_indexer(answers)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -145,13 +168,18 @@ class NetRegressor(RegressorMixin, _FromRecipe):
     """`configs/table_regression.yaml`, for one or several targets. Rare target values count more than common ones.
 
     Args:
+        costs: What a unit too little and too much costs, such as `{"under": 4, "over": 1}`. `predict` is then the
+            cheapest value, and rare values count as others do.
         options: Other flags of `fit`, such as `{"data.weighting.power": 0.5}`.
         random_state: Draws the folds and the start.
     """
 
     recipe = "table_regression"
 
-    def __init__(self, *, options: dict[str, Any] | None = None, random_state: Any = 0) -> None:
+    def __init__(
+        self, *, costs: dict[Any, Any] | None = None, options: dict[str, Any] | None = None, random_state: Any = 0
+    ) -> None:
+        self.costs = costs
         self.options = options
         self.random_state = random_state
 
@@ -164,13 +192,19 @@ class NetRegressor(RegressorMixin, _FromRecipe):
         """Rows with the same value in `groups`, such as one patient's, stay in one fold."""
         x = self._frame(X, reset=True)
         require(y is not None, f"{type(self).__name__} requires y to be passed, but the target y is None")
+        self._note_names(y)
         y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
         self._target_shape = y.shape[1:]
-        self._fit(x, y, sample_weight, groups, [])
+        self._fit(x, y, sample_weight, groups, [], self.costs)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._predictions(X).to_numpy(copy=True).reshape(-1, *self._target_shape)
+        predicted = self._predictions(X).iloc[:, : len(self.model_.names)]
+        return predicted.to_numpy(copy=True).reshape(-1, *self._target_shape)
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """`prediction` and `mean`; with `options={"model.coverage": 0.8}`, `lower` and `upper` too."""
+        return self._predictions(X)
 
 
 class NetTotalsRegressor(NetRegressor):

@@ -29,6 +29,7 @@ _OWN_FLAGS = [
     "--data.path=(the DataFrame)",
     "--data.target=(y)",
 ]
+_NO_FILE = "(an estimator's rows, which it does not keep: give --data.test_path)"
 _ONE_AT_A_TIME = threading.RLock()
 
 
@@ -42,9 +43,8 @@ def trained(
     own = (*table, "test_fraction", "seed", "seed_everything")
     taken = [key for key in options if key.removeprefix("data.") in own]
     require(not taken, f"options: the estimator sets {listed(taken)} itself")
-    flags = [f"--{key}={_as_typed(value)}" for key, value in options.items()]
     with own_torch_state(), _quiet(), _naming_options(), TemporaryDirectory() as folder:
-        parsed, model_config = _parsed(recipe, tuple(flags))
+        parsed, model_config = _parsed(recipe, _flags(options))
         config = parsed.config.clone()
         config.trainer.default_root_dir = folder
         for name, value in (table | {"test_fraction": 0.0, "seed": seed}).items():
@@ -59,10 +59,24 @@ def trained(
         run.fit()
         checkpoint: dict[str, Any] = {}
         run.task.on_save_checkpoint(checkpoint)
-    entry = {key: checkpoint[KEY][key] for key in ("format_version", "blueprint", "description", "model")}
+    entry = {key: checkpoint[KEY][key] for key in ("format_version", "blueprint", "description", "model", "seen")}
     entry["description"] = entry["description"] | {"split": None}  # an estimator never resumes
     # In float64, a row's prediction does not depend on the rows beside it.
     return run.task.model.cpu().double().eval(), entry
+
+
+def config_of(recipe: str, options: dict[str, Any], costs: Any, targets: list[str]) -> dict[str, Any]:
+    """The config that `fit` would store for such a model, but for a file to train on."""
+    with own_torch_state(), _quiet():
+        parsed = _parsed(recipe, _flags(options))[0]
+        config = parsed.as_plain_values(parsed.config)
+    config["model"]["init_args"]["costs"] = plain(costs)
+    config["data"]["init_args"] |= {"path": _NO_FILE, "target": targets if len(targets) > 1 else targets[0]}
+    return {name: config[name] for name in ("model", "data")}
+
+
+def _flags(options: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(f"--{key}={_as_typed(value)}" for key, value in options.items())
 
 
 def _as_typed(value: Any) -> str:

@@ -62,7 +62,7 @@ def columns_model(program: Program, outputs: list[str]) -> onnx.ModelProto:
     categories = [column for column in columns if column.kind == "category"]
     encoder = Encoder(encoding, numbers + categories, [clean_name(name) for name in model.target.costs.columns])
     cells = torch.zeros(2, len(columns), dtype=torch.float64)
-    exported = as_onnx(_FromCells(encoder, program).eval(), {"cells": cells}, outputs, model.blend)
+    exported = as_onnx(_FromCells(encoder, program).eval(), {"cells": cells}, outputs, model)
 
     # All of a graph's values share one set of names, and a column may have any.
     inner = "lit_cs/"

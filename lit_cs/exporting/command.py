@@ -23,8 +23,14 @@ from lit_cs.tasks import WeightedTask
 MOST_BYTES_IN_ONE_FILE = 2**31 - 2**27
 _LEAST_EXTERNAL = 1024
 _DECISIONS: dict[str, tuple[Any, str]] = {
-    "costs": (dict[Any, dict[Any, float | str]] | None, "Costs to decide by, in place of the saved ones."),
+    "costs": (
+        dict[Any, dict[Any, float | str] | float | str] | None,
+        "Costs to decide by, in place of the saved ones.",
+    ),
     "other_costs": (float | None, "The cost of every mistake that --model.costs leaves out."),
+    "actions": (list[str | int] | None, "The answers, where they are not the classes."),
+    "policy": (str | int | float | bool | None, "It changes no decision. Give null with costs that are null."),
+    "coverage": (float | None, "For numbers, the share of rows between `lower` and `upper`."),
     "class_priors": (dict[Any, float] | None, "The classes' real shares."),
     "required_recall": (dict[Any, float] | None, "A class and the recall that it must reach."),
     "required_precision": (dict[Any, float] | None, "The same, for precision."),
@@ -74,6 +80,8 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
     # This call also has the blend average its folds, so that tracing finds the trees as constants.
     outputs = list(program.unchecked(**inputs))
     about: dict[str, Any] = {"outputs": outputs, "classes" if data.class_names else "targets": data.names}
+    if actions := model.target.decisions.actions:
+        about["actions"] = [str(name) for name in actions]
     if by_columns:
         require(data.encoding, "--columns is for a model that was trained on a table")
         require_part("tables", "--columns")
@@ -87,7 +95,7 @@ def export(task: WeightedTask, output: Path, manual: Path, *, by_columns: bool =
             exported.metadata_props.add(key=key, value=json.dumps(value, ensure_ascii=False))
         content = _serialized(exported, output)
     elif output.suffix == ".onnx":
-        content = _serialized(as_onnx(program, inputs, outputs, model.blend, any_size=data.any_size), output)
+        content = _serialized(as_onnx(program, inputs, outputs, model, any_size=data.any_size), output)
     else:
         content = as_pt2(program, inputs, any_size=data.any_size)
     if not by_columns:

@@ -33,7 +33,9 @@ class Program(nn.Module):
 
     def unchecked(self, x: Tensor, costs: Tensor | None = None) -> dict[str, Tensor]:
         model = self.task.model
-        return model.predictions(model.target.score(self.task, x), costs)
+        is_priced = model.target.decisions.asks_for_spread
+        found = model.predictions(model.target.score(self.task, x), model.amounts(x, costs) if is_priced else costs)
+        return {name: values for name, values in found.items() if is_priced or name != "mean"}
 
     def example(self) -> dict[str, Tensor]:
         """Two rows of inputs, by name."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from lit_cs.model import TrainedModel
 from lit_cs.parts import missing
 
 if TYPE_CHECKING:
@@ -28,14 +29,15 @@ def as_pt2(module: nn.Module, inputs: Mapping[str, Tensor], *, any_size: bool) -
 
 
 def as_onnx(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], blend: Any, *, any_size: bool = False
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], model: TrainedModel, *, any_size: bool = False
 ) -> "onnx.ModelProto":
     from onnxscript import ir  # here, since ONNX is an extra
 
-    if blend and not missing("learners"):
+    blends: list[Any] = [*filter(None, [model.blend]), *(model.side.blends if model.side else ())]
+    if blends and not missing("learners"):
         from lit_cs.exporting import trees
 
-        with trees.as_single_nodes(blend):
+        with trees.as_single_nodes(blends):
             program = _traced(module, inputs, outputs, any_size)
         trees.fill_in(program.model)
     else:

@@ -1,14 +1,15 @@
 """Boosted trees as ONNX's own operator, which follows one path through each tree and needs no memory for the others."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from onnxscript import ir
 from torch import Tensor
 
+from lit_cs._util.setting import setting
 from lit_cs.exporting.operators import ML_DOMAIN, ML_VERSION
 from lit_cs.learners import Boosting
 from lit_cs.learners.boosting import coded
@@ -37,14 +38,13 @@ class _SingleNode(Boosting):
 
 
 @contextmanager
-def as_single_nodes(blend: Blend) -> Iterator[None]:
+def as_single_nodes(blends: Sequence[Blend]) -> Iterator[None]:
     """A subclass of Boosting may score in its own way, so it is traced like any other learner."""
-    learners = blend.learners
-    blend.learners = {name: _SingleNode() if type(one) is Boosting else one for name, one in learners.items()}
-    try:
+    with ExitStack() as stack:
+        for blend in blends:
+            learners = {name: _SingleNode() if type(one) is Boosting else one for name, one in blend.learners.items()}
+            stack.enter_context(setting(blend, "learners", learners))
         yield
-    finally:
-        blend.learners = learners
 
 
 def fill_in(model: ir.Model) -> None:

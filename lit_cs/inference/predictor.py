@@ -63,11 +63,12 @@ class Predictor:
         output = Output(self.model, self._scorer, top=top, reasons=reasons, contributions=contributions)
         tables = []
         with evaluating(self._scorer):
-            for chunk in self.chunks(source, cells=bool(reasons), **reading):
+            for chunk in self.chunks(source, cells=bool(reasons), policy=bool(top), **reading):
                 self._check_scale(chunk.x)
                 with torch.no_grad():
-                    scores = self.model.target.score(self._scorer, self.model.moved(chunk.x))
-                    predictions = self.model.table(scores, chunk.amounts)
+                    x = self.model.moved(chunk.x)
+                    scores = self.model.target.score(self._scorer, x)
+                    predictions = self.model.table(scores, self.model.amounts(x, chunk.amounts))
                 tables += output.add(chunk, predictions)
             tables += output.finish()
         table = tables[0] if len(tables) == 1 else pd.concat(tables)
@@ -89,13 +90,19 @@ class Predictor:
             )
 
     def chunks(
-        self, source: Any, *, cells: bool = False, collate_fn: Collate | None = None, **reading: Any
+        self,
+        source: Any,
+        *,
+        cells: bool = False,
+        policy: bool = False,
+        collate_fn: Collate | None = None,
+        **reading: Any,
     ) -> Iterator[Chunk]:
         """The model's inputs for `source`, a bounded number of rows at a time."""
         trained = self.model.description
         inputs = inputs_in_memory(source, trained, collate_fn)
         require(not cells or inputs is None, "reasons need the rows as a table")
-        chunks = (inputs or self._reader.inputs(source, cells=cells, **reading)).chunks(self.model)
+        chunks = (inputs or self._reader.inputs(source, cells=cells, policy=policy, **reading)).chunks(self.model)
         return self._watch_drift(chunks, trained) if self._watch_drift else chunks
 
     @cached_property
@@ -142,10 +149,17 @@ class Output:
         table = self.reasons(chunk, table) if self.reasons else table
         if chunk.ids is None:
             return table
+        table = apart_from_id(table, chunk.ids.name)
         require(
             chunk.ids.name not in table, f"the id column {chunk.ids.name!r} has the name of a prediction: rename it"
         )
         return pd.concat([chunk.ids.set_axis(table.index), table], axis=1)
+
+
+def apart_from_id(table: pd.DataFrame, id_column: Any) -> pd.DataFrame:
+    """The user's id column keeps its name where that is a word such as `mean`."""
+    is_taken = id_column in table and str(id_column).startswith(("mean", "lower", "upper"))
+    return table.rename(columns={id_column: f"predicted_{id_column}"}) if is_taken else table
 
 
 def _is_finite(table: pd.DataFrame) -> bool:

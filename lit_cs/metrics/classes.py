@@ -58,21 +58,23 @@ class ClassSummary:
         return replace(self, above=ranks.above, tied=ranks.tied)
 
 
-def class_metrics(summary: ClassSummary, y: Tensor, weight: Tensor, counts: Sequence[int]) -> dict[str, float]:
-    """Those of all classes together. `counts` holds each class's number of training rows."""
-    recall, precision = recalls_and_precisions(summary.answer, y, weight, len(counts))
-    f1 = (2 * recall * precision / (recall + precision)).masked_fill(recall == 0, 0.0)
+def probability_metrics(summary: ClassSummary, y: Tensor, weight: Tensor, classes: int) -> dict[str, float]:
     found = {
         "loss": -weighted_mean(summary.log_probability, weight),
-        "brier": weighted_mean(summary.squared_error, weight) / (2 if len(counts) == 2 else 1),
+        "brier": weighted_mean(summary.squared_error, weight) / (2 if classes == 2 else 1),
         "ece": calibration_error(summary, y, weight),
-        **accuracies(summary.answer, y, weight, counts),
-        "g_mean": float(recall.log().nanmean().exp()),
-        "macro_f1": float(f1.nanmean()),
     }
     if summary.above is not None and summary.tied is not None:
         found |= ranking_metrics(Ranks(summary.above, summary.tied), summary.log_probability, y, weight)
     return defined(found)
+
+
+def answer_metrics(answers: Tensor, y: Tensor, weight: Tensor, counts: Sequence[int]) -> dict[str, float]:
+    """Those of all classes together. `counts` holds each class's number of training rows."""
+    recall, precision = recalls_and_precisions(answers, y, weight, len(counts))
+    f1 = (2 * recall * precision / (recall + precision)).masked_fill(recall == 0, 0.0)
+    means = {"g_mean": float(recall.log().nanmean().exp()), "macro_f1": float(f1.nanmean())}
+    return accuracies(answers, y, weight, counts) | defined(means)
 
 
 def accuracies(answers: Tensor, y: Tensor, weight: Tensor, counts: Sequence[int]) -> dict[str, float]:

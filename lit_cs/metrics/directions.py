@@ -3,7 +3,7 @@
 from typing import Literal
 
 _HIGHER = {"balanced_accuracy", "g_mean", "macro_f1", "recall", "precision", "auroc"}
-_HIGHER |= {"average_precision", "savings", "dice", "iou", "boundaryness"}
+_HIGHER |= {"average_precision", "savings", "saved", "deviance_explained", "dice", "iou", "boundaryness"}
 _HIGHER |= {"recall_many", "recall_medium", "recall_few"}
 _LOWER = {"loss", "brier", "ece", "error", "expected_cost", "tweedie_deviance"}
 _LOWER |= {"mae", "rmse", "balanced_mae", "mae_common", "mae_rare"}

@@ -72,6 +72,10 @@ class OwnMetrics:
         require(
             target.one_score_a_row, f"{self.option} are not for {type(target).__name__}: log yours in validation_step"
         )
+        require(
+            output != "prediction" or not target.decisions.actions,
+            f"{self.option} compare answers with classes, and these are actions: use model.probability_metrics",
+        )
         parts = []
         for part in rows.in_parts():
             predictions = target.predictions(part.scores, part.amounts)
@@ -89,7 +93,7 @@ class OwnMetrics:
         if y.shape[1:] == (1,):
             preds = preds.squeeze(-1)
             y = y.squeeze(1)
-        return self(preds, y, rows.weight, target.names, getattr(target, "rarest", 1))
+        return self(preds, y, rows.weight, target.names, getattr(target, "positive", 1))
 
     def __call__(
         self, preds: Tensor, y: Tensor, weight: Tensor, labels: list[str], positive: int = 1

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from lit_cs._util.imports import TRUSTED_MODULES
+from lit_cs.decisions.formulas import costs_in, odd_names_among
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.priors import real_priors
 from lit_cs.description import DataDescription
@@ -65,6 +66,7 @@ def _from_format_3(entry: dict[str, Any]) -> dict[str, Any]:
         "blueprint": blueprint | {"options": _with_other_costs(blueprint["options"])},
         "seen": _as_seen(entry["seen"]) if entry.get("seen") else None,
     }
+    changes["description"]["odd_names"] = _odd_names(entry)
     if config := entry.get("config"):
         task = config["model"]
         if task["class_path"].startswith("lit_cs."):
@@ -75,6 +77,14 @@ def _from_format_3(entry: dict[str, Any]) -> dict[str, Any]:
             config = config | {"checkpoints": config["checkpoints"] | {"mode": None}}  # it was the default
         changes["config"] = config
     return entry | changes
+
+
+def _odd_names(entry: dict[str, Any]) -> list[str]:
+    """A cost that was no number was a column's name."""
+    of_task = entry.get("config", {}).get("model", {}).get("init_args", {})
+    costs = [*costs_in(entry["blueprint"]["options"].get("costs")), *costs_in(of_task.get("costs"))]
+    features = [column["name"] for column in (entry["description"].get("encoding") or {}).get("columns", ())]
+    return odd_names_among([*features, *(cost.strip() for cost in costs if isinstance(cost, str))])
 
 
 def _with_other_costs(options: dict[str, Any]) -> dict[str, Any]:

@@ -9,15 +9,16 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lit_cs._util.nested import moved_like
+from lit_cs._util.nested import moved_like, row_count
 from lit_cs._util.per_device import MovesAnywhere
 from lit_cs._util.scores import checked_scores
 from lit_cs._util.setting import setting
+from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, warn
+from lit_cs.errors import UserError, require, warn
 from lit_cs.model.learner import Learner
 from lit_cs.nn.conversion import joined_views
 from lit_cs.nn.copies import Copies, copies_of
@@ -48,6 +49,16 @@ class Blend(Protocol):
     def restore(self, state: dict[str, Any]) -> None: ...
 
 
+class SideModel(Protocol):
+    """It gives the scores that a decision takes beside the network's, such as each row's spread."""
+
+    blends: Sequence[Any]
+
+    def __call__(self, x: Tensor, members: Members) -> Tensor: ...
+
+    def state(self) -> list[dict[str, Any]]: ...
+
+
 def blend_for(
     learners: Sequence[str | Learner] | None, monotone: dict[Any, int] | None, data: DataDescription
 ) -> Blend | None:
@@ -58,7 +69,7 @@ class TrainedModel(MovesAnywhere):
     """inputs > standardizer > network, blended with other learners > scores > target > probabilities and decisions.
 
     Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,
-    those take `amounts`: the rows' values of `target.costs.columns`.
+    or the target has `side_outputs`, those take what `amounts` gives.
 
     Args:
         description: Of the training rows.
@@ -84,7 +95,7 @@ class TrainedModel(MovesAnywhere):
         blend: Sequence[str | Learner] | None = None,
         calibrator: Calibrator | None,
         rule: DecisionRule | None = None,
-        costs: dict[Any, dict[Any, float | str]] | None = None,
+        costs: dict[Any, Any] | None = None,
         class_priors: dict[Any, float] | None = None,
         **options: Any,
     ) -> None:
@@ -94,6 +105,7 @@ class TrainedModel(MovesAnywhere):
         self.standardizer = standardizer_from(IDENTITY if scales_itself else description.standardizer)
         self.network = network
         self.blend = blend_for(blend, None, description)
+        self.side: SideModel | None = None
         self.members = Members(description.folds)
         if description.folds:
             self.members.watch(network)
@@ -191,14 +203,34 @@ class TrainedModel(MovesAnywhere):
         # An ensemble's (rows, members, outputs) become the members' mean.
         return self.members.merged(scores) if scores.dim() == 3 else scores
 
+    def amounts(self, x: Any, columns: Tensor | None = None) -> Tensor | None:
+        """The rows' values of `target.costs.columns`, and then the side scores of their raw inputs."""
+        if not (count := self.target.side_outputs):
+            return columns
+        side = self.side(x, self.members) if self.side else torch.zeros(row_count(x), count)
+        return side if columns is None else torch.cat([columns, side.to(columns)], 1)
+
+    def with_side_scores(self, rows: Scored, x: Any) -> Scored:
+        return rows._replace(amounts=self.amounts(x)) if self.target.side_outputs else rows
+
+    def _checked(self, amounts: Tensor | None, like: Tensor) -> Tensor | None:
+        if self.side and self.target.decisions.asks_for_spread:
+            needed = len(self.target.costs.columns) + self.target.side_outputs
+            require(
+                amounts is not None and amounts.shape[1] >= needed,
+                "this model's decisions need more than its scores: give amounts=model.amounts(x), or use predict",
+            )
+        return None if amounts is None else amounts.to(like)
+
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        """For classes, `probabilities` and the class number as `prediction`. For numbers, `prediction` alone."""
+        """For classes, `probabilities` and the answer's number as `prediction`. For numbers, a table's columns."""
         scores = scores.to(torch.promote_types(scores.dtype, torch.float32))  # thresholds overflow in half precision
-        return self.target.predictions(self.target.scores(scores), amounts)
+        return self.target.predictions(self.target.scores(scores), self._checked(amounts, scores))
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
         """The columns of a predictions file."""
-        return self.target.table(self.target.scores(scores.detach().cpu().double()), amounts)
+        scores = scores.detach().cpu().double()
+        return self.target.table(self.target.scores(scores), self._checked(amounts, scores))
 
     def note_step(self) -> None:
         self.steps_since_validation += 1
@@ -232,6 +264,7 @@ class TrainedModel(MovesAnywhere):
             "steps_since_validation": self.steps_since_validation,
             "fitted_on_a_sample": self.fitted_on_a_sample,
             "blend": self.blend.state() if self.blend else {},
+            "side": self.side.state() if self.side else [],
             "kept": None if self.target.kept is None else packed(self.target.kept),
             **self.target.state(),
         }
@@ -247,5 +280,6 @@ class TrainedModel(MovesAnywhere):
             self.blend = tool("blend", "this checkpoint")((), None, description)
         if self.blend:
             self.blend.restore(of_blend)
+        self.side = tool("side model", "this checkpoint")(description, state["side"]) if state.get("side") else None
         self.steps_since_validation = state.get("steps_since_validation", 0)
         self.fitted_on_a_sample = state.get("fitted_on_a_sample", False)

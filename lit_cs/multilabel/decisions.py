@@ -13,11 +13,12 @@ from lit_cs._util.class_names import by_class_number, class_number
 from lit_cs._util.stats import effective_sample_size
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import LEAST_SLOPE, MATCHING_STD, Calibrator
-from lit_cs.decisions.costs import cost_columns, missing_costs
+from lit_cs.decisions.costs import Pricing, missing_costs
+from lit_cs.decisions.formulas import columns_in, parsed
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import listed, require
 
 # How far the shared slope, one label's slope from that, and its intercept from its rate's are expected to stray.
 _SHARED_SLOPE_STD = 2.0
@@ -83,21 +84,20 @@ class LabelCalibrator(Calibrator):
         return scores * scores.new_tensor(self.learned["slope"]) + scores.new_tensor(self.learned["bias"])
 
 
-class LabelCosts:
-    """By label: what a `miss` and a `false_alarm` cost, as a number or a column's name.
+class LabelCosts(Pricing):
+    """By label: what a `miss` and a `false_alarm` cost.
 
     One that is left out is `other_costs`. Without that, a lone number is a ratio to the other mistake.
     """
 
-    def __init__(
-        self, costs: dict[Any, dict[Any, float | str]] | None, names: Sequence[str], other_costs: float | None = None
-    ) -> None:
-        self.given = bool(costs)
-        self.columns = cost_columns(costs)
+    def __init__(self, decisions: Decisions, data: DataDescription) -> None:
+        super().__init__(decisions, data)
+        self.layout.refuse_later("labels")
+        names = data.names
         self.priced = torch.zeros(len(names), dtype=torch.bool)
         self._fixed = torch.zeros(2, len(names), dtype=torch.float64)
         self._of_column = torch.zeros(2, len(self.columns), len(names), dtype=torch.float64)
-        for label, row in by_class_number(costs or {}, names, "model.costs").items():
+        for label, row in by_class_number(decisions.costs or {}, names, "model.costs").items():
             require(
                 set(row) <= set(_MISTAKES),
                 f"model.costs: a label's costs are a miss and a false_alarm, as in {{{names[label]}: {{miss: 20, "
@@ -105,25 +105,22 @@ class LabelCosts:
             )
             self.priced[label] = True
             gaps = [f"{{{names[label]}: {{{name}: ?}}}}" for name in _MISTAKES if name not in row]
-            is_a_ratio = len(row) == 1 and not any(isinstance(cost, str) for cost in row.values())
-            if gaps and other_costs is None and not is_a_ratio:
+            is_a_ratio = len(row) == 1 and not columns_in(row, data.odd_names)
+            if gaps and self.other is None and not is_a_ratio:
                 raise missing_costs(gaps, len(gaps))
-            unlisted = 1.0 if other_costs is None else other_costs
-            for mistake, cost in enumerate(row.get(name, unlisted) for name in _MISTAKES):
-                if isinstance(cost, str):
-                    self._of_column[mistake, self.columns.index(cost.strip()), label] = 1
-                else:
-                    require(0 <= cost < math.inf, f"a label's costs must be finite and not negative, got {cost}")
-                    self._fixed[mistake, label] = cost
+            for mistake, name in enumerate(_MISTAKES):
+                constant, factors = parsed(row.get(name, 1.0 if self.other is None else self.other), data.odd_names)
+                require(factors or constant >= 0, f"a label's costs must be finite and not negative, got {constant}")
+                self._fixed[mistake, label] = constant
+                for column, factor in factors.items():
+                    self._of_column[mistake, self.columns.index(column), label] = factor
 
     def _of_mistakes(self, like: Tensor, amounts: Tensor | None) -> Tensor:
         """(2, rows or 1, labels): a miss's and a false alarm's. They are 0 for a label without costs."""
         fixed = self._fixed.to(like)[:, None]
         if not self.columns:
             return fixed
-        if amounts is None:
-            raise UserError(f"the costs need the column {listed(self.columns)}: give the rows as a table")
-        return fixed + amounts.to(like) @ self._of_column.to(like)
+        return fixed + self.layout.checked(amounts).to(like) @ self._of_column.to(like)
 
     def pays(self, probabilities: Tensor, amounts: Tensor | None) -> Tensor:
         """Where answering a label costs less, in expectation, than not answering it."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from lit_cs.decisions.costs import saving_metrics
 from lit_cs.metrics import probabilities
 
 
@@ -47,7 +48,7 @@ def label_metrics(
         mean_costs = (costs * weight / total).nan_to_num(0.0)
         cost = torch.where(answers.bool(), mean_costs[1], mean_costs[0]).sum(0).sum()
         single = mean_costs.sum(1).amin(0).sum()
-        metrics |= {"expected_cost": float(cost), "savings": float((single - cost) / single.abs())}
+        metrics |= saving_metrics(float(cost), float(single), has_gains=bool(costs.min() < 0))
     for name in ("recall", "precision", "average_precision"):
         metrics |= {f"{name}/{names[number]}": float(by_label[name][number]) for number in scored}
     return {name: value for name, value in metrics.items() if math.isfinite(value)}

@@ -15,7 +15,7 @@ from lit_cs._util.estimates import Estimate, mean_auroc, outranked_shares, strat
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Scored
 from lit_cs.decisions.costs import OTHER_COSTS_ALONE
-from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.options import OF_CLASSES, Decisions
 from lit_cs.decisions.trust import trust_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
@@ -47,13 +47,14 @@ class Labels(Target):
         "columns": "lit_cs.multilabel.columns:LabelColumns",
         "images": "lit_cs.multilabel.images:LabelledImages",
     }
+    costs: LabelCosts
     calibrator: LabelCalibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         super().__init__(data, decisions)
         self.calibrator = LabelCalibrator()
         self.calibrator.setup(data)
-        self.costs: Any = LabelCosts(decisions.costs, self.names, self.other_costs)
+        self.costs = LabelCosts(decisions, data)
         self.thresholds = LabelThresholds(decisions, data)
         self.trained_priors = torch.tensor(data.class_priors, dtype=torch.float64)
         self.priors = self.trained_priors.clone()
@@ -152,6 +153,8 @@ class Labels(Target):
             not (decisions.calibrator or decisions.rule),
             "a calibrator or rule of your own is for one class a row, not for labels",
         )
+        decisions.require_only((*OF_CLASSES, "class_priors"), cls.__name__)
+        decisions.require_costs_by_class()
 
     # Training.
 

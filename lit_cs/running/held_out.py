@@ -9,6 +9,7 @@ from lit_cs._util.files import write_table
 from lit_cs.batch import Scored
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.rows import Rows
+from lit_cs.inference.predictor import apart_from_id
 from lit_cs.model import TrainedModel
 from lit_cs.tasks import WeightedTask
 
@@ -26,7 +27,7 @@ def own_weights(data: WeightedDataModule, split: str, rows: Scored) -> Tensor:
 
 def held_out_table(model: TrainedModel, data: WeightedDataModule, split: str, rows: Scored) -> pd.DataFrame:
     keys = source_rows(data, split).keys_of(rows.index.numpy())
-    table = pd.concat([keys, model.target.held_out_table(rows)], axis=1)
+    table = pd.concat([keys, apart_from_id(model.target.held_out_table(rows), keys.columns[-1])], axis=1)
     return table.assign(weight=own_weights(data, split, rows).numpy())
 
 

@@ -36,8 +36,9 @@ _NOISE = (
 _FORMS = {
     "costs": (
         "costs by true class and then by predicted class, such as '{bad: {good: 5}}', or for labels "
-        "'{fire: {miss: 20, false_alarm: 1}}'"
+        "'{fire: {miss: 20, false_alarm: 1}}', or for numbers '{under: 4, over: 1}'"
     ),
+    "actions": "a list of names, such as '[approve, refer]', with yes and no in quotes",
     "class_priors": "each class's share, such as '{bad: 0.01}'",
     "required_recall": "a class and its recall, such as '{bad: 0.9}'",
     "required_precision": "a class and its precision, such as '{bad: 0.5}'",

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_cs.batch import Scored
+from lit_cs.decisions.costs import saving_metrics
 from lit_cs.metrics import probabilities
 from lit_cs.metrics.measuring import measure
 
@@ -42,7 +43,7 @@ def mask_metrics(
     if costs is not None:
         cost = (confusion * costs).sum()
         single = (true @ costs).min()
-        metrics |= {"expected_cost": float(cost / true.sum()), "savings": float((single - cost) / single.abs())}
+        metrics |= saving_metrics(float(cost / true.sum()), float(single / true.sum()), has_gains=bool(costs.min() < 0))
     metrics |= {
         f"{name}/{names[number]}": float(values[number]) for name, values in by_class.items() for number in present
     }

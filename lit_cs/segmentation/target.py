@@ -19,7 +19,8 @@ from torch import Tensor
 from lit_cs._util.estimates import Estimate
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Batch, Scored
-from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.formulas import columns_in
+from lit_cs.decisions.options import OF_CLASSES, Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses import CrossEntropy
@@ -138,8 +139,8 @@ class Pixels(Target):
     @classmethod
     def check_decisions(cls, decisions: Decisions) -> None:
         Classes.check_decisions(decisions)
-        costs = [cost for row in (decisions.costs or {}).values() for cost in row.values()]
-        require(not any(isinstance(cost, str) for cost in costs), "a pixel's costs are numbers, not columns")
+        decisions.require_only((*OF_CLASSES, "class_priors", "calibrator", "rule"), cls.__name__)
+        require(not columns_in(decisions.costs), "a pixel's costs are numbers, not columns")
         require(not decisions.class_priors, "class_priors is not for masks: give costs to move the decisions")
 
     # Training.
@@ -328,7 +329,7 @@ class Pixels(Target):
         sample = self._sample(rows)
         confusion = torch.tensordot(rows.weight, self.confusions(rows), 1)
         log_probabilities = self.of_pixel.log_probabilities(sample.scores)
-        costs = self.costs.fixed if self.costs.given else None
+        costs = self.of_pixel.costs.fixed if self.costs.given else None
         return mask_metrics(confusion, sample, log_probabilities, self.names, self.commonest, costs)
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:

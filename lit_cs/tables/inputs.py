@@ -12,6 +12,7 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import warn
 from lit_cs.model import TrainedModel
 from lit_cs.tables import labels
+from lit_cs.tables.cost_columns import known_amounts, policy_in
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.reading import Source
 from lit_cs.tables.table import CellError, Table
@@ -25,8 +26,8 @@ class TableReader:
     def __init__(self, trained: DataDescription) -> None:
         self.encoding = TableEncoding.from_dict(trained.encoding or {})
 
-    def inputs(self, source: Any, *, cells: bool, **reading: Any) -> Inputs:
-        return _Table(source, self.encoding, cells, reading)
+    def inputs(self, source: Any, *, cells: bool, policy: bool = False, **reading: Any) -> Inputs:
+        return _Table(source, self.encoding, cells, policy, reading)
 
 
 @dataclass
@@ -34,6 +35,7 @@ class _Table(Inputs):
     source: Source
     encoding: TableEncoding
     with_cells: bool
+    with_policy: bool
     reading: dict[str, Any]
 
     def chunks(self, model: TrainedModel) -> Iterator[Chunk]:
@@ -48,12 +50,16 @@ class _Table(Inputs):
             ids = labels.ids(table, id_column) if id_column and id_column in table.frame else None
             if ids is None and id_column and not number:
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
-            amounts = list(labels.amounts(table, model.target.costs.columns).values())
+            amounts = known_amounts(table, model.target.costs.columns)
             cells = table.frame[names] if self.with_cells else None
             weight = _weights(table, model.description.profile.get("weight_column"))
-            yield Chunk(
-                x, ids, torch.stack(amounts, 1) if amounts else None, cells, table.frame.index.to_series(), weight
-            )
+            policy = _policy(table, model) if self.with_policy else None
+            yield Chunk(x, ids, amounts, cells, table.frame.index.to_series(), weight, policy)
+
+
+def _policy(table: Table, model: TrainedModel) -> Tensor | None:
+    column = model.target.costs.layout.policy
+    return policy_in(table, column, model.target.decisions.answers(model.description.class_names)) if column else None
 
 
 def _weights(table: Table, column: str | None) -> Tensor | None:

@@ -1,16 +1,11 @@
 """A table's target, weight, group and time columns."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from lit_cs.errors import listed, require, warn
 from lit_cs.tables import cells
 from lit_cs.tables.dates import days
-from lit_cs.tables.headers import clean_name
 from lit_cs.tables.kinds import kind_of
 from lit_cs.tables.numbers import numbers
 from lit_cs.tables.table import Table
@@ -120,18 +115,6 @@ def row_weights(table: Table, column: str) -> np.ndarray:
     if (invalid := ~(weight >= 0)).any():
         raise table.error(column, invalid, "{} is no weight: a weight is a finite number, 0 or more")
     return weight
-
-
-def amounts(table: Table, columns: Sequence[str]) -> dict[str, Tensor]:
-    """The columns that costs name."""
-    found = {}
-    for column in columns:
-        table.require_columns([clean_name(column)], "--model.costs")
-        values = numbers(table, clean_name(column), feature=False)
-        if (empty := np.isnan(values)).any():
-            raise table.error(clean_name(column), empty, "{} is no cost: --model.costs needs a number in every row")
-        found[column] = torch.tensor(values)
-    return found
 
 
 def ids(table: Table, column: str) -> pd.Series:

@@ -22,6 +22,7 @@ from lit_cs.parts import public_class
 from lit_cs.tables import cells, features
 from lit_cs.tables.calendar import predictive_cycles
 from lit_cs.tables.columns import Fitted, Training
+from lit_cs.tables.cost_columns import with_amounts
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.headers import clean_name
 from lit_cs.tables.kinds import Kind
@@ -73,6 +74,8 @@ class TableDataModule(WeightedDataModule):
         categorical: Columns to read as categories, whatever they look like.
         numbers: Columns that hold real quantities, whatever they look like: no ids, codes or codes for no value.
         text: Columns to read as free text, by their words.
+        known_later: Cost columns that are known only with the outcome, and so are no features. One that is 0 or empty
+            in all rows of a class needs no naming.
         val_fraction: The share of the rows that validates, in place of `folds`. By default 0.15, or none with those.
         test_fraction: The share of the rows that tests, unless there is a `test_path`.
         numeric_target: Whether the target is a number, not a class. By default the task decides.
@@ -108,6 +111,7 @@ class TableDataModule(WeightedDataModule):
         categorical: str | list[str | int] | None = None,
         numbers: str | list[str | int] | None = None,
         text: str | list[str | int] | None = None,
+        known_later: str | list[str | int] | None = None,
         val_fraction: float | None = None,
         test_fraction: float = 0.2,
         numeric_target: bool | None = None,
@@ -144,6 +148,7 @@ class TableDataModule(WeightedDataModule):
         self.categorical = _names(categorical)
         self.numbers = _names(numbers)
         self.text = _names(text)
+        self.known_later = _names(known_later)
         self.val_fraction = val_fraction
         self.test_fraction = test_fraction if test_path is None else 0.0
         self.dialect = Dialect(
@@ -187,8 +192,10 @@ class TableDataModule(WeightedDataModule):
         names, notes = self._roles.feature_names(table)
         if kept:
             notes |= dict.fromkeys(names, "left out, as in the model of init_from")
-        columns = self._features(names, kept)
-        y_names, relations = self._names_and_relations(table, columns)
+        y_names, relations, later = self._names_and_relations(table, self._features(names, kept))
+        withheld = self._withheld(later, y_names, kept)
+        notes |= {name: why for name, why in withheld.items() if name in table.frame}
+        columns = self._features([name for name in names if name not in withheld], kept)
         parts, found = self._split_and_fit(relations, columns, y_names)
         table = relations.table
         rows = relations.rows
@@ -206,31 +213,47 @@ class TableDataModule(WeightedDataModule):
         )
         return Splits(
             train=train,
-            val=val if self.val_path is None else self._separate(self.val_path, encoding, y_names),
-            test=test if self.test_path is None else self._separate(self.test_path, encoding, y_names),
+            val=val if self.val_path is None else self._separate(self.val_path, encoding, y_names, later),
+            test=test if self.test_path is None else self._separate(self.test_path, encoding, y_names, later),
             unlabeled=None if self.unlabeled_path is None else self._unlabeled(encoding),
             class_names=[] if self._target.numeric else y_names,
             target_names=y_names if self._target.numeric else [],
             target=self._target,
+            known_later=later,
+            columns=list(table.frame),
             encoding=encoding.as_dict(),
             profile=self._profile(encoding, found, train, y_names) if len(train) else {},
             derived_inputs=encoding.derived_inputs(),
             text_inputs=[place for place, _ in encoding.text_inputs()],
         )
 
+    def _withheld(self, later: list[str], y_names: list[str], kept: TableEncoding | None) -> dict[str, str]:
+        """The columns that a decision cannot, or need not, know; and why."""
+        withheld = dict.fromkeys(map(clean_name, later), "known later")
+        inherited = [column.name for column in kept.columns] if kept else []
+        used = [name for name in (*self.features, *inherited) if name in withheld]
+        require(not used, f"{listed(used)} is known only with the outcome, so it cannot be a feature")
+        trained = self.requirements.trained_on
+        policy = self.requirements.decisions.policy_column([] if self._target.numeric else y_names)
+        policy = clean_name(trained.policy_column if trained else policy)
+        if policy and policy not in (*self.features, *inherited):
+            withheld[policy] = "the policy. To use it as a feature, name it in --data.features"
+        return withheld
+
     def _features(self, names: list[str], kept: TableEncoding | None) -> _Features:
         free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
         plain = [name for name in names if name not in free_text]
         return _Features(plain, free_text, [column.name for column in kept.columns] if kept else names, kept)
 
-    def _names_and_relations(self, table: Table, columns: _Features) -> tuple[list[str], Relations]:
-        """The target's names, and the labelled rows with the groups and times that the options give them."""
+    def _names_and_relations(self, table: Table, columns: _Features) -> tuple[list[str], Relations, list[str]]:
+        """The target's names; the labelled rows, with their groups and times; and the columns that are known later."""
         try:
             y_names = self._target_columns.names(table)
             table, rows = self._labelled(table, y_names, is_new=self.requirements.trained_on is None)
+            rows, later = with_amounts(table, rows, self.requirements, self._target, y_names, self.known_later)
             if columns.kept:
                 rows = self._as_encoded_before(table, rows, columns.kept)
-            return y_names, Relations(table, rows, self._roles, self._target)
+            return y_names, Relations(table, rows, self._roles, self._target), later
         except CellError as error:  # the features' problems belong in the same message
             _, others = features.fit_columns(table, columns.plain, Training(np.arange(0)), self._asked_kinds)
             raise self._one_error([error, *others]) from None
@@ -275,7 +298,7 @@ class TableDataModule(WeightedDataModule):
     def _labelled(self, table: Table, names: list[str], *, is_new: bool) -> tuple[Table, Rows]:
         """The rows that have a target and a weight above 0. If the table `is_new`, its targets are checked."""
         targets = self._target_columns
-        table, rows = self._roles.labelled(table, targets, names, self.requirements.cost_columns)
+        table, rows = self._roles.labelled(table, targets, names)
         require(rows.column_weight().any(), f"{table.name}: every row has the weight 0")
         if is_new:
             targets.check_values(table, rows.y, self.numbers)
@@ -393,7 +416,8 @@ class TableDataModule(WeightedDataModule):
         if self.test_path is None or (self._prepared and self.splits.encoding is trained.encoding):
             return super().test_rows(trained)
         require(trained.encoding, "this model was not trained on a table")
-        return self._separate(self.test_path, TableEncoding.from_dict(trained.encoding or {}), trained.names)
+        encoding = TableEncoding.from_dict(trained.encoding or {})
+        return self._separate(self.test_path, encoding, trained.names, trained.known_later)
 
     def check_before_training(self) -> None:
         super().check_before_training()
@@ -405,7 +429,9 @@ class TableDataModule(WeightedDataModule):
                 "calibration would be wrong. Give other rows, or no --data.val_path",
             )
 
-    def _separate(self, source: str | Path | pd.DataFrame, encoding: TableEncoding, names: list[str]) -> Rows:
+    def _separate(
+        self, source: str | Path | pd.DataFrame, encoding: TableEncoding, names: list[str], later: list[str]
+    ) -> Rows:
         """A table of held-out rows."""
         targets = self._target_columns
         chunks = encoding.chunks(source, self.dialect, CHUNK_ROWS, self.targets if targets.are_text else ())
@@ -414,6 +440,7 @@ class TableDataModule(WeightedDataModule):
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
         table, rows = self._labelled(table, names, is_new=True)
+        rows, _ = with_amounts(table, rows, self.requirements, self._target, names, later)
         ((_, x),) = encoding.encoded([table])
         if (
             name := self.group_column or self.id_column or ""

@@ -1,7 +1,6 @@
 """What each of a table's columns is for."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -29,6 +28,7 @@ class Roles:
     categorical: list[str]
     numbers: list[str]
     text: list[str]
+    known_later: list[str]
 
     def _named(self) -> list[tuple[str, str]]:
         options = ("weight_column", "id_column", "group_column", "time_column")
@@ -70,7 +70,7 @@ class Roles:
         """The table, if it has every column that is named."""
         options = [
             (name, option)
-            for option in ("features", "exclude", "categorical", "numbers", "text")
+            for option in ("features", "exclude", "categorical", "numbers", "text", "known_later")
             for name in getattr(self, option)
         ]
         for name, role in [*self._named(), *options]:
@@ -100,9 +100,7 @@ class Roles:
                 names.append(name)
         return names, notes
 
-    def labelled(
-        self, table: Table, targets: TargetColumns, names: list[str], cost_columns: Sequence[str]
-    ) -> tuple[Table, Rows]:
+    def labelled(self, table: Table, targets: TargetColumns, names: list[str]) -> tuple[Table, Rows]:
         """The table's rows that have a target, and those as `Rows` that have no inputs yet."""
         y = targets.read(table, names)
         keep = labels.labelled(table, targets.is_known(y))
@@ -116,6 +114,5 @@ class Roles:
             taken = self.id_column in ("split", "row", "truth", "weight")
             name = f"{self.id_column}_id" if taken else self.id_column
             keys[name] = labels.ids(table, self.id_column or "").array
-        amounts = labels.amounts(table, cost_columns)
         x = torch.empty(len(table), 0)
-        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=sampling_weight, amounts=amounts, keys=keys)
+        return table, Rows(x, torch.from_numpy(y[keep]), weight, stands_for=sampling_weight, keys=keys)

@@ -5,7 +5,7 @@ A saved model predicts with this package, so what only training needs is importe
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,13 @@ from lit_cs._util.stats import in_enough_digits, weighted_mean
 from lit_cs._util.strata import quantile_strata
 from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.calibrators import Calibrator
-from lit_cs.decisions.costs import Costs
+from lit_cs.decisions.costs import Pricing
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, listed, require
+from lit_cs.errors import UserError, require
 from lit_cs.losses.base import Loss
+from lit_cs.subtask import Subtask
 from lit_cs.targets.kept import unpacked
 from lit_cs.targets.outcomes import Outcomes
 
@@ -48,16 +49,6 @@ class Evaluation(NamedTuple):
         """With more metrics, or others under the same names, which the baseline's then no longer match."""
         baseline = {name: value for name, value in self.baseline.items() if name not in metrics}
         return self._replace(figures=self.figures | metrics, baseline=baseline)
-
-
-class Subtask(NamedTuple):
-    """One thing that a learner beside the network must learn of y. `Examples` has more on each field."""
-
-    kind: Literal["classes", "number", "size"]
-    y: Tensor
-    known: Tensor
-    """The rows to learn it from."""
-    outputs: int = 1
 
 
 class RowWeights(Protocol):
@@ -113,8 +104,7 @@ class Target(ABC):
         self.data = data
         self.names = data.names
         self.decisions = decisions
-        self.other_costs = data.cost_of_gaps if decisions.other_costs is None else decisions.other_costs
-        self.costs = Costs(None, [])
+        self.costs = Pricing(decisions, data)
         self.calibrator: Calibrator | None = None
         self.rule: DecisionRule | None = None
         self.learned: dict[str, Any] = {}
@@ -190,8 +180,12 @@ class Target(ABC):
 
     @classmethod
     def check_decisions(cls, decisions: Decisions) -> None:
-        given = [name for name, value in vars(decisions).items() if value != getattr(Decisions, name)]
-        require(not given, f"{listed(given)} is for classes, and the target is {cls.__name__}")
+        decisions.require_only((), cls.__name__)
+
+    @classmethod
+    def outcome_masks(cls, y: Tensor) -> Iterator[Tensor]:
+        """The rows of each outcome. A cost column that is 0 in all of one's rows gives that outcome away."""
+        return iter((y == 0).flatten(1).T)
 
     # Training.
 
@@ -229,6 +223,17 @@ class Target(ABC):
     def from_learner(self, outputs: Tensor) -> Tensor:
         """Scores like the network's, from the problems' outputs side by side, or from their mean over the folds."""
         return outputs
+
+    @property
+    def side_outputs(self) -> int:
+        """How many scores the decision takes beside the network's, at the end of `amounts`. 0 is the usual score."""
+        return 0
+
+    def side_problems(
+        self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
+    ) -> list[Subtask]:
+        """One for each of those. `out_of_fold` gives a learner's scores of any other, or NaN."""
+        return []
 
     # Held-out rows. Once a split is complete, they are in float64 on the CPU.
 
@@ -307,7 +312,7 @@ class Target(ABC):
 
     @abstractmethod
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        """What an export returns, by name. `prediction` is the answer. `amounts` holds the costs' columns."""
+        """What an export returns, by name. `prediction` is the answer. `decisions.amounts` describes `amounts`."""
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
         """The columns of a predictions file."""

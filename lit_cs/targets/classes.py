@@ -1,7 +1,7 @@
 """One class for each row: scores > calibrator > probabilities > rule > decision."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from lit_cs._util.class_names import joining_mark
+from lit_cs._util.class_names import class_number, joining_mark
 from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TemperatureAndBias, class_log_factors, milder_weights
-from lit_cs.decisions.costs import OTHER_COSTS_ALONE, Costs
-from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.costs import OTHER_COSTS_ALONE, Costs, saving_metrics
+from lit_cs.decisions.later import described
+from lit_cs.decisions.options import OF_CLASSES, Decisions
 from lit_cs.decisions.priors import real_priors
 from lit_cs.decisions.rules import Balanced, DecisionRule
 from lit_cs.decisions.threshold import Threshold
@@ -29,22 +30,24 @@ from lit_cs.losses.base import Loss
 from lit_cs.metrics.classes import (
     ClassSummary,
     accuracies,
-    class_metrics,
+    answer_metrics,
     defined,
     metrics_by_class,
+    probability_metrics,
     recalls_and_precisions,
 )
 from lit_cs.metrics.ranks import Ranks, ranks_in
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
 from lit_cs.targets.many_classes import MANY_CLASSES, MOST_SCORES, BoundedScores, class_sample
-from lit_cs.targets.outcomes import Frequencies, Outcomes
+from lit_cs.targets.outcomes import Frequencies, Outcomes, regret_in_cost
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
 
 _MAX_CLASSES = 100_000
 _FEW_ROWS = 10
+_CLEARLY_RARER = 35 / 65
 _DISTRUSTED = 0.2
 _FINEST_RANK = 2048
 _WORST_SHOWN = 5
@@ -58,12 +61,14 @@ class Classes(Target):
     """y holds class numbers. Scores are logits: one for each class or, for two classes, class 1's alone."""
 
     numeric = False
+    costs: Costs
     calibrator: Calibrator
     rule: DecisionRule
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         super().__init__(data, decisions)
-        self.costs = Costs(decisions.costs, self.names, self.other_costs)
+        self.costs = Costs(decisions, data)
+        require(not (decisions.actions and self.has_many), f"model.actions are for up to {MANY_CLASSES} classes")
         self.priors = real_priors(decisions.class_priors, data)
         self._prior_shift = (self.priors / real_priors(None, data)).nan_to_num(1.0).log()
         # Copies, since they learn, and the user may give the same objects to another model.
@@ -72,11 +77,34 @@ class Classes(Target):
         self.threshold = self.rule if isinstance(self.rule, Threshold) else decisions.threshold()
         self.calibrator.setup(data)
         self.rule.setup(data)
+        self._named_positive = decisions.positive
+        if decisions.positive is None:
+            self._named_positive = next((name for _, name, _ in decisions.requirements()), None)
+        self.positive = self._positive()
+        """The number of the class that is looked for."""
+
+    def _positive(self) -> int:
+        """Unless the user names one, it is the rarest in use, or the last among equals."""
+        if self._named_positive is not None:
+            return class_number(self._named_positive, self.names, "model.positive")
+        return len(self.priors) - 1 - int(self.priors.masked_fill(self.priors == 0, 2).flip(0).argmin())
 
     @property
-    def rarest(self) -> int:
-        """The number of the class that is rarest in use, or of the last among equals."""
-        return len(self.priors) - 1 - int(self.priors.masked_fill(self.priors == 0, 2).flip(0).argmin())
+    def knows_positive(self) -> bool:
+        is_rare = self.priors[self.positive] < _CLEARLY_RARER * self.priors.max()
+        return self._named_positive is not None or bool(is_rare)
+
+    def require_positive(self, what: str) -> None:
+        require(
+            self.knows_positive,
+            f"{what} depends on the class that is looked for, and none of {listed(self.names)} is clearly rare. "
+            "Name it with --model.positive",
+        )
+
+    @property
+    def negative(self) -> int:
+        """The number of the commonest other class."""
+        return int(self.priors.index_fill(0, torch.tensor(self.positive), -1).argmax())
 
     @property
     def has_many(self) -> bool:
@@ -150,7 +178,9 @@ class Classes(Target):
                 f"For several labels a row, give --model MultiLabelClassifier --data.label_separator '{mark}'"
             )
         factors, exact = weights.class_factors()
+        later = {name: weights.splits.train.amounts[name] for name in weights.splits.known_later}
         return {
+            "later_amounts": described(later, y, column),
             "class_names": names,
             "class_counts": y.bincount(stands_for, minlength=len(names)).round().long().tolist(),
             "class_priors": priors.tolist(),
@@ -163,7 +193,18 @@ class Classes(Target):
         return one_hot(y, len(names))
 
     @classmethod
+    def outcome_masks(cls, y: Tensor) -> Iterator[Tensor]:
+        return (y == number for number in y.unique())
+
+    @classmethod
     def check_decisions(cls, decisions: Decisions) -> None:
+        own = ("actions", "policy", "positive", "class_priors", "calibrator", "rule")
+        decisions.require_only((*OF_CLASSES, *own), cls.__name__)
+        decisions.require_costs_by_class()
+        require(
+            not (decisions.actions and decisions.requirements()),
+            "a required recall or precision answers with classes: give it or --model.actions, not both",
+        )
         require(
             len(decisions.requirements()) <= 1, "one threshold can meet one required recall or precision, for one class"
         )
@@ -217,6 +258,15 @@ class Classes(Target):
             columns = dict(zip(learned, logits.unbind(1), strict=True))
             logits = torch.stack([columns.get(number, never) for number in range(len(self.names))], 1)
         return logits + class_log_factors(self.data).to(logits)
+
+    @property
+    def side_outputs(self) -> int:
+        return len(self.costs.later)
+
+    def side_problems(
+        self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
+    ) -> list[Subtask]:
+        return list(self.costs.later.subtasks(y, amounts))
 
     # Held-out rows.
 
@@ -308,30 +358,29 @@ class Classes(Target):
     def figures(self, rows: Scored) -> dict[str, float]:
         found = self._metrics_of(rows, self.summary(rows))
         if len(self.names) == 2:
-            found |= self._ranking_of_rarer(rows, self.log_probabilities(rows.scores))
+            found |= self._ranking_of_positive(rows, self.log_probabilities(rows.scores))
         return found
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
         if self.has_many:
             rows = rows._replace(summary=self.summary(rows))
         if self.costs.given:
-            single_answer = self.costs.of_single_answers(rows.y, rows.weight, rows.amounts).argmin()
-            name = f"always {self.names[single_answer]!r}"
+            answers, name = self.costs.baseline(rows.y, rows.weight, rows.amounts)
         else:
-            single_answer = self.priors.argmax()
+            answers = self.priors.argmax().expand_as(rows.y)
             name = "always majority"
         evaluation = Evaluation(rows, self.figures(rows), {}, name)
         if with_baseline:
-            evaluation = evaluation._replace(baseline=self._baseline(rows, single_answer))
+            evaluation = evaluation._replace(baseline=self._baseline(rows, answers))
         return self._with_each_class(evaluation) if with_baseline and self.has_many else evaluation
 
-    def _baseline(self, rows: Scored, answer: Tensor) -> dict[str, float]:
+    def _baseline(self, rows: Scored, answers: Tensor) -> dict[str, float]:
         log_priors = self.priors.clamp(min=1e-12).log()[None]
-        summary = ClassSummary.of(log_priors, rows.y, answer.expand(len(rows.y)))
+        summary = ClassSummary.of(log_priors, rows.y, answers)
         if len(self.names) > 2:
             all_tied = Ranks(torch.zeros_like(rows.weight), torch.ones_like(rows.weight))
             return self._metrics_of(rows, summary.ranked(all_tied))
-        return self._metrics_of(rows, summary) | self._ranking_of_rarer(rows, log_priors.expand(len(rows.y), -1))
+        return self._metrics_of(rows, summary) | self._ranking_of_positive(rows, log_priors.expand(len(rows.y), -1))
 
     def _with_each_class(self, evaluation: Evaluation) -> Evaluation:
         """Of many classes, the worst few are shown."""
@@ -351,22 +400,35 @@ class Classes(Target):
 
     def _metrics_of(self, rows: Scored, summary: ClassSummary) -> dict[str, float]:
         """docs/reference.md defines each."""
-        found = class_metrics(summary, rows.y, rows.weight, self.data.class_counts)
-        cost = weighted_mean(self.costs.paid(rows.y, summary.answer, rows.amounts), rows.weight)
-        found["expected_cost"] = cost
-        if self.costs.given:
-            single = self.costs.of_single_answers(rows.y, rows.weight, rows.amounts).min()
-            found["savings"] = float((single - cost) / single.abs())
+        found = probability_metrics(summary, rows.y, rows.weight, len(self.names))
+        if self.costs.has_actions:
+            shares = summary.answer.bincount(rows.weight, len(self.costs.answers)) / rows.weight.sum()
+            by_action = {
+                f"share/{name}": share for name, share in zip(self.costs.answers, shares.tolist(), strict=True)
+            }
+            return defined(self._cost_metrics(rows, summary.answer) | by_action | found)
+        found |= answer_metrics(summary.answer, rows.y, rows.weight, self.data.class_counts)
+        found |= self._cost_metrics(rows, summary.answer)
         shown: Sequence[int] = range(len(self.names))
         if self.has_many:
-            shown = [self.rarest, self.rule.number] if isinstance(self.rule, Threshold) else [self.rarest]
+            shown = [self.positive, self.rule.number] if isinstance(self.rule, Threshold) else [self.positive]
         return defined(found) | metrics_by_class(summary.answer, rows.y, rows.weight, self.names, shown)
 
-    def _ranking_of_rarer(self, rows: Scored, log_probabilities: Tensor) -> dict[str, float]:
+    def _cost_metrics(self, rows: Scored, answers: Tensor) -> dict[str, float]:
+        cost = weighted_mean(self.costs.paid(rows.y, answers, rows.amounts), rows.weight)
+        if not self.costs.given:
+            return {"expected_cost": cost}
+        of_baseline = weighted_mean(self.costs.paid_by_baseline(rows.y, rows.weight, rows.amounts), rows.weight)
+        return saving_metrics(cost, of_baseline, has_gains=self.costs.has_gains(rows.y, rows.amounts))
+
+    def _ranking_of_positive(self, rows: Scored, log_probabilities: Tensor) -> dict[str, float]:
         from lit_cs.metrics import AUROC, AveragePrecision
         from lit_cs.metrics.measuring import measure
 
-        metrics = {"auroc": AUROC(positive=self.rarest), "average_precision": AveragePrecision(positive=self.rarest)}
+        metrics = {
+            "auroc": AUROC(positive=self.positive),
+            "average_precision": AveragePrecision(positive=self.positive),
+        }
         return measure(metrics, log_probabilities, rows.y, rows.weight)
 
     def metrics_of_network(self, rows: Scored) -> dict[str, float]:
@@ -421,7 +483,7 @@ class Classes(Target):
         truth = one_hot(rows.y, len(self.names)).double()
         weight = rows.weight[:, None].expand_as(truth)
         expected = self.log_probabilities(rows.scores).exp()
-        return Frequencies(expected, truth, weight, rows.units(), self.rarest, self._cause_of_bias())
+        return Frequencies(expected, truth, weight, rows.units(), self.positive, self._cause_of_bias())
 
     def _cause_of_bias(self) -> str:
         if not (self.calibrator.learned or self.decisions.calibrator):
@@ -432,7 +494,7 @@ class Classes(Target):
         )
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
-        numbers = [self.rarest] if len(self.names) == 2 else list(range(len(self.names)))
+        numbers = [self.positive] if len(self.names) == 2 else list(range(len(self.names)))
         has = rows.y[:, None] == torch.tensor(numbers)
         scores = self.calibrator(rows.scores)[:, numbers]
         auroc = mean_auroc(scores, has, rows.weight[:, None].expand_as(has), rows.units())
@@ -443,11 +505,7 @@ class Classes(Target):
             return None
         answers = self.answers(rows)
         if self.costs.given:
-            single = self.costs.paid_by_best_single_answer(rows.y, rows.weight, rows.amounts)
-            excess = (self.costs.paid(rows.y, answers, rows.amounts) - single) / weighted_mean(
-                single.abs(), rows.weight
-            )
-            return "cost", stratified_mean(excess, rows.weight, torch.zeros_like(rows.y), rows.units())
+            return regret_in_cost(self.costs, rows, answers)
         present = int(rows.y.bincount(rows.weight).count_nonzero())
         shortfall = 1 / present - (answers == rows.y).double()
         estimate = stratified_mean(shortfall, rows.weight, rows.y, rows.units(), least_variance=0.25)
@@ -474,27 +532,26 @@ class Classes(Target):
         found = self.predictions(scores, amounts)
         columns = zip(self.names, found["probabilities"].numpy().T, strict=True)
         probabilities = {f"probability_{name}": column for name, column in columns}
-        return pd.DataFrame({"prediction": self._named(found["prediction"]), **probabilities}, copy=False)
+        return pd.DataFrame(
+            {"prediction": _named(found["prediction"], self.costs.answers), **probabilities}, copy=False
+        )
 
     def truth(self, y: Tensor) -> pd.DataFrame:
-        return pd.DataFrame({"truth": self._named(y)})
+        return pd.DataFrame({"truth": _named(y, self.names)})
 
     def held_out_table(self, rows: Scored) -> pd.DataFrame:
         if not self.has_many:
             return super().held_out_table(rows)
         summary = self.summary(rows)
         table = self.truth(rows.y)
-        table["prediction"] = self._named(summary.answer)
+        table["prediction"] = _named(summary.answer, self.names)
         table["truth_probability"] = summary.log_probability.exp().numpy()
         for place, (numbers, probabilities) in enumerate(
             zip(summary.likeliest.T, summary.probabilities.T, strict=True)
         ):
-            table[f"top_{place + 1}"] = self._named(numbers)
+            table[f"top_{place + 1}"] = _named(numbers, self.names)
             table[f"top_{place + 1}_probability"] = probabilities.numpy()
         return table
-
-    def _named(self, numbers: Tensor) -> Any:
-        return pd.array(np.array(self.names, object)[numbers.numpy()], dtype=_TEXT)
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
@@ -527,6 +584,10 @@ class Classes(Target):
         self.learned = self.learned | {"tuned_for_priors": self.priors.tolist()}
         for caveat in threshold.caveats() if threshold.is_tuned else ():
             warn(caveat)
+
+
+def _named(numbers: Tensor, names: Sequence[str]) -> Any:
+    return pd.array(np.array(names, object)[numbers.numpy()], dtype=_TEXT)
 
 
 def _advice_for(labels: np.ndarray) -> str:

@@ -1,10 +1,11 @@
 """One or several numbers for each row: scores > calibrator > predictions in the targets' own units."""
 
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -12,22 +13,31 @@ from lit_cs._util.estimates import Estimate, stratified_mean
 from lit_cs._util.per_device import moved
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
+from lit_cs.decisions import spread
 from lit_cs.decisions.calibrators import Calibrator, TargetUnits
-from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.costs import OTHER_COSTS_ALONE, saving_metrics
+from lit_cs.decisions.number_costs import NumberCosts
+from lit_cs.decisions.options import OF_NUMBERS, Decisions
 from lit_cs.description import DataDescription
-from lit_cs.errors import warn
+from lit_cs.errors import require, warn
 from lit_cs.losses import Squared
 from lit_cs.losses.base import Loss
 from lit_cs.nn.standardizer import Standardizer
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
-from lit_cs.targets.outcomes import Outcomes
+from lit_cs.targets.outcomes import DRIFT, Outcomes, regret_in_cost
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
 
 _HISTOGRAM_POINTS = 129
 _ROWS_FOR_A_STANDARD_ERROR = 20
+_NO_ERRORS = (
+    "costs and ranges for numbers rest on held-out errors, and this model keeps none. Train it again, with folds or "
+    "validation rows"
+)
+_LEAST_ERROR = 0.02
+"""Of the mean one. The gamma loss takes no 0."""
 
 
 class Numbers(Target):
@@ -37,12 +47,15 @@ class Numbers(Target):
     kept_by_init_from: tuple[str, ...] = ("target_mean", "target_std")
     cause_of_bias = (
         "Weights for rare values, and an absolute or Huber loss, move predictions away from the mean. If totals "
-        "matter, use configs/table_totals.yaml, or NetTotalsRegressor. Otherwise these rows may have drifted"
+        "matter, read `mean`, or use configs/table_totals.yaml. Otherwise these rows may have drifted"
     )
+    single_answer_name = "always median"
+    costs: NumberCosts
     calibrator: Calibrator
 
     def __init__(self, data: DataDescription, decisions: Decisions) -> None:
         super().__init__(data, decisions)
+        self.costs = NumberCosts(decisions, data)
         self.calibrator = deepcopy(decisions.calibrator) or TargetUnits()
         self.calibrator.setup(data)
         self._scalings: dict[Any, Tensor] = {}
@@ -77,7 +90,7 @@ class Numbers(Target):
 
     @classmethod
     def check_decisions(cls, decisions: Decisions) -> None:
-        super().check_decisions(replace(decisions, calibrator=None))
+        decisions.require_only((*OF_NUMBERS, "calibrator"), cls.__name__)
 
     @classmethod
     def default_loss(cls) -> RowLosses:
@@ -104,6 +117,53 @@ class Numbers(Target):
     def problems(self, y: Tensor) -> list[Subtask]:
         return [Subtask("number", values.float(), values.isfinite()) for values in self.standardized(y).T]
 
+    @property
+    def side_outputs(self) -> int:
+        return len(self.names) if self.data.learns_spread else 0
+
+    def side_problems(
+        self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
+    ) -> list[Subtask]:
+        """The size of each target's errors."""
+        found = []
+        for problem in self.problems(y)[-len(self.names) :]:
+            sizes = self._error_of(problem.y, out_of_fold(problem)).abs()
+            sizes = sizes / sizes.nanmean() + _LEAST_ERROR
+            found.append(Subtask("size", sizes, sizes.isfinite()))
+        return found
+
+    def _error_of(self, y: Tensor, centre: Tensor) -> Tensor:
+        """Both are as a learner has them."""
+        return y - centre
+
+    def fit_rule(self, rows: Scored) -> None:
+        rows = rows.take(rows.weight > 0)
+        if not len(rows.y):
+            return
+        self.learned = self._fitted_means(rows)
+        centres = self._centres(rows.scores)
+        sides = self._sides(centres, rows.amounts)
+        self.learned["errors"] = [
+            spread.fitted_errors(centre[known], side[known], self._error_of(y, centre)[known], rows.weight[known])
+            for (y, known), centre, side in zip(self._as_centres(rows.y), centres.T, sides.T, strict=True)
+        ]
+
+    def _fitted_means(self, rows: Scored) -> dict[str, Any]:
+        centres = self.standardized(self._predicted(rows.scores))
+        columns = zip(centres.T, self.standardized(rows.y.double()).T, strict=True)
+        return {"means": [spread.fitted_mean(centre, y, rows.weight) for centre, y in columns]}
+
+    def _as_centres(self, y: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each target as `_error_of` takes it, and the rows that have an error."""
+        return [(values, values.isfinite()) for values in self.standardized(y.double()).T]
+
+    def check_fit(self, *, validates: bool) -> None:
+        require(self.costs.given or self.decisions.other_costs is None, OTHER_COSTS_ALONE)
+        require(
+            validates or not self.decisions.asks_for_spread,
+            "costs and ranges are learned from held-out errors: give --data.folds 5, or raise --data.val_fraction",
+        )
+
     def fit_calibrator(self, rows: Scored, weighted: Scored, losses: RowLosses) -> None:
         if isinstance(self.calibrator, TargetUnits):
             self.calibrator.fit_line(weighted, losses)
@@ -114,21 +174,46 @@ class Numbers(Target):
         return self._loss_of(weighted, self.calibrator(weighted.scores), losses)
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        return self._metrics_of(rows, self._predicted(rows.scores))
+        if not self.decisions.asks_for_spread:
+            return self._metrics_of(rows, self._predicted(rows.scores))
+        self.costs.check(rows.y, rows.amounts)
+        found = self.predictions(rows.scores, rows.amounts)
+        metrics = self._priced_metrics(rows, found["prediction"], found["mean"])
+        if self.decisions.coverage:
+            is_inside = (found["lower"] <= rows.y) & (rows.y <= found["upper"])
+            metrics["coverage"] = weighted_mean(is_inside.double().mean(1), rows.weight)
+            metrics["width"] = weighted_mean((found["upper"] - found["lower"]).mean(1), rows.weight)
+        return metrics
+
+    def _priced_metrics(self, rows: Scored, answers: Tensor, means: Tensor) -> dict[str, float]:
+        metrics = self._metrics_of(rows, answers, means)
+        if not self.costs.given:
+            return metrics
+        cost = weighted_mean(self.costs.paid(rows.y, answers, rows.amounts), rows.weight)
+        of_baseline = weighted_mean(self.costs.paid_by_baseline(rows.y, rows.weight, rows.amounts), rows.weight)
+        return saving_metrics(cost, of_baseline, has_gains=False) | metrics
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
-        predicted = self._predicted(rows.scores)
-        figures = {"loss": self._loss_of(rows, predicted, losses)} | self.figures(rows)
+        figures = {"loss": self._own_loss(rows, losses)} | self.figures(rows)
+        answers = self._single_answer(rows)
+        name = self.single_answer_name
+        if self.costs.given:
+            answers, name = self.costs.baseline(rows.y, rows.weight, rows.amounts)
         baseline = {}
         if with_baseline:
-            medians = self._single_answer(rows)
-            baseline = {"loss": self._loss_of(rows, medians, losses)} | self._metrics_of(rows, medians)
-        return Evaluation(rows, figures, baseline, "always median")
+            baseline = self._baseline_loss(rows, answers, losses) | self._priced_metrics(rows, answers, answers)
+        return Evaluation(rows, figures, baseline, name)
+
+    def _own_loss(self, rows: Scored, losses: RowLosses) -> float:
+        return self._loss_of(rows, self._predicted(rows.scores), losses)
+
+    def _baseline_loss(self, rows: Scored, answers: Tensor, losses: RowLosses) -> dict[str, float]:
+        return {"loss": self._loss_of(rows, answers, losses)}
 
     def _loss_of(self, rows: Scored, predicted: Tensor, losses: RowLosses) -> float:
         return weighted_mean(losses(self.standardized(predicted), rows.y), rows.weight)
 
-    def _metrics_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
+    def _metrics_of(self, rows: Scored, predicted: Tensor, means: Tensor | None = None) -> dict[str, float]:
         """mae, rmse, balanced_mae, mae_common and mae_rare."""
         from lit_cs.metrics.measuring import target_metrics
 
@@ -142,6 +227,8 @@ class Numbers(Target):
 
     def outcomes(self, rows: Scored) -> Outcomes:
         weight = rows.weight[:, None].expand_as(rows.y)
+        if self.decisions.asks_for_spread:
+            return Outcomes(self.means(rows.scores), rows.y.double(), weight, rows.units(), 0, DRIFT)
         return Outcomes(self._predicted(rows.scores), rows.y.double(), weight, rows.units(), 0, self.cause_of_bias)
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
@@ -157,6 +244,11 @@ class Numbers(Target):
         return "the share of a single answer's error that is saved", Estimate(1 - ratio, error)
 
     def regret(self, rows: Scored) -> tuple[str, Estimate]:
+        if self.costs.given:
+            return regret_in_cost(self.costs, rows, self.predictions(rows.scores, rows.amounts)["prediction"])
+        return self._regret_in_error(rows)
+
+    def _regret_in_error(self, rows: Scored) -> tuple[str, Estimate]:
         single = self.errors(rows, self._single_answer(rows))
         excess = self.errors(rows, self._predicted(rows.scores)) - single
         strata = self.rarity_strata(rows.y)
@@ -166,15 +258,67 @@ class Numbers(Target):
     def errors(self, rows: Scored, predicted: Tensor) -> Tensor:
         return ((predicted - rows.y).abs() / predicted.new_tensor(self.data.target_std)).mean(1)
 
+    # New rows.
+
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        return {"prediction": self._predicted(scores)}
+        found = {"prediction": self._predicted(scores)}
+        if "errors" not in self.learned:
+            require(not self.decisions.asks_for_spread, _NO_ERRORS)
+            return found
+        found["mean"] = mean = self.means(scores)
+        if self.costs.given:
+            found["prediction"] = self._quantiles(scores, amounts, self.costs.level(mean, amounts))
+        if coverage := self.decisions.coverage:
+            for name, level in (("lower", (1 - coverage) / 2), ("upper", (1 + coverage) / 2)):
+                found[name] = self._quantiles(scores, amounts, torch.full_like(mean, level))
+        return found
+
+    def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
+        self.costs.check(scores, amounts)
+        return super().table(scores, amounts)
 
     def _predicted(self, scores: Tensor) -> Tensor:
-        """In the targets' units, and never of a sign that a target did not have in training."""
-        predicted = self.calibrator(scores)
+        return self._signed(self.calibrator(scores))
+
+    def means(self, scores: Tensor) -> Tensor:
+        return self._in_own_units(self._standardized_means(scores))
+
+    def _standardized_means(self, scores: Tensor) -> Tensor:
+        columns = zip(self.learned["means"], self._on_scale(self._predicted(scores)).unbind(1), strict=True)
+        return torch.stack([spread.mean_of(fitted, centre) for fitted, centre in columns], 1)
+
+    def _centres(self, scores: Tensor) -> Tensor:
+        """What the errors are measured from. A prediction that leans towards rare values will not do."""
+        return self._on_scale(self._predicted(scores)) if self.data.learns_spread else self._standardized_means(scores)
+
+    def _sides(self, centres: Tensor, amounts: Tensor | None) -> Tensor:
+        return amounts[:, -len(self.names) :] if self.side_outputs and amounts is not None else centres * 0
+
+    def _quantiles(self, scores: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
+        centres = self._centres(scores)
+        return self._in_own_units(centres + self._errors_at(centres, amounts, levels))
+
+    def _errors_at(self, centres: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
+        columns = (values.unbind(1) for values in (centres, self._sides(centres, amounts), levels))
+        return torch.stack([spread.error_at(*own) for own in zip(self.learned["errors"], *columns, strict=True)], 1)
+
+    def _on_scale(self, y: Tensor) -> Tensor:
+        """As `standardized`, which keeps tensors that must not outlive an export."""
+        return (y - y.new_tensor(self.data.target_mean)) / y.new_tensor(self.data.target_std)
+
+    def _in_own_units(self, scores: Tensor) -> Tensor:
+        return self._signed(scores * scores.new_tensor(self.data.target_std) + scores.new_tensor(self.data.target_mean))
+
+    def _signed(self, values: Tensor) -> Tensor:
+        """Never of a sign that a target did not have in training."""
         if not any(self.data.target_signs or ()):
-            return predicted
-        return predicted.masked_fill(predicted * predicted.new_tensor(self.data.target_signs) < 0, 0.0)
+            return values
+        return values.masked_fill(values * values.new_tensor(self.data.target_signs) < 0, 0.0)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if self.decisions.asks_for_spread and "errors" not in self.learned and self.kept is not None:
+            self.fit_rule(self.kept)
 
 
 def _histogram(y: np.ndarray, weight: np.ndarray) -> list[list[float]]:

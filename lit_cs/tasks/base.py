@@ -153,7 +153,7 @@ class WeightedTask(LightningModule, MovesAnywhere, ABC):
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> pd.DataFrame:
         """This step's predictions from all devices, in input order."""
-        rows = collected([self.score(batch)])
+        rows = collected([self.model.with_side_scores(self.score(batch), batch.x)])
         if self.model.target.costs.columns and not self.cost_sensitive.has_plain_rows:
             source: Any = self.trainer.predict_dataloaders
             rows = (source if hasattr(source, "held_out") else self.data).held_out(rows, "test")

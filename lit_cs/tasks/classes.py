@@ -13,10 +13,13 @@ class ClassTask(WeightedTask):
     """The options that turn class scores into decisions. None of them changes a training step.
 
     Args:
-        costs: Costs by true class, then predicted class, such as `{bad: {good: 5}}`; a name means that column.
-            Predictions then minimise the expected cost. Every mistake needs one; but of two classes, one plain number
-            is a ratio to the other mistake.
+        costs: By true class and then by answer, such as `{bad: {good: 5}}`: a number, or a formula of columns such as
+            `40 - 0.05 * amount`. Predictions then minimise the expected cost. Every mistake needs one; but of two
+            classes, one plain number is a ratio to the other mistake.
         other_costs: The cost of every mistake that `costs` leaves out.
+        actions: The answers, where they are not the classes, such as `[approve, refer, decline]`.
+        policy: What is done without a model: one answer, or a column of them. Savings are against it.
+        positive: The class that is looked for. By default the rarest.
         class_priors: The classes' real shares, such as `{bad: 0.01}`, if they are not the training rows'.
         required_recall: One class and the recall it must reach, such as `{bad: 0.9}`. Its threshold is tuned on
             the validation rows.
@@ -34,6 +37,9 @@ class ClassTask(WeightedTask):
         *,
         costs: dict[Any, dict[Any, float | str]] | None = None,
         other_costs: float | None = None,
+        actions: list[str | int] | None = None,
+        policy: str | int | float | bool | None = None,
+        positive: str | int | float | bool | None = None,
         class_priors: dict[Any, float] | None = None,
         required_recall: dict[Any, float] | None = None,
         required_precision: dict[Any, float] | None = None,
@@ -48,6 +54,9 @@ class ClassTask(WeightedTask):
         decisions = Decisions(
             costs=costs,
             other_costs=other_costs,
+            actions=actions,
+            policy=policy,
+            positive=positive,
             class_priors=class_priors,
             required_recall=required_recall,
             required_precision=required_precision,

@@ -97,9 +97,12 @@ class EarlierRun:
         return by_every_member(entry["seen"]) if has_other_folds else entry["seen"]
 
     def inherit(self, task: Any, entry: dict[str, Any]) -> None:
-        """The checkpoint's kind of network and its directions, unless the task has its own."""
+        """The checkpoint's kind of network, its cosine head and its directions, unless the task has its own."""
         if self.gives_network:
             _take_network(task, entry)
+        task.cosine_head = task.cosine_head or entry["blueprint"]["options"].get("cosine_head", 0.0)
+        if task.cosine_head:
+            task.construction.given["cosine_head"] = task.construction.configs["cosine_head"] = task.cosine_head
         monotone = entry["model"].get("blend", {}).get("monotone")
         if monotone and task.monotone is None:
             task.monotone = monotone
@@ -126,9 +129,6 @@ def _take_network(task: Any, entry: dict[str, Any]) -> None:
     advice = "init_from: that model's network is one of your own: give it again, as network= or --model.network"
     config = entry["blueprint"]["options"].get("network")
     require("network" not in entry["blueprint"]["unsaved"], advice)
-    task.cosine_head = task.cosine_head or entry["blueprint"]["options"].get("cosine_head", 0.0)
-    if task.cosine_head:
-        task.construction.given["cosine_head"] = task.construction.configs["cosine_head"] = task.cosine_head
     if config is None:
         return
     try:

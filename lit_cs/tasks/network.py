@@ -55,7 +55,7 @@ class NetworkTask(WeightedTask):
         blend: For rows of numbers: learners to blend with the network, by their held-out scores. Each is boosting,
             linear or a Learner.
         monotone: Columns with which the prediction must always rise (1) or fall (-1), such as `{debt: 1}`. It is the
-            rarer of two classes' probability, or the target. Only the learners that can keep that are blended.
+            positive class's probability, or the target. Only the learners that can keep that are blended.
         init_from: Start a new run from this checkpoint's network, with its encoding and scaling of the inputs.
         rows_are_new: Declares that the model of `init_from` has seen none of the rows, where it cannot tell.
         train_only: Train only these of the network's modules, by name; or `last`, the output layer.
@@ -72,7 +72,7 @@ class NetworkTask(WeightedTask):
         weighted_batch_norm: bool = True,
         cosine_head: float = 0.0,
         optimizer: Callable[[Iterable], Optimizer] | None = None,
-        scheduler: Callable[[Optimizer], LRScheduler] | None = None,
+        scheduler: Callable[[Optimizer], LRScheduler] | Callable[[Any], Any] | None = None,
         scheduler_interval: Literal["epoch", "step"] = "epoch",
         averaging: float = 0.0,
         compile: bool = False,

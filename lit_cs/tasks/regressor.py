@@ -10,9 +10,10 @@ from lit_cs.errors import require
 from lit_cs.losses import Absolute, Huber, Loss, Squared
 from lit_cs.targets import Numbers
 from lit_cs.tasks.network import NetworkTask
+from lit_cs.tasks.numbers import NumberTask
 
 
-class Regressor(NetworkTask):
+class Regressor(NumberTask, NetworkTask):
     """A neural regressor for one or several targets. Its scores are in standard deviations of each target.
 
     Args:

@@ -23,6 +23,8 @@ class Weighting(ABC):
     """
 
     uses_unlabeled = False
+    favours_rare_values = False
+    """Of a numeric target. Costs or a coverage then take its place."""
     by_class = False
     """Whether it gives one weight to each class, which then serves a label or a pixel too."""
 

@@ -33,6 +33,8 @@ class InverseKDE(Weighting):
     [0.625, 0.625, 0.625, 0.625, 2.5]
     """
 
+    favours_rare_values = True
+
     def __init__(
         self,
         *,

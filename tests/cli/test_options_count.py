@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, Given, rare_rows, trainer
+from helpers import ROOT, Given, costs_of, rare_rows, trainer
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -30,8 +30,8 @@ X, Y, _ = rare_rows(300)
 )
 def test_a_missing_cost_is_refused_unless_other_costs_prices_it(costs, names, missing):
     with pytest.raises(UserError, match=f"leaves out {missing}.*other_costs"):
-        Costs(costs, names)
-    assert Costs(costs, names, 7).fixed[-1].tolist() == [7] * (len(names) - 1) + [0]
+        costs_of(Costs, costs, names)
+    assert costs_of(Costs, costs, names, 7).fixed[-1].tolist() == [7] * (len(names) - 1) + [0]
 
 
 def test_new_costs_do_not_inherit_what_the_saved_ones_left_out(cli):

@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 
 from lit_cs._util.stratified import equal_shares
 from lit_cs.data import DatasetModule
-from lit_cs.decisions import Balanced
+from lit_cs.decisions.rules import Balanced
 from lit_cs.nn import MLP
 from lit_cs.targets import classes, many_classes
 from lit_cs.tasks import Classifier

@@ -1,6 +1,5 @@
 """Lightning's own flags and ways do here what they do anywhere."""
 
-import json
 import sys
 import types
 from functools import partial
@@ -188,10 +187,10 @@ def test_ldam_under_a_cosine_head_is_the_paper_s_loss_and_its_checkpoint_loads()
 
 def test_a_second_stage_inherits_a_cosine_head_or_turns_a_linear_one_into_it(cli):
     flags = ["--config=configs/digits.yaml", "--trainer.max_epochs=1"]
-    linear = cli.fit(*flags) / "checkpoints/best.ckpt"
+    linear = cli.fit(*flags).best
     stage = [*flags, "--model.train_only=last", "--model.optimizer.lr=0"]
-    cosine = cli.fit(*stage, f"--model.init_from={linear}", "--model.cosine_head=16") / "checkpoints/best.ckpt"
-    inherited = cli.fit(*stage, f"--model.init_from={cosine}") / "checkpoints/best.ckpt"
+    cosine = cli.fit(*stage, f"--model.init_from={linear}", "--model.cosine_head=16").best
+    inherited = cli.fit(*stage, f"--model.init_from={cosine}").best
     before, after = (list(lit_cs.load(path).model.network.modules())[-1] for path in (linear, inherited))
     assert after.scale == 16 and after.weight.equal(before.weight)
 
@@ -200,4 +199,4 @@ def test_a_second_stage_inherits_a_cosine_head_or_turns_a_linear_one_into_it(cli
 def test_the_best_epoch_is_a_weighted_one_and_with_no_monitor_the_last(flag, epoch, cli):
     flags = ["--config=configs/digits.yaml", "--trainer.max_epochs=4", "--checkpoints.monitor=val/loss"]
     run = cli.fit(*flags, "--checkpoints.mode=max", flag)
-    assert json.loads((run / "results.json").read_text())["best_epoch"] == epoch
+    assert run.results["best_epoch"] == epoch

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from cli.test_options_count import SMALL, X, Y
-from helpers import CLASSIFIER, NO_ANALYSIS, Given, fitted_table, make_loans, rare_table, trainer
+from helpers import CLASSIFIER, NO_ANALYSIS, Given, costs_of, fitted_table, make_loans, rare_table, trainer
 from torch import nn
 from torch.optim.lr_scheduler import StepLR
 
@@ -40,10 +40,10 @@ def test_a_repeated_flag_adds_to_the_earlier_one_and_replaces_the_config_s(cli):
 
 
 def test_one_plain_number_is_a_ratio_to_the_other_mistake():
-    assert Costs({"a": {"b": 5}}, "ab").fixed.tolist() == [[0, 5], [1, 0]]
-    assert LabelCosts({"a": {"miss": 5}}, "ab").incurred(torch.zeros(1, 2), None)[1].tolist() == [[1, 0]]
+    assert costs_of(Costs, {"a": {"b": 5}}, "ab").fixed.tolist() == [[0, 5], [1, 0]]
+    assert costs_of(LabelCosts, {"a": {"miss": 5}}, "ab").incurred(torch.zeros(1, 2), None)[1].tolist() == [[1, 0]]
     with pytest.raises(UserError, match=r"{a: {false_alarm: \?}}"):
-        LabelCosts({"a": {"miss": "amount"}}, "ab")
+        costs_of(LabelCosts, {"a": {"miss": "amount"}}, "ab")
 
 
 STEPS = partial(StepLR, step_size=2)

@@ -17,7 +17,17 @@ from lit_cs.metrics.directions import better_direction
 from lit_cs.targets import Target
 from lit_cs.tasks import WeightedTask
 
-_DECISIONS = ("costs", "other_costs", "class_priors", "confidence", "logit_adjustment")
+_DECISIONS = (
+    "costs",
+    "other_costs",
+    "actions",
+    "policy",
+    "positive",
+    "coverage",
+    "class_priors",
+    "confidence",
+    "logit_adjustment",
+)
 _REQUIREMENTS = ("required_recall", "required_precision")
 
 

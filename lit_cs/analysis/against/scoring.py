@@ -13,6 +13,7 @@ from lit_cs.data.inputs import check_shape
 from lit_cs.data.reading import Reader, Step, StepReader
 from lit_cs.data.seen import sampled_digests, trained_on
 from lit_cs.data.self_served import SelfServed
+from lit_cs.decisions.amounts import require_learned
 from lit_cs.description import DataDescription
 from lit_cs.errors import DataWarning, UserError, require, warn
 from lit_cs.parts import missing
@@ -25,6 +26,7 @@ def scored_by(other: WeightedTask, findings: DetailedFindings) -> tuple[Scored, 
     """The test rows with the other model's scores, and with those of its network alone."""
     ours = findings.task.evaluations["test"].rows
     with _about_the_other(findings):
+        require_learned(findings.task.model.target.costs.layout.later, other.model.description)
         rows = _inputs_for(other.model.description, findings)
         their_rows = of_network = _scored(other, rows, ours, findings.data.batch_size)
         if other.model.is_blended:
@@ -70,10 +72,14 @@ def _scored(other: WeightedTask, rows: Rows, ours: Scored, batch_size: int) -> S
     for index in ours.index.split(batch_size):
         batch = reader[Step(index, torch.ones(len(index)), seed=0)]
         check_shape(batch.x, other.model.description)
-        parts.append(other.score(batch))
+        parts.append(other.model.with_side_scores(other.score(batch), other.model.moved(batch.x)))
     scores = torch.cat([part.scores.cpu() for part in parts]).double()
     require(scores.isfinite().all(), "its outputs are not finite: an input is extreme")
-    return ours.with_scores(scores)._replace(y=torch.cat([part.y.cpu() for part in parts]))
+    side = [part.amounts.cpu() for part in parts if part.amounts is not None]
+    theirs = ours.with_scores(scores)._replace(y=torch.cat([part.y.cpu() for part in parts]))
+    layout = other.model.target.costs.layout
+    theirs = rows.annotated(theirs._replace(amounts=torch.cat(side) if side else None), layout.all)
+    return theirs._replace(group=ours.group)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.metrics import confusion_matrix, precision_recall_curve
 
@@ -79,20 +80,40 @@ def _answers(target: Classes, rows: Scored) -> np.ndarray:
     return target.answers(rows).numpy()
 
 
+def action_table(target: Classes, rows: Scored) -> pd.DataFrame:
+    """Who gets which action, by true class."""
+    answers = target.answers(rows)
+    paid = target.costs.paid(rows.y, answers, rows.amounts)
+    table = []
+    for number, action in enumerate(target.costs.answers):
+        weight = rows.weight * (answers == number)
+        counts = rows.y.bincount(weight, len(target.names))
+        shares = (counts / rows.y.bincount(rows.weight, len(target.names))).nan_to_num(0.0)
+        cells = [f"{count:,.0f} ({share:.0%})" for count, share in zip(counts, shares, strict=True)]
+        table.append([action, *cells, f"{weight.sum():,.0f}", float(weight @ paid / weight.sum())])
+    return pd.DataFrame(table, columns=["action", *(f"truly {name}" for name in target.names), "all", "cost of a row"])
+
+
 def class_plots(target: Classes, evaluation: Evaluation) -> Iterator[Plot]:
-    rows = evaluation.rows
-    y = rows.y.numpy()
-    weight = rows.weight.numpy()
-    present = np.flatnonzero(np.bincount(y, weight))
-    rarest_first = sorted(present.tolist(), key=lambda number: (float(target.priors[number]), -number))
-    curves = 1 if len(target.names) == 2 else _CLASSES_IN_CURVES
-    shown = rarest_first[:curves]
-    probabilities = target.log_probabilities(rows.scores).exp().numpy()
-    yield _confusion(target, rows)
-    yield _precision_recall(target, rows, shown)
-    yield _calibration(target.names, probabilities, y, weight, shown)
+    yield _confusion(target, evaluation.rows)
+    yield from probability_plots(target, evaluation.rows)
     rule = target.rule
-    yield _cost_against_threshold(target, evaluation, rule.number if isinstance(rule, Threshold) else shown[0])
+    number = rule.number if isinstance(rule, Threshold) else _shown(target, evaluation.rows)[0]
+    yield _cost_against_threshold(target, evaluation, number)
+
+
+def probability_plots(target: Classes, rows: Scored) -> Iterator[Plot]:
+    shown = _shown(target, rows)
+    probabilities = target.log_probabilities(rows.scores).exp().numpy()
+    yield _precision_recall(target, rows, shown)
+    yield _calibration(target.names, probabilities, rows.y.numpy(), rows.weight.numpy(), shown)
+
+
+def _shown(target: Classes, rows: Scored) -> list[int]:
+    """Of the classes that are present: the positive one, and then the rarest."""
+    present = rows.y.bincount(rows.weight).nonzero()[:, 0].tolist()
+    ordered = sorted(present, key=lambda number: (number != target.positive, float(target.priors[number]), -number))
+    return ordered[: 1 if len(target.names) == 2 else _CLASSES_IN_CURVES]
 
 
 def _confusion(target: Classes, rows: Scored) -> Plot:

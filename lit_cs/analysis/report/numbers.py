@@ -20,14 +20,18 @@ _POINTS_IN_SCATTER = 1000
 def number_plots(
     model: TrainedModel, trained_on: WeightedDataModule | None, rows: Scored, shows_rows: bool
 ) -> Iterator[Plot]:
-    predicted = model.predictions(rows.scores)["prediction"].numpy()
+    found = model.predictions(rows.scores, rows.amounts)
+    predicted = found["prediction"].numpy()
     for column, name in enumerate(model.names[:_TARGETS_SHOWN]):
         y = rows.y[:, column].double().numpy()
         label = short(name)
-        if trained_on:
+        if trained_on and not model.description.learns_spread:
             trained_y = trained_on.splits.train.y[:, column].double().numpy()
             yield _density_and_weight(trained_y, trained_on.train_weight.numpy(), label)
         yield _error(y, predicted[:, column], model.description.target_median[column], rows.weight.numpy(), label)
+        if coverage := model.target.decisions.coverage:
+            lower, upper = (found[name][:, column].numpy() for name in ("lower", "upper"))
+            yield _coverage(y, lower, upper, rows.weight.numpy(), coverage, label)
         if shows_rows:
             yield _scatter(y, predicted[:, column], label)
 
@@ -56,6 +60,21 @@ def _error(y: np.ndarray, predicted: np.ndarray, median: float, weight: np.ndarr
         return plot_of(
             axes, "Error along the target", "In ten equal-width bins; balanced MAE is the mean of these points."
         )
+
+
+def _coverage(
+    y: np.ndarray, lower: np.ndarray, upper: np.ndarray, weight: np.ndarray, asked: float, label: str
+) -> Plot:
+    fifths = [rows for rows in np.array_split(np.argsort(upper - lower), 5) if weight[rows].any()]
+    is_inside = (lower <= y) & (y <= upper)
+    widths, shares = (
+        [np.average(one[rows], weights=weight[rows]) for rows in fifths] for one in (upper - lower, is_inside)
+    )
+    with drawing() as axes:
+        (found,) = axes.plot(widths, shares, "o-")
+        legend(axes, [(found, "in the range"), (axes.axhline(asked, color="0.5", linestyle=":"), "asked for")])
+        axes.set(xlabel=f"width of the range of {label}", ylabel="share of the rows", ylim=(0, 1.02))
+        return plot_of(axes, "Does the range hold?", "In fifths of the rows, from the narrowest ranges to the widest.")
 
 
 def _scatter(y: np.ndarray, predicted: np.ndarray, label: str) -> Plot:

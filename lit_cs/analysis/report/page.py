@@ -29,7 +29,7 @@ def page_of(findings: DetailedFindings) -> str:
     task = findings.task
     data = task.model.description
     evaluation = task.evaluations.get(findings.split or "")
-    context: dict[str, Any] = {"classes": [], "sizes": [], "notes": [], "labels": None}
+    context: dict[str, Any] = {"classes": [], "sizes": [], "notes": [], "labels": None, "actions": None}
     if evaluation:
         context |= findings.view.report_tables(evaluation)
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)

@@ -63,7 +63,7 @@ def _metric_bars(findings: DetailedFindings, segments: pd.DataFrame, column: str
     values = segments[metric]
     with drawing(height=_height(segments)) as axes:
         # A small segment may lose many times its cost, which would flatten the others.
-        lengths = values.clip(lower=-1).fillna(0)
+        lengths = values.clip(lower=-1 if metric == "savings" else None).fillna(0)
         bars = axes.barh(_places(axes, segments), lengths, color=np.where(segments["is_worse"], _STANDS_OUT, "C0"))
         axes.bar_label(bars, ["" if np.isnan(one) else spoken(metric, one) for one in values], padding=3, fontsize=8)
         overall = findings.task.evaluations[findings.split or ""].figures.get(metric, np.nan)
@@ -73,6 +73,7 @@ def _metric_bars(findings: DetailedFindings, segments: pd.DataFrame, column: str
         caption = "Orange is worse than the rest, beyond chance. The dotted line is all rows. Rows are in brackets."
         if metric == "savings":
             axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        if metric in ("savings", "saved") and findings.view.target.decisions.policy is None:
             caption += " Each saving is against its own segment's cheapest single answer."
         return plot_of(axes, f"The {name_of(metric)} by {column}", caption)
 

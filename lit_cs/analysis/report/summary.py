@@ -10,12 +10,12 @@ from lit_cs.targets import Evaluation
 
 _FEW_ROWS = 30
 _MEANINGS = {
-    "savings": "of the cost is saved",
+    "saved": "is saved on each row",
+    "deviance_explained": "of the error of one mean for all rows is gone",
     "balanced_accuracy": "is the balanced accuracy: the share of right answers, with each class counting alike",
     "average_precision": "is the average precision: how well the cases are ranked first, where 1 is perfect",
     "dice": "is the Dice score: how well the predicted and the true pixels overlap, where 1 is perfect",
     "balanced_mae": "is the mean error, with rare values counting as much as common ones",
-    "tweedie_deviance": "is the Tweedie deviance: an error for totals, where less is better",
 }
 
 
@@ -33,18 +33,18 @@ def summary_of(findings: DetailedFindings) -> Summary | None:
         return None
     view = findings.view
     evaluation = findings.task.evaluations[findings.split]
-    metric = next((name for name in view.main_metrics(evaluation.rows) if name in evaluation.figures), None)
+    metric = next((name for name in view.headline_metrics(evaluation.rows) if name in evaluation.figures), None)
     if metric is None:
         return None
     interval = findings.intervals.get(metric)
     value = evaluation.figures[metric]
-    worth = _money(findings, evaluation) if metric == "savings" else _beside_one_answer(metric, evaluation, interval)
-    is_a_loss = metric == "savings" and value < 0
+    worth = _money(findings, evaluation) if metric == "saved" else _beside_one_answer(metric, evaluation, interval)
+    is_a_loss = metric == "saved" and value < 0
     meaning = _MEANINGS.get(metric, f"is the {name_of(metric)}")
     return Summary(
-        question="What it saves" if metric == "savings" else "How good it is",
+        question="What it saves" if metric == "saved" else "How good it is",
         headline=spoken(metric, value, interval),
-        meaning="is a loss: the model adds to the cost" if is_a_loss else meaning,
+        meaning="is a loss on each row: the model adds to the cost" if is_a_loss else meaning,
         worth=[*worth, *view.in_practice(evaluation)],
         interval=" to ".join(spoken(metric, end, interval) for end in interval or ()),
         certainty=_certainty(findings, metric, evaluation),
@@ -62,19 +62,29 @@ def worries(findings: DetailedFindings) -> list[str]:
 
 
 def _money(findings: DetailedFindings, evaluation: Evaluation) -> list[str]:
-    if "expected_cost" not in evaluation.baseline:
-        return ["That is against the cheapest single answer for all."]
-    own = evaluation.figures["expected_cost"]
-    single = evaluation.baseline["expected_cost"]
-    total = (single - own) * float(own_weights(findings.data, findings.split or "", evaluation.rows).sum())
+    metrics = evaluation.figures
+    name = evaluation.baseline_name
+    decisions = findings.view.target.decisions
+    if decisions.policy is None:
+        name = ", ".join(filter(None, ["the cheapest single answer", name]))
+    elif not findings.view.target.costs.layout.policy:
+        name = f"the policy, {name}"
+    own = metrics["expected_cost"]
+    total = metrics["saved"] * float(own_weights(findings.data, findings.split or "", evaluation.rows).sum())
+    share = f", which is {spoken('savings', abs(metrics['savings']))} of the cost" if "savings" in metrics else ""
     return [
-        f"Its decisions cost {amount(own)} a row, against {amount(single)} for the cheapest single answer, "
-        f"{evaluation.baseline_name}. On these rows, that {'saves' if total >= 0 else 'loses'} {amount(abs(total))}."
+        f"That is against {name}.",
+        f"With the model a row {_costs(own)}, and without it {_costs(own + metrics['saved'])}.",
+        f"On these rows, that {'saves' if total >= 0 else 'loses'} {amount(abs(total))}{share}.",
     ]
 
 
+def _costs(value: float) -> str:
+    return f"earns {amount(-value)}" if value < 0 else f"costs {amount(value)}"
+
+
 def _beside_one_answer(metric: str, evaluation: Evaluation, interval: Interval | None) -> list[str]:
-    if metric not in evaluation.baseline:
+    if not evaluation.baseline.get(metric):
         return []
     single = spoken(metric, evaluation.baseline[metric], interval)
     return [f"With no model ({evaluation.baseline_name}), it would be {single}."]
@@ -85,9 +95,10 @@ def _certainty(findings: DetailedFindings, metric: str, evaluation: Evaluation) 
     if interval is None:
         return [f"The {name_of(metric)} has no interval on these {len(evaluation.rows.y):,} rows."]
     found = ["The interval allows for chance in these rows, and not for a change in the world."]
-    single = 0.0 if metric == "savings" else evaluation.baseline.get(metric)
+    rival = "the policy" if findings.view.target.decisions.policy is not None else "no model"
+    single = 0.0 if metric == "saved" else evaluation.baseline.get(metric)
     if single is None:
         return found
     if interval.low <= single <= interval.high:
-        return ["These rows do not show that the model is better than no model.", *found]
-    return [f"At either end, the model is {comparative(metric, interval.low - single)} than no model.", *found]
+        return [f"These rows do not show that the model is better than {rival}.", *found]
+    return [f"At either end, the model is {comparative(metric, interval.low - single)} than {rival}.", *found]

@@ -11,8 +11,8 @@ from lit_cs.analysis.report.plot import Plot
 
 _COLUMNS_SHOWN = 12
 _CAPTIONS = {
-    "cases found": "Rows are reviewed in the order of predict --top. A case is a row that calls for action.",
-    "money saved": "Against acting on no row, when each reviewed row is acted on. Past the peak, acting loses money.",
+    "cases found": "The most promising rows come first. A case is a row where it pays to depart from {baseline}.",
+    "money saved": "Against {baseline}, when each reviewed row gets its best other answer. Past the peak, that loses.",
 }
 _BARS = {
     "importance": ("rise in the held-out loss", "What is lost when a column is shuffled. importance.csv has them all."),
@@ -31,7 +31,8 @@ def plots(findings: DetailedFindings) -> Iterator[Plot]:
             axes.set(xlabel="rows reviewed", ylabel=name)
             if review[name].min() < -review[name].max() < 0:  # acting on every row would dwarf the part that pays
                 axes.set_ylim(-0.5 * review[name].max(), 1.1 * review[name].max())
-            plot = plot_of(axes, name.capitalize(), _CAPTIONS[name])
+            baseline = findings.task.evaluations[findings.split or ""].baseline_name
+            plot = plot_of(axes, name.capitalize(), _CAPTIONS[name].format(baseline=baseline))
         yield plot
     for name, (label, caption) in _BARS.items():
         if name in findings.tables:

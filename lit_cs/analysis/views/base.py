@@ -65,6 +65,15 @@ class View:
         names = [name for name in self.target.figures(rows) if "/" not in name]
         return sorted(names, key=lambda name: better_direction(name) is None)
 
+    def headline_metrics(self, rows: Scored) -> list[str]:
+        """The report opens with the first of these that the rows have."""
+        return self.main_metrics(rows)
+
+    @property
+    def priced_metrics(self) -> list[str]:
+        """The metrics that lead where costs are given."""
+        return ["saved"] if self.target.costs.given else []
+
     def metric_for_peers(self, rows: Scored) -> str | None:
         """The metric by which the model is compared with simpler ones."""
         return next(iter(self.main_metrics(rows)), None)
@@ -163,16 +172,20 @@ class View:
         return iter(())
 
 
+def harm_in_money(costs: Any, rows: Scored, answers: Tensor, *others: Tensor) -> Harm:
+    """`costs` are of classes or of numbers. With gains among them, a share of the baseline's cost means nothing."""
+    paid = rows.weight * costs.paid(rows.y, answers, rows.amounts)
+    of_baseline = rows.weight * costs.paid_by_baseline(rows.y, rows.weight, rows.amounts)
+    if min(paid.min(), of_baseline.min()) < 0:
+        return Harm("saved", [excess(paid - of_baseline, rows.weight), *others])
+    return Harm("savings", [excess(paid, of_baseline), *others])
+
+
 class ProbabilityView(View):
     """For the kinds whose outcomes are probabilities: classes, labels and pixels."""
 
     loss_is_comparable = True
     outcome_name = "rate"
-
-    @property
-    def priced_metrics(self) -> list[str]:
-        """The metrics that lead where costs are given."""
-        return ["savings"] if self.target.costs.given else []
 
     def outcome_in_words(self, value: float) -> str:
         return f"{value:.2%}"

@@ -13,10 +13,11 @@ from lit_cs._util.stats import weighted_mean
 from lit_cs.analysis import leaks, thresholds
 from lit_cs.analysis.confidence import Interval, share_interval
 from lit_cs.analysis.report.plot import Plot
-from lit_cs.analysis.segments.standing_out import Harm, excess, excess_of_mistakes
+from lit_cs.analysis.segments.standing_out import Harm, excess_of_mistakes
 from lit_cs.analysis.top import Ranking
-from lit_cs.analysis.views.base import Measure, Mistakes, ProbabilityView, View
+from lit_cs.analysis.views.base import Measure, Mistakes, ProbabilityView, View, harm_in_money
 from lit_cs.batch import Scored
+from lit_cs.errors import note
 from lit_cs.metrics.classes import SHOTS
 from lit_cs.running.findings import Findings
 from lit_cs.targets import Classes, Evaluation
@@ -35,11 +36,15 @@ class ClassesView(ProbabilityView):
 
     @classmethod
     def of(cls, target: Classes) -> "ClassesView":  # type: ignore[override]
-        return ManyClassesView(target) if target.has_many and cls is ClassesView else cls(target)
+        if cls is not ClassesView:
+            return cls(target)
+        if target.costs.has_actions:
+            return ActionsView(target)
+        return ManyClassesView(target) if target.has_many else cls(target)
 
     @property
-    def _rarest_name(self) -> str:
-        return self.target.names[self.target.rarest]
+    def _positive_name(self) -> str:
+        return self.target.names[self.target.positive]
 
     def answers(self, rows: Scored) -> Tensor:
         return self.target.answers(rows)
@@ -67,50 +72,50 @@ class ClassesView(ProbabilityView):
         return expected_cost if self.target.costs.given else balanced_accuracy
 
     def has_only_costs(self, rows: Scored) -> bool:
-        return not self.target.costs.has_gains(rows.amounts)
+        return not self.target.costs.has_gains(rows.y, rows.amounts)
 
     def with_one_more_miss(self, rows: Scored) -> Scored | None:
         """The typical rare row is scored like the typical other row. If none was missed, no block shows that risk."""
-        rarest = self.target.rarest
-        rare = (rows.y == rarest).nonzero()[:, 0]
-        others = (rows.y != rarest).nonzero()[:, 0]
+        positive = self.target.positive
+        rare = (rows.y == positive).nonzero()[:, 0]
+        others = (rows.y != positive).nonzero()[:, 0]
         if not (len(rare) and len(others)):
             return None
-        alarm = self.target.log_probabilities(rows.scores)[:, rarest]
+        alarm = self.target.log_probabilities(rows.scores)[:, positive]
         scores = rows.scores.clone()
         scores[rare[alarm[rare].median(0).indices]] = scores[others[alarm[others].median(0).indices]]
         return rows._replace(scores=scores)
 
     def with_one_more_case(self, rows: Scored, theirs: View, their_rows: Scored) -> Tensor | None:
         """Like models disagree on few rows. If none of those is a case, the one that flags fewer would seem better."""
-        rarest = self.target.rarest
-        disputed = ((self.answers(rows) != theirs.answers(their_rows)) & (rows.y != rarest)).nonzero()[:, 0]
+        positive = self.target.positive
+        disputed = ((self.answers(rows) != theirs.answers(their_rows)) & (rows.y != positive)).nonzero()[:, 0]
         if not len(disputed):
             return None
-        at_stake = rows.weight * self.target.costs.incurred(torch.full_like(rows.y, rarest), rows.amounts).amax(1)
+        at_stake = rows.weight * self.target.costs.incurred(torch.full_like(rows.y, positive), rows.amounts).amax(1)
         y = rows.y.clone()
-        y[disputed[at_stake[disputed].median(0).indices]] = rarest
+        y[disputed[at_stake[disputed].median(0).indices]] = positive
         return y
 
     def exact_intervals(self, rows: Scored) -> dict[str, Interval]:
-        """Of the rarest class's recall and precision."""
+        """Of the positive class's recall and precision."""
         answers = self.answers(rows)
         found = {}
         for metric, classes in (("recall", rows.y), ("precision", answers)):
-            chosen = classes == self.target.rarest
+            chosen = classes == self.target.positive
             if interval := share_interval((answers == rows.y)[chosen].numpy(), rows.take(chosen)):
-                found[f"{metric}/{self._rarest_name}"] = interval
+                found[f"{metric}/{self._positive_name}"] = interval
         return found
 
     # The user's assumptions.
 
     def remarks_on_priors(self, y: Tensor, weight: Tensor) -> list[str]:
-        rate = float((weight * (y == self.target.rarest)).mean())
-        assumed = float(self.target.priors[self.target.rarest])
+        rate = float((weight * (y == self.target.positive)).mean())
+        assumed = float(self.target.priors[self.target.positive])
         if not self.target.decisions.class_priors or 1 / _RATE_MATTERS < rate / assumed < _RATE_MATTERS:
             return []
         return [
-            f"Of these rows, {rate:.2%} are {self._rarest_name!r}. All metrics and rates are weighted to the "
+            f"Of these rows, {rate:.2%} are {self._positive_name!r}. All metrics and rates are weighted to the "
             f"{assumed:.2%} of --model.class_priors. If the rows are no sample, give their own rate there."
         ]
 
@@ -133,11 +138,8 @@ class ClassesView(ProbabilityView):
         mistakes = excess_of_mistakes(answers, rows.y, rows.weight)
         if not self.target.costs.given:
             return Harm("balanced_accuracy", [mistakes])
-        paid = self.target.costs.paid(rows.y, answers, rows.amounts)
-        single = self.target.costs.paid_by_best_single_answer(rows.y, rows.weight, rows.amounts)
-        money = excess(rows.weight * paid, rows.weight * single)
         # A few large amounts can hide in money what the count of mistakes shows clearly.
-        return Harm("savings", [money, mistakes])
+        return harm_in_money(self.target.costs, rows, answers, mistakes)
 
     # Importance.
 
@@ -153,10 +155,16 @@ class ClassesView(ProbabilityView):
     # Tables of rows.
 
     def threshold_table(self, rows: Scored, weight: Tensor) -> pd.DataFrame | None:
-        return thresholds.threshold_table(self.target, rows, weight) if len(self.target.names) == 2 else None
+        if len(self.target.names) > 2:
+            return None
+        if not self.target.knows_positive:
+            note("Neither class is clearly rare. For thresholds.csv, name the one to look for with --model.positive")
+            return None
+        return thresholds.threshold_table(self.target, rows, weight)
 
     def review_curve(self, rows: Scored) -> pd.DataFrame | None:
-        return Ranking(self.target).review_curve(rows)
+        is_clear = self.target.costs.given or self.target.knows_positive
+        return Ranking(self.target).review_curve(rows) if is_clear else None
 
     def mistakes(self, rows: Scored) -> Mistakes:
         summary = self.target.summary(rows)
@@ -166,20 +174,20 @@ class ClassesView(ProbabilityView):
     # The report.
 
     def in_practice(self, evaluation: Evaluation) -> list[str]:
-        name = self._rarest_name
+        name = self._positive_name
         metrics = evaluation.figures
         if f"recall/{name}" not in metrics:
             return []
-        count = int((evaluation.rows.y == self.target.rarest).sum())
+        count = int((evaluation.rows.y == self.target.positive).sum())
         return [
             f"It finds {metrics[f'recall/{name}']:.0%} of the {count:,} {name!r} rows, and is right "
             f"{metrics[f'precision/{name}']:.0%} of the times that it answers {name!r}."
         ]
 
     def worries(self, rows: Scored) -> list[str]:
-        count = int((rows.y == self.target.rarest).sum())
+        count = int((rows.y == self.target.positive).sum())
         if 0 < count < _FEW_ROWS:
-            return [f"Only {count} of the scored rows are {self._rarest_name!r}. So few prove little."]
+            return [f"Only {count} of the scored rows are {self._positive_name!r}. So few prove little."]
         return []
 
     def report_tables(self, evaluation: Evaluation) -> dict[str, Any]:
@@ -191,6 +199,39 @@ class ClassesView(ProbabilityView):
         from lit_cs.analysis.report.classes import class_plots
 
         return class_plots(self.target, findings.task.evaluations[split])
+
+
+class ActionsView(ClassesView):
+    """The answers are no classes, so none is right or wrong: each has its cost."""
+
+    def exact_intervals(self, rows: Scored) -> dict[str, Interval]:
+        return {}
+
+    def harm(self, rows: Scored, losses: RowLosses) -> Harm:
+        return harm_in_money(self.target.costs, rows, self.answers(rows))
+
+    def threshold_table(self, rows: Scored, weight: Tensor) -> None:
+        return None
+
+    def mistakes(self, rows: Scored) -> Mistakes:
+        """Against the action that would have been best."""
+        incurred = self.target.costs.incurred(rows.y, rows.amounts)
+        regret = incurred.gather(1, self.answers(rows)[:, None])[:, 0] - incurred.amin(1)
+        return Mistakes(regret > 0, regret, regret, "cost")
+
+    def in_practice(self, evaluation: Evaluation) -> list[str]:
+        shares = [f"{name!r} for {evaluation.figures[f'share/{name}']:.0%}" for name in self.target.costs.answers]
+        return [f"It answers {', '.join(shares)} of the rows."]
+
+    def report_tables(self, evaluation: Evaluation) -> dict[str, Any]:
+        from lit_cs.analysis.report.classes import action_table
+
+        return {"actions": action_table(self.target, evaluation.rows)}
+
+    def plots(self, findings: Findings, split: str, *, shows_rows: bool) -> Iterator[Plot]:
+        from lit_cs.analysis.report.classes import probability_plots
+
+        return probability_plots(self.target, findings.task.evaluations[split].rows)
 
 
 class ManyClassesView(ClassesView):

@@ -8,11 +8,12 @@ from torch import Tensor
 from lit_cs.analysis import leaks
 from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.segments.standing_out import Harm, excess
-from lit_cs.analysis.views.base import Measure, Mistakes, View
+from lit_cs.analysis.views.base import Measure, Mistakes, View, harm_in_money
+from lit_cs.analysis.wording import amount
 from lit_cs.batch import Scored
 from lit_cs.metrics.regression import BALANCED_BINS
 from lit_cs.running.findings import Findings
-from lit_cs.targets import Numbers
+from lit_cs.targets import Evaluation, Numbers
 from lit_cs.targets.base import RowLosses
 
 
@@ -22,9 +23,33 @@ class NumbersView(View):
     leak_test = leaks.OF_NUMBERS
 
     def main_metrics(self, rows: Scored) -> list[str]:
-        return ["balanced_mae", "mae"]
+        return [*self.priced_metrics, *(["mae"] if self.target.data.learns_spread else ["balanced_mae", "mae"])]
+
+    def metric_for_peers(self, rows: Scored) -> str:
+        return "expected_cost" if self.target.costs.given else self.main_metrics(rows)[0]
+
+    def has_only_costs(self, rows: Scored) -> bool:
+        return True
+
+    def in_practice(self, evaluation: Evaluation) -> list[str]:
+        found = [] if self.target.costs.given else self._errors_in_words(evaluation)
+        if asked := self.target.decisions.coverage:
+            metrics = evaluation.figures
+            found.append(
+                f"Its {100 * asked:.4g}% range holds {metrics['coverage']:.0%} of the rows, and is "
+                f"{amount(metrics['width'])} wide on average."
+            )
+        return found
+
+    def _errors_in_words(self, evaluation: Evaluation) -> list[str]:
+        return super().in_practice(evaluation)
 
     def measure_for_peers(self, rows: Scored) -> Measure:
+        if self.target.decisions.asks_for_spread or self.target.data.learns_spread:
+            return self.target.figures
+        return self._measure_of_errors(rows)
+
+    def _measure_of_errors(self, rows: Scored) -> Measure:
         """The bins are those of all rows, so they are found once."""
         errors = (self.answers(rows) - rows.y).abs()
         low, high = rows.y[rows.weight > 0].double().aminmax(dim=0)
@@ -40,6 +65,11 @@ class NumbersView(View):
         return balanced_mae
 
     def harm(self, rows: Scored, losses: RowLosses) -> Harm:
+        if self.target.costs.given:
+            return harm_in_money(self.target.costs, rows, self.answers(rows))
+        return self._harm_in_errors(rows)
+
+    def _harm_in_errors(self, rows: Scored) -> Harm:
         """Balanced MAE will not do, as each segment has its own bins."""
         errors = (self.answers(rows) - rows.y).abs().mean(1)
         return Harm("mae", [excess(rows.weight * errors, rows.weight)])
@@ -50,6 +80,9 @@ class NumbersView(View):
         return float(errors @ rows.weight / rows.weight.sum())
 
     def mistakes(self, rows: Scored) -> Mistakes:
+        if self.target.costs.given:
+            paid = self.target.costs.paid(rows.y, self.answers(rows), rows.amounts)
+            return Mistakes(paid > 0, paid, paid, "cost")
         errors = (self.answers(rows) - rows.y).abs()
         size = errors[:, 0] if len(self.target.names) == 1 else self._standardized(errors)
         return Mistakes(size > 0, size, size, "error")

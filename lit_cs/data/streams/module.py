@@ -25,6 +25,7 @@ from lit_cs.data.streams.first_pass import FirstPass, Sample, first_pass
 from lit_cs.data.streams.loaders import Cycle, HeldOutLoader, TrainingLoader
 from lit_cs.data.streams.prepared import COUNT_THEM, PreparedStream, counted_rows, read_labels
 from lit_cs.data.streams.source import Piece, Source
+from lit_cs.decisions.formulas import columns_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.targets import Target
@@ -108,7 +109,10 @@ class StreamModule(WeightedDataModule):
 
     def load_splits(self) -> Splits:
         require(not self.requirements.whole_set, "this task trains on the whole set at once, and so takes no stream")
-        require(not self.requirements.cost_columns, "a stream has no columns for costs to name: give them as numbers")
+        require(
+            not columns_in(self.requirements.decisions.costs),
+            "a stream has no columns for costs to name: give them as numbers",
+        )
         self._passes = {}
         target = self.requirements.target or self._likely_target()
         require(target.one_score_a_row, f"a stream's y is one class or numbers, and not {target.__name__}")

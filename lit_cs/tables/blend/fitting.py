@@ -152,13 +152,8 @@ def _selections(blend: Blend, name: str) -> int:
 
 
 def _say_directions(target: Target, monotone: dict[str, int]) -> None:
-    what, is_unclear = blend_of(target).what_is_monotone()
     moves = [f"never {'falls' if sign > 0 else 'rises'} with {name!r}" for name, sign in monotone.items()]
-    message = f"{what} {', and '.join(moves)}"
-    if is_unclear:
-        warn(f"model.monotone is for the rarer class, and these are about equally common: {message}")
-    else:
-        log.info("So %s", message)
+    log.info("So %s %s", blend_of(target).what_is_monotone(), ", and ".join(moves))
 
 
 def _obstacle(model: TrainedModel, data: WeightedDataModule) -> str | None:

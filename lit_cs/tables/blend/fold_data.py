@@ -55,10 +55,7 @@ class FoldData:
         # Their cycles would break the direction, and nothing is learned of an input that is constant.
         self._of_monotone_dates = len(directions) + directions[dates].nonzero()[:, 0]
 
-        spans = TableEncoding.from_dict(target.data.encoding).spans() if target.data.encoding else []
-        self._categories = [
-            slice(span.start, span.start + len(column.categories)) for column, span in spans if column.categories
-        ]
+        self._categories = category_inputs(target.data)
 
         splits = data.splits
         if splits.val:
@@ -76,7 +73,7 @@ class FoldData:
 
     def _sampled(self, data: "WeightedDataModule", rows: Rows, weight: Tensor, fold: Tensor) -> _Sample:
         weight = blend_of(self.target).learner_weights(weight.double(), rows.y, data.description)
-        limit = max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_VALUES // len(self.directions)))
+        limit = most_rows(len(self.directions))
         chosen, factor = balanced_sample(type(self.target), rows.y, weight, limit, data.seed)
         x = with_cycles(rows.x[chosen].float(), self.target.data)
         x[:, self._of_monotone_dates] = 0
@@ -131,6 +128,15 @@ class FoldData:
             for fold in range(self.folds)
             for train, _ in self.of_fold(fold)
         )
+
+
+def most_rows(inputs: int) -> int:
+    return max(_LEAST_ROWS, min(_MOST_ROWS, _MOST_VALUES // inputs))
+
+
+def category_inputs(data: DataDescription) -> list[slice]:
+    spans = TableEncoding.from_dict(data.encoding).spans() if data.encoding else []
+    return [slice(span.start, span.start + len(column.categories)) for column, span in spans if column.categories]
 
 
 def _checked(learner: Learner, fitted: Fitted, train: Examples) -> Fitted:

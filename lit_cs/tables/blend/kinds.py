@@ -13,8 +13,6 @@ from lit_cs.parts import for_kind
 from lit_cs.targets import Classes, Target
 from lit_cs.targets.base import RowLosses
 
-_NEARLY_HALF = 0.35
-
 
 class BlendOf:
     """A blend's choices for numbers, and for a kind of the user's."""
@@ -34,9 +32,8 @@ class BlendOf:
         """1 if the learners' outputs rise with what `monotone` speaks of, or else -1."""
         return 1
 
-    def what_is_monotone(self) -> tuple[str, bool]:
-        """The name of the output that is monotone, and whether the user may have meant another."""
-        return "the prediction", False
+    def what_is_monotone(self) -> str:
+        return "the mean" if self.target.costs.given else "the prediction"
 
 
 class _OfClasses(BlendOf):
@@ -51,11 +48,11 @@ class _OfClasses(BlendOf):
 
     def rising_direction(self) -> int:
         require(len(self.target.names) == 2, "model.monotone is for two classes or a numeric target")
-        return 1 if self.target.rarest == 1 else -1
+        self.target.require_positive("model.monotone")
+        return 1 if self.target.positive == 1 else -1
 
-    def what_is_monotone(self) -> tuple[str, bool]:
-        rarest = self.target.names[self.target.rarest]
-        return f"the probability of {rarest!r}", bool(self.target.priors.min() > _NEARLY_HALF)
+    def what_is_monotone(self) -> str:
+        return f"the probability of {self.target.names[self.target.positive]!r}"
 
 
 def blend_of(target: Target) -> BlendOf:

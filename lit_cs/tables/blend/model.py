@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -15,9 +15,16 @@ from lit_cs.nn.cycles import cycle_inputs
 from lit_cs.nn.members import Members
 from lit_cs.parts import LEARNERS, require_part
 from lit_cs.tables.blend.text import TextScores
-from lit_cs.targets import Target
 
 NETWORK = "network"
+
+
+class Scoring(Protocol):
+    """What a blend needs of a Target."""
+
+    data: DataDescription
+
+    def from_learner(self, outputs: Tensor) -> Tensor: ...
 
 
 def learners_of(given: Sequence[str | Learner] | None) -> list[Learner]:
@@ -82,13 +89,13 @@ class Blend:
     def finish(self) -> None:
         self.is_final = True
 
-    def __call__(self, of_network: Tensor, x: Tensor, target: Target, members: Members) -> Tensor:
+    def __call__(self, of_network: Tensor, x: Tensor, target: Scoring, members: Members) -> Tensor:
         """The blended (rows, outputs) scores of raw inputs. `members` says whose count, as for the network."""
         x = _inputs(x, target.data)
         scores = {name: self._mean(name, x, target, members) for name in self.in_use}
         return self.mixed(scores | {NETWORK: of_network})
 
-    def _mean(self, name: str, x: Tensor, target: Target, members: Members) -> Tensor:
+    def _mean(self, name: str, x: Tensor, target: Scoring, members: Members) -> Tensor:
         models = self._models(name, x, averaged=not members.chooses)
         by_fold = [self._scores(name, fitted, x, target) for fitted in models]
         return by_fold[0] if len(by_fold) == 1 else members.mean(members.taking_part(torch.stack(by_fold, 1)))
@@ -98,12 +105,12 @@ class Blend:
         parts = [scores[name] * scores[name].new_tensor(shares) for name, shares in self.shares.items() if any(shares)]
         return sum(parts[1:], parts[0])
 
-    def by_fold(self, name: str, x: Tensor, target: Target) -> Tensor:
+    def by_fold(self, name: str, x: Tensor, target: Scoring) -> Tensor:
         """One learner's (rows, folds, outputs) scores."""
         x = _inputs(x, target.data)
         return torch.stack([self._scores(name, fitted, x, target) for fitted in self._models(name, x)], 1)
 
-    def out_of_fold(self, name: str, x: Tensor, fold: Tensor, target: Target) -> Tensor:
+    def out_of_fold(self, name: str, x: Tensor, fold: Tensor, target: Scoring) -> Tensor:
         """One learner's scores, each row's by its own fold's member."""
         x = _inputs(x, target.data)
         models = self._models(name, x)
@@ -111,7 +118,7 @@ class Blend:
         scores = torch.cat([self._scores(name, models[number], x[rows], target) for number, rows in parts])
         return scores[torch.cat([rows for _, rows in parts]).argsort()]
 
-    def _scores(self, name: str, by_subtask: list[Fitted], x: Tensor, target: Target) -> Tensor:
+    def _scores(self, name: str, by_subtask: list[Fitted], x: Tensor, target: Scoring) -> Tensor:
         kind = x.device.type
         casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if casts else nullcontext():

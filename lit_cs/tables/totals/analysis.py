@@ -6,24 +6,26 @@ from lit_cs.analysis.views.base import Measure
 from lit_cs.analysis.views.numbers import NumbersView
 from lit_cs.batch import Scored
 from lit_cs.targets import Evaluation
-from lit_cs.targets.base import RowLosses
 
 
 class TotalsView(NumbersView):
     def main_metrics(self, rows: Scored) -> list[str]:
-        return ["tweedie_deviance", "rmse"]
+        return [*self.priced_metrics, "tweedie_deviance", "rmse"]
 
-    def measure_for_peers(self, rows: Scored) -> Measure:
+    def headline_metrics(self, rows: Scored) -> list[str]:
+        return [*self.priced_metrics, "deviance_explained", "rmse"]
+
+    def _measure_of_errors(self, rows: Scored) -> Measure:
         answers = self.answers(rows)
         return lambda rows: {"tweedie_deviance": weighted_mean(self.target.errors(rows, answers), rows.weight)}
 
-    def harm(self, rows: Scored, losses: RowLosses) -> Harm:
+    def _harm_in_errors(self, rows: Scored) -> Harm:
         deviances = self.target.errors(rows, self.answers(rows))
         return Harm("tweedie_deviance", [excess(rows.weight * deviances, rows.weight)])
 
-    def in_practice(self, evaluation: Evaluation) -> list[str]:
+    def _errors_in_words(self, evaluation: Evaluation) -> list[str]:
         outcomes = self.target.outcomes(evaluation.rows)
         if not outcomes.truth[:, 0].any():
-            return super().in_practice(evaluation)
+            return super()._errors_in_words(evaluation)
         ratio = (outcomes.weight * outcomes.expected)[:, 0].sum() / (outcomes.weight * outcomes.truth)[:, 0].sum()
         return [f"The predicted total of {self.target.names[0]!r} is {ratio:.2f} times the real one."]

@@ -64,9 +64,13 @@ class TotalsCalibrator(Calibrator):
         factor = of_members / (rows.weight @ self(by_fold.mean(1)))
         self._raise_by(torch.cat([torch.zeros_like(factor), factor.log()]), "shift", self.learned["slope"])
 
-    def __call__(self, scores: Tensor) -> Tensor:
+    def log_odds_and_log_size(self, scores: Tensor) -> tuple[Tensor, Tensor]:
         log_odds, log_size = self.centred(self.lined(scores)).chunk(2, 1)
-        mean = (logsigmoid(log_odds) + log_size.clamp(max=LARGEST_LOG)).exp()
+        return log_odds, log_size.clamp(max=LARGEST_LOG)
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        log_odds, log_size = self.log_odds_and_log_size(scores)
+        mean = (logsigmoid(log_odds) + log_size).exp()
         return (
             mean * scores.new_tensor(self.data.summary["mean_size"]) * scores.new_tensor(self.learned.get("scale", 1.0))
         )

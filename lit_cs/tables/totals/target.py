@@ -12,13 +12,13 @@ from lit_cs._util.per_device import moved
 from lit_cs._util.stats import weighted_mean
 from lit_cs._util.strata import quantile_strata
 from lit_cs.batch import Scored
-from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.options import OF_NUMBERS, Decisions
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.losses.base import Loss
 from lit_cs.tables.totals.calibrator import TotalsCalibrator
 from lit_cs.tables.totals.loss import FrequencyAndSeverity
-from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
+from lit_cs.targets.base import RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.numbers import Numbers
 from lit_cs.targets.outcomes import DRIFT
 
@@ -33,6 +33,7 @@ class Totals(Numbers):
 
     kept_by_init_from = ("summary",)
     cause_of_bias = DRIFT
+    single_answer_name = "always mean"
     extensions: ClassVar = {
         "analysis": "lit_cs.tables.totals.analysis:TotalsView",
         "columns": "lit_cs.tables.totals.columns:TotalsColumns",
@@ -94,7 +95,7 @@ class Totals(Numbers):
 
     @classmethod
     def check_decisions(cls, decisions: Decisions) -> None:
-        super(Numbers, cls).check_decisions(decisions)
+        decisions.require_only(OF_NUMBERS, cls.__name__)
 
     @classmethod
     def default_loss(cls) -> RowLosses:
@@ -127,26 +128,55 @@ class Totals(Numbers):
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         return weighted_mean(losses(self.calibrator.lined(weighted.scores), weighted.y), weighted.weight)
 
-    def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
-        metrics = {"loss": self.validation_loss(rows, losses)} | self.figures(rows)
-        baseline = self._metrics_of(rows, self._single_answer(rows)) if with_baseline else {}
-        return Evaluation(rows, metrics, baseline, "always mean")
+    def _own_loss(self, rows: Scored, losses: RowLosses) -> float:
+        return self.validation_loss(rows, losses)
+
+    def _baseline_loss(self, rows: Scored, answers: Tensor, losses: RowLosses) -> dict[str, float]:
+        return {}
 
     def _single_answer(self, rows: Scored) -> Tensor:
         summary = self.data.summary
         mean = torch.tensor(summary["log_odds"]).double().sigmoid() * torch.tensor(summary["mean_size"])
         return mean.expand_as(rows.y)
 
-    def _metrics_of(self, rows: Scored, predicted: Tensor) -> dict[str, float]:
-        deviance = weighted_mean(self.errors(rows, predicted), rows.weight)
-        return {"tweedie_deviance": deviance} | super()._metrics_of(rows, predicted)
+    def _metrics_of(self, rows: Scored, predicted: Tensor, means: Tensor | None = None) -> dict[str, float]:
+        deviance = weighted_mean(self.errors(rows, predicted if means is None else means), rows.weight)
+        metrics = {"tweedie_deviance": deviance}
+        if of_one_mean := weighted_mean(self.errors(rows, self._single_answer(rows)), rows.weight):
+            metrics["deviance_explained"] = 1 - deviance / of_one_mean
+        return metrics | super()._metrics_of(rows, predicted)
 
     def errors(self, rows: Scored, predicted: Tensor) -> Tensor:
         """The Tweedie deviance of power 1.5."""
         root = predicted.clamp(min=1e-30).sqrt()
         return (4 * (rows.y.double().sqrt() - root).square() / root).mean(1)
 
-    def regret(self, rows: Scored) -> tuple[str, Estimate]:
+    def _regret_in_error(self, rows: Scored) -> tuple[str, Estimate]:
         single = self.errors(rows, self._single_answer(rows))
         excess = (self.errors(rows, self.calibrator(rows.scores)) - single) / weighted_mean(single, rows.weight)
         return "Tweedie deviance", stratified_mean(excess, rows.weight, torch.zeros_like(rows.index), rows.units())
+
+    # A value is 0, or else its expected size times 1 plus an error.
+
+    def means(self, scores: Tensor) -> Tensor:
+        return self._predicted(scores)
+
+    def _fitted_means(self, rows: Scored) -> dict[str, Any]:
+        return {}
+
+    def _centres(self, scores: Tensor) -> Tensor:
+        return self.calibrator.log_odds_and_log_size(scores)[1]
+
+    def _as_centres(self, y: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Where no held-out row is above 0, those that there are stand in."""
+        return [(size, (size > 0) | ~size.any()) for size in self.calibrator.relative(y.double()).T]
+
+    def _error_of(self, y: Tensor, centre: Tensor) -> Tensor:
+        return y / centre.exp() - 1
+
+    def _quantiles(self, scores: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
+        log_odds, log_size = self.calibrator.log_odds_and_log_size(scores)
+        among_sizes = 1 - (1 - levels) / log_odds.sigmoid().clamp(min=1e-30)
+        errors = self._errors_at(log_size, amounts, among_sizes)
+        sizes = log_size.exp() * (1 + errors).clamp(min=0) * scores.new_tensor(self.data.summary["mean_size"])
+        return sizes.masked_fill(among_sizes <= 0, 0.0)

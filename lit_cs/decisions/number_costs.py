@@ -1,0 +1,91 @@
+"""What it costs to predict a number too low or too high."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_cs._util.class_names import by_class_number
+from lit_cs.decisions.costs import Pricing, missing_costs
+from lit_cs.decisions.formulas import Formula, parsed
+from lit_cs.decisions.options import Decisions
+from lit_cs.description import DataDescription
+from lit_cs.errors import require
+
+_MISTAKES = ("under", "over")
+_FORM = "model.costs: a number's costs are for each unit too little and too much, as in {under: 4, over: 1}"
+_NOT_NEGATIVE = "a number's costs must not be negative, or no prediction would be the cheapest"
+_TINY = 1e-30
+
+
+class NumberCosts(Pricing):
+    """`under` for each unit too little, and `over` for each too much; for all targets, or by target."""
+
+    def __init__(self, decisions: Decisions, data: DataDescription) -> None:
+        super().__init__(decisions, data)
+        self.layout.refuse_later("numbers")
+        self.policy = None if self.layout.policy else decisions.policy
+        require(
+            decisions.policy is None or len(data.names) == 1, "model.policy is for one target, and there are several"
+        )
+        costs = decisions.costs or {}
+        by_target: dict[int, Any] = dict.fromkeys(range(len(data.names)) if costs else (), costs)
+        if costs and all(hasattr(row, "items") for row in costs.values()):
+            require(set(map(str, costs)) == set(data.names), f"{_FORM}; or such costs under each target's name")
+            by_target = by_class_number(costs, data.names, "model.costs", "a target")
+        self._formulas = [self._pair(by_target[number], data) for number in sorted(by_target)]
+
+    def _pair(self, costs: Mapping[Any, Any], data: DataDescription) -> list[Formula]:
+        require(set(costs) <= set(_MISTAKES) and not any(hasattr(cost, "items") for cost in costs.values()), _FORM)
+        given = {name: parsed(cost, data.odd_names) for name, cost in costs.items()}
+        gaps = [f"{{{name}: ?}}" for name in _MISTAKES if name not in given]
+        is_a_ratio = len(given) == 1 and not any(formula.factors for formula in given.values())
+        if gaps and self.other is None and not is_a_ratio:
+            raise missing_costs(gaps, len(gaps))
+        pair = [given.get(name, Formula(1.0 if self.other is None else self.other, {})) for name in _MISTAKES]
+        require(all(one.factors or one.constant > 0 for one in pair), f"{_FORM}, and each must be above 0")
+        return pair
+
+    def _of_a_unit(self, like: Tensor, amounts: Tensor | None) -> list[Tensor]:
+        """The (rows, targets) costs of too little, and those of too much."""
+        return [
+            torch.stack([self.layout.evaluated(formula, amounts, like[:, 0]) for formula in formulas], 1)
+            for formulas in zip(*self._formulas, strict=True)
+        ]
+
+    def check(self, like: Tensor, amounts: Tensor | None) -> None:
+        if self.columns:
+            require(all((costs >= 0).all() for costs in self._of_a_unit(like, amounts)), _NOT_NEGATIVE)
+
+    def level(self, like: Tensor, amounts: Tensor | None) -> Tensor:
+        """The cheapest prediction is the quantile of this level. It is NaN for a row with a negative cost."""
+        under, over = self._of_a_unit(like, amounts)
+        level = (under + _TINY) / (under + over + 2 * _TINY)
+        return level.masked_fill((under < 0) | (over < 0), torch.nan)
+
+    def paid(self, y: Tensor, answers: Tensor, amounts: Tensor | None) -> Tensor:
+        """Each row's cost, summed over the targets."""
+        shortfall = y.double() - answers
+        under, over = self._of_a_unit(shortfall, amounts)
+        return torch.maximum(under * shortfall, -over * shortfall).sum(1)
+
+    def best_single_answer(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
+        """For each target, the lowest value at which a unit more costs as much as it saves."""
+        ascending, order = y.double().sort(0)
+        under, over = ((weight[:, None] * costs).gather(0, order) for costs in self._of_a_unit(ascending, amounts))
+        place = ((under + over).cumsum(0) < under.sum(0)).sum(0).clamp(max=len(y) - 1)
+        return ascending.gather(0, place[None])[0]
+
+    def baseline(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> tuple[Tensor, str]:
+        """Each row's prediction without a model, and its name: the policy, or else the cheapest single one."""
+        if self.layout.policy:
+            return self.layout.of_policy(amounts)[:, None], f"the policy in {self.layout.policy!r}"
+        if self.policy is None:
+            answer = self.best_single_answer(y, weight, amounts)
+        else:
+            answer = torch.tensor([self.policy], dtype=torch.float64)
+        return answer.expand_as(y), f"always {float(answer):,.6g}" if len(answer) == 1 else "one value for all"
+
+    def paid_by_baseline(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
+        return self.paid(y, self.baseline(y, weight, amounts)[0], amounts)
