@@ -296,7 +296,8 @@ class Numbers(Target):
 
     def _quantiles(self, scores: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
         centres = self._centres(scores)
-        return self._in_own_units(centres + self._errors_at(centres, amounts, levels))
+        share = centres.new_tensor(self.calibrator.learned.get("error_share", 1.0))
+        return self._in_own_units(centres + share * self._errors_at(centres, amounts, levels))
 
     def _errors_at(self, centres: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
         columns = (values.unbind(1) for values in (centres, self._sides(centres, amounts), levels))
