@@ -106,6 +106,11 @@ class DataDescription:
         return len(self.names)
 
     @property
+    def side_outputs(self) -> int:
+        """How many scores a decision takes beside the network's. 0 is the usual score."""
+        return len(self.later_amounts) + (len(self.names) if self.learns_spread else 0)
+
+    @property
     def training_key(self) -> tuple[Any, ...]:
         """Equal for two descriptions if a model that was built for one has the other's rows and weights."""
         weights = (self.class_weights, self.target_mean, self.temper, self.weights_from_epoch)

@@ -41,9 +41,10 @@ def _seek_leaks(findings: DetailedFindings, test: LeakTest, table: pd.DataFrame,
     for name in table["column"][:_COLUMNS_FOR_LEAKS]:
         x = sample.x[torch.arange(len(sample))][:, spans[name]]
         if (reached := test.score(x.numpy(), sample.y.numpy())) >= _LEAK:
+            option = "known_later" if name in findings.task.model.target.costs.columns else "exclude"
             findings.warnings.append(
                 f"column {name!r} alone gives the target with {test.metric} of {reached:.3f}, so it may be a leak. "
-                "If it is not known when the decision is made, list it in --data.exclude"
+                f"If it is not known when the decision is made, list it in --data.{option}"
             )
             warn(findings.warnings[-1])
 

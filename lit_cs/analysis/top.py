@@ -90,7 +90,9 @@ class Top:
 
     def add(self, chunk: Chunk, table: pd.DataFrame) -> None:
         amounts = (
-            self.model.amounts(self.model.moved(chunk.x), chunk.amounts) if self.model.target.side_outputs else None
+            self.model.amounts(self.model.moved(chunk.x), chunk.amounts)
+            if self.model.description.side_outputs
+            else None
         )
         amounts = chunk.amounts if amounts is None else amounts.cpu().double()
         table = table.assign(expected_saving=self.ranking.savings_in(table, amounts, chunk.policy).numpy())

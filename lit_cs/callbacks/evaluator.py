@@ -12,7 +12,7 @@ from lit_cs.callbacks.calibration import HeldOutScores, as_averaged, fitted_to, 
 from lit_cs.callbacks.scoring import ScoredRows
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.seen import Seen, sampled_digests, trained_on
-from lit_cs.errors import warn
+from lit_cs.errors import note, warn
 from lit_cs.metrics.measuring import OwnMetrics
 from lit_cs.model import TrainedModel
 from lit_cs.parts import tool
@@ -46,8 +46,15 @@ class Evaluator:
         self.blending = _blending_for(model)
         if self.blending:
             self.blending.start(model, data, obstacle_to_blend)
-        if model.target.side_outputs and not (model.side or obstacle_to_blend) and (fitted := tool("side fitting")):
+        if not model.description.side_outputs:
+            return
+        if not (model.side or obstacle_to_blend) and (fitted := tool("side fitting")):
             model.side = fitted(model.target, data)
+        if not model.side:
+            note(
+                "No side model serves this model or its inputs, so a number's spread follows its prediction alone, "
+                "and a later amount is its class's mean"
+            )
 
     def restore(self, model: TrainedModel) -> None:
         self.evaluations = {}
@@ -60,7 +67,9 @@ class Evaluator:
         self._in_fit = in_fit
         folds = model.description.folds * validates
         self._summarizes = not (self._learns or folds)
-        bounded = not (needs_every_score or model.blend or model.target.costs.layout.all or model.target.side_outputs)
+        bounded = not (
+            needs_every_score or model.blend or model.target.costs.layout.all or model.description.side_outputs
+        )
         store = model.target.score_store(bounded=bounded, copies=1 + folds, is_fitted=self._summarizes)
         self.scored = ScoredRows(store)
         self.scored_by_network = ScoredRows()

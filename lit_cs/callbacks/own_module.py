@@ -108,6 +108,10 @@ class OwnModule(Host):
         loss.setup(target.data)
         return target.row_losses(loss, scores, y.double() if y.is_floating_point() else y)
 
+    @property
+    def obstacle_to_blend(self) -> str:
+        return "the module's batches are standardized already"
+
     def check_restored(self) -> None:
         if hasattr(self, "module") and (path := self.module.trainer.ckpt_path) and not self._restored:
             raise UserError(f"{path}: {_FULL_CHECKPOINTS}")

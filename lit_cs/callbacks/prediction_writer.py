@@ -36,7 +36,7 @@ def holds_predictions(path: Path, model: TrainedModel) -> bool:
     suffix = path.suffix.lower()
     header = pq.read_schema(path).names if suffix == ".parquet" else header_of(path, _SEPARATORS[suffix])
     scores = torch.zeros(0, model.target.num_outputs(model.description))
-    own = model.table(scores, torch.zeros(0, len(model.target.costs.columns) + model.target.side_outputs)).columns
+    own = model.table(scores, torch.zeros(0, len(model.target.costs.columns) + model.description.side_outputs)).columns
     of_several = [name for name in header if name.startswith("prediction_")]
     if of_several and ("prediction" in header or len(of_several) == 1) and of_several[0] not in own:
         return False

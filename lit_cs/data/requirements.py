@@ -64,7 +64,7 @@ class DataRequirements:
     @property
     def learns_spread(self) -> bool:
         """For numbers. New costs for a trained model do not change how it was trained."""
-        return self.trained_on.learns_spread if self.trained_on else self.decisions.asks_for_spread
+        return self.trained_on.learns_spread if self.trained_on else self.decisions.is_priced
 
     @property
     def origin(self) -> str:

@@ -9,37 +9,18 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lit_cs._util.class_names import by_class_number, class_number
-from lit_cs.decisions.amounts import CostColumns
 from lit_cs.decisions.formulas import Formula, parsed
 from lit_cs.decisions.later import LaterAmounts
 from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.pricing import AnswerCosts, missing_costs
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, require
-
-OTHER_COSTS_ALONE = "--model.other_costs prices the mistakes that --model.costs leaves out: give that too"
+from lit_cs.errors import UserError
 
 Cell = tuple[int, int]
 """The numbers of a true class and of an answer."""
 
 
-class Pricing:
-    """What all kinds of costs have."""
-
-    def __init__(self, decisions: Decisions, data: DataDescription) -> None:
-        self.given = bool(decisions.costs)
-        require(self.given or not decisions.actions, "model.actions are chosen by their costs: give --model.costs too")
-        require(self.given or decisions.policy is None, "model.policy is compared by its cost: give --model.costs too")
-        self.layout = CostColumns.of(decisions, data)
-        self.other = data.cost_of_gaps if decisions.other_costs is None else decisions.other_costs
-        """For a cost that is left out."""
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        """Those that a new row needs."""
-        return self.layout.known
-
-
-class Costs(Pricing):
+class Costs(AnswerCosts):
     """The answers are the actions, or else the classes. Then a right answer that is left out costs 0."""
 
     def __init__(self, decisions: Decisions, data: DataDescription) -> None:
@@ -71,7 +52,7 @@ class Costs(Pricing):
             raise UserError(f"{error}. Other answers are listed in --model.actions") from error
 
     def _matrix(self, cells: Mapping[Cell, Formula], names: Sequence[str]) -> Tensor:
-        gap = self._cost_of_gaps(cells, names) if self.other is None else self.other
+        gap = self._cost_of_gaps(cells, names) if self.other_costs is None else self.other_costs
         fixed = torch.full((self.classes, len(self.answers)), gap, dtype=torch.float64)
         if not self.has_actions:
             fixed.fill_diagonal_(0.0)
@@ -104,7 +85,7 @@ class Costs(Pricing):
             if is_real or column in self.layout.known:
                 values = self.layout.values(column, amounts)
             else:
-                values = self.later.expected(column, true, self.layout.checked(amounts))
+                values = self.later.expected(column, true, self.layout.side_scores(amounts))
             factors = probabilities.new_tensor([factor * (one == answer) for one in range(len(self.answers))])
             total = total + (probabilities[:, true] * values.to(probabilities))[:, None] * factors
         return total
@@ -116,14 +97,12 @@ class Costs(Pricing):
         return self._weighted_by(one_hot(y, self.classes).double(), amounts, is_real=True)
 
     def paid(self, y: Tensor, answers: Tensor, amounts: Tensor | None) -> Tensor:
-        """What each row's answer costs."""
         total = self.fixed[y, answers] if self.given else (y != answers).double()
         for true, answer, column, factor in self._terms:
             total = total + factor * self.layout.values(column, amounts) * ((y == true) & (answers == answer))
         return total
 
     def best_single_answer(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
-        """The one whose cost is least when all rows get it."""
         weight = weight.double()
         mass = y.bincount(weight, self.classes)
         total = mass @ self.fixed if self.given else -mass
@@ -132,30 +111,10 @@ class Costs(Pricing):
         return total.argmin()
 
     def baseline(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> tuple[Tensor, str]:
-        """Each row's answer without a model, and its name: the policy, or else the cheapest single answer."""
         if self.layout.policy:
             return self.layout.of_policy(amounts).long(), f"the policy in {self.layout.policy!r}"
         answer = int(self.best_single_answer(y, weight, amounts)) if self.policy is None else self.policy
         return torch.full_like(y, answer), f"always {self.answers[answer]!r}"
 
-    def paid_by_baseline(self, y: Tensor, weight: Tensor, amounts: Tensor | None) -> Tensor:
-        return self.paid(y, self.baseline(y, weight, amounts)[0], amounts)
-
     def has_gains(self, y: Tensor, amounts: Tensor | None) -> bool:
-        """Whether any answer has a negative cost."""
         return bool(((self.incurred(y, amounts) if self._terms else self.fixed) < 0).any())
-
-
-def saving_metrics(cost: float, of_baseline: float, *, has_gains: bool) -> dict[str, float]:
-    """A share of the baseline's cost means something only where nothing is a gain."""
-    saved = of_baseline - cost
-    share = {"savings": saved / of_baseline} if of_baseline > 0 and not has_gains else {}
-    return {"expected_cost": cost, "saved": saved, **share}
-
-
-def missing_costs(shown: Sequence[str], count: int) -> UserError:
-    more = f" and {count - len(shown):,} more" if count > len(shown) else ""
-    return UserError(
-        f"model.costs leaves out {', '.join(shown)}{more}. Add {'them' if count > 1 else 'it'}, or price every "
-        "mistake that is left out with --model.other_costs (in Python, other_costs=)"
-    )

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from lit_cs.decisions.amounts import STRAY_SHARE
 from lit_cs.description import DataDescription
 from lit_cs.subtask import Subtask
 
@@ -22,7 +22,9 @@ def described(amounts: Mapping[str, Tensor], y: Tensor, weight: Tensor) -> list[
             mean = float(share @ own)
             std = float((share @ (own - mean).square()).sqrt())
             is_a_size = bool((own * mean > 0).all())
-            found.append({"column": column, "class": number, "mean": mean, "std": std, "is_a_size": is_a_size})
+            is_stray = float((own != 0).double().mean()) <= STRAY_SHARE
+            about = {"mean": mean, "std": std, "is_a_size": is_a_size, "is_stray": is_stray}
+            found.append({"column": column, "class": number, **about})
     return found
 
 
@@ -32,25 +34,22 @@ class LaterAmounts:
     def __init__(self, data: DataDescription) -> None:
         self._described = data.later_amounts
 
-    def __len__(self) -> int:
-        return len(self._described)
-
     def subtasks(self, y: Tensor, amounts: Mapping[str, Tensor]) -> Iterator[Subtask]:
         for one in self._described:
             values = amounts[one["column"]]
-            varies = (y == one["class"]) & (one["std"] > 0)
+            varies = (y == one["class"]) & (one["std"] > 0 and not one["is_stray"])
             if one["is_a_size"]:
                 yield Subtask("size", (values / one["mean"]).float(), varies)
             else:
                 yield Subtask("number", ((values - one["mean"]) / one["std"]).float(), varies)
 
-    def expected(self, column: str, true: int, amounts: Tensor) -> Tensor:
+    def expected(self, column: str, true: int, side_scores: Tensor) -> Tensor:
         """For each row, were it of that class."""
         for place, one in enumerate(self._described):
             if (one["column"], one["class"]) != (column, true):
                 continue
-            score = amounts[:, place - len(self)]
+            score = side_scores[:, place]
             if one["is_a_size"]:
                 return one["mean"] * score.clamp(max=_LARGEST_LOG).exp()
             return one["mean"] + one["std"] * score
-        return torch.zeros_like(amounts[:, :1].sum(1))
+        return side_scores.new_zeros(side_scores.shape[0])

@@ -1,6 +1,7 @@
 """The user's options for turning scores into decisions."""
 
 import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,11 +72,14 @@ class Decisions:
     def policy_column(self, class_names: Sequence[str]) -> str | None:
         """A policy that is no answer, nor a number, names a column of those."""
         is_a_column = isinstance(self.policy, str) and not matching(self.policy, self.answers(class_names))
-        return str(self.policy) if is_a_column else None
+        is_a_number = not class_names and re.fullmatch(
+            r"[-+]?[\d.]*\d(e[-+]?\d+)?", str(self.policy)
+        )  # a flag's is text
+        return str(self.policy) if is_a_column and not is_a_number else None
 
     @property
-    def asks_for_spread(self) -> bool:
-        """For numbers."""
+    def is_priced(self) -> bool:
+        """Whether there are costs or a coverage, which may rest on more than the network's scores."""
         return bool(self.costs or self.coverage)
 
     @property

@@ -50,11 +50,16 @@ class _FromRecipe(BaseEstimator):
             allowed = modules_named_in(state["_entry"]["blueprint"])  # a pickle can import anything as it is
             with own_torch_state():
                 state = state | {"model_": load_model(checkpoint, {}, allowed)}
+        elif "model_" in state:
+            from lit_cs.migrations.pickles import bring_up_to_date
+
+            bring_up_to_date(state["model_"])
         super().__setstate__(state)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a checkpoint, which `lit_cs.load`, `test`, `predict` and `export` take."""
         check_is_fitted(self, "model_")
+        require(hasattr(self, "_entry"), "this estimator's pickle is too old to become a checkpoint: fit it again")
         count = 1 if self.model_.description.class_names else len(self.model_.names)
         unnamed = ["target"] if count == 1 else [f"target_{number}" for number in range(1, count + 1)]
         targets = self._target_names or unnamed
@@ -63,12 +68,15 @@ class _FromRecipe(BaseEstimator):
 
     def _note_names(self, y: Any) -> None:
         names = list(getattr(y, "columns", [getattr(y, "name", None)]))
-        self._target_names = names if all(name and isinstance(name, str) for name in names) else None
+        self._target_names = (
+            names if all(name and isinstance(name, str) for name in names) and len(set(names)) == len(names) else None
+        )
 
     def _frame(self, x: Any, *, reset: bool) -> pd.DataFrame:
         if hasattr(x, "to_pandas"):  # polars or Arrow, whose dates an array would turn into numbers
             x = x.to_pandas()
         if isinstance(x, pd.DataFrame):
+            x = x if reset else self._with_withheld_columns(x)
             validate_data(self, x, reset=reset, skip_check_array=True)
         else:
             if isinstance(x, list | tuple):  # beside text, NumPy would make text of every cell
@@ -78,12 +86,25 @@ class _FromRecipe(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(self.n_features_in_)])
         return x.set_axis(names, axis=1).reset_index(drop=True)
 
+    def _with_withheld_columns(self, x: pd.DataFrame) -> pd.DataFrame:
+        """New rows need neither the columns that are known later nor the policy's."""
+        about = self.model_.description
+        features = [column["name"] for column in (about.encoding or {})["columns"]]
+        withheld = {*about.known_later, about.policy_column} - {*features, *self.model_.target.costs.columns}
+        names = list(getattr(self, "feature_names_in_", ()))
+        absent = [name for name in names if name not in x]
+        return x.reindex(columns=names) if absent and set(absent) <= withheld else x
+
     def _fit(
         self, x: pd.DataFrame, y: np.ndarray, weight: Any, groups: Any, class_names: list[str], costs: Any = None
     ) -> None:
         check_consistent_length(x, y, weight, groups)
         require(len(x) > 1, f"{type(self).__name__} cannot learn from {len(x)} sample")
-        added = {f"(target {number})": column for number, column in enumerate(y.reshape(len(y), -1).T, 1)}
+        columns = y.reshape(len(y), -1).T
+        names = self._target_names
+        if class_names or not names or set(names) & set(x):
+            names = [f"(target {number})" for number in range(1, len(columns) + 1)]
+        added = dict(zip(names, columns, strict=True))
         table: dict[str, Any] = {"target": list(added)}
         if weight is not None:
             added["(sample_weight)"] = weight = check_array(weight, ensure_2d=False, input_name="sample_weight")
@@ -153,6 +174,11 @@ class NetClassifier(ClassifierMixin, _FromRecipe):
         if self.model_.target.decisions.actions:
             return answers.to_numpy(object)
         return self.classes_[pd.Index(self.model_.names).get_indexer(answers)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        check_is_fitted(self, "model_")
+        require(not self.model_.target.decisions.actions, "actions have no accuracy: give a scoring of your own")
+        return super().score(X, y, sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._predictions(X).iloc[:, 1:].to_numpy(copy=True)

@@ -33,7 +33,7 @@ class Program(nn.Module):
 
     def unchecked(self, x: Tensor, costs: Tensor | None = None) -> dict[str, Tensor]:
         model = self.task.model
-        is_priced = model.target.decisions.asks_for_spread
+        is_priced = model.target.decisions.is_priced
         found = model.predictions(model.target.score(self.task, x), model.amounts(x, costs) if is_priced else costs)
         return {name: values for name, values in found.items() if is_priced or name != "mean"}
 

@@ -42,6 +42,7 @@ def as_onnx(
         trees.fill_in(program.model)
     else:
         program = _traced(module, inputs, outputs, any_size)
+    ir.passes.common.NameFixPass()(program.model)  # torch names a value after its operator, which may be `mean`
     program.model.producer_name = PRODUCER
     program.model.producer_version = None
     ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths

@@ -26,18 +26,19 @@ _LEARNERS = (Boosting(trees=300, leaves=8), Linear())
 def fitted_side_model(target: Target, data: WeightedDataModule) -> SideModel | None:
     """None for inputs that are no rows of numbers."""
     train = data.splits.train
-    if not (isinstance(train.x, Tensor) and train.x.dim() == 2):
+    about = target.data
+    if about.inputs != "numbers" or len(about.input_shape) != 1 or about.collated or not data.can_read_rows_again:
         return None
-    fitting = _Fitting(data, train.x)
+    fitting = _Fitting(data)
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
         problems = target.side_problems(train.y, train.amounts, lambda problem: fitting.of(problem)[1])
         return SideModel(target.data, [fitting.of(problem)[0] for problem in problems])
 
 
 class _Fitting:
-    def __init__(self, data: WeightedDataModule, x: Tensor) -> None:
+    def __init__(self, data: WeightedDataModule) -> None:
         self.description = data.description
-        self.x = x
+        self.x = data.splits.train.x
         self.weight = data.splits.train.column_weight().double()
         self.folds = data.description.folds or _FOLDS
         self.fold = data.cross_fit.fold if data.cross_fit else data.folded(_FOLDS)
@@ -48,7 +49,8 @@ class _Fitting:
         known = (problem.known & (self.weight > 0)).nonzero()[:, 0]
         if len(known) < _LEAST_ROWS:
             return {"bias": 0.0}, scores
-        chosen, weight = heavy_row_sample(self.weight[known], most_rows(self.x.shape[1]), self.description.seed)
+        limit = most_rows(self.description.input_shape[0])
+        chosen, weight = heavy_row_sample(self.weight[known], limit, self.description.seed)
         index = known[chosen]
         fold = self.fold[index]
         is_scored = fold != NO_FOLD

@@ -1,5 +1,6 @@
-"""The model inside an estimator that format 2's release pickled."""
+"""A model that an estimator of format 2 or 3 pickled as objects."""
 
+from dataclasses import replace
 from typing import Any
 
 from lit_cs import batch
@@ -28,3 +29,23 @@ class TrainedModel(trained_model.TrainedModel):
         del state["names"]
         super().__setstate__(state | {"target": target, "blend": None, "members": Members(description.folds)})
         self.__class__ = trained_model.TrainedModel  # type: ignore[assignment]
+
+
+def bring_up_to_date(model: trained_model.TrainedModel) -> None:
+    """Give the target today's costs and description, and whatever else it had no attribute for."""
+    target = model.target
+    stored = vars(target.costs) if target.costs else {}
+    if "layout" in stored:
+        return
+    columns = list(stored.get("columns", ()))
+    description = replace(DataDescription(**migrated_description(vars(target.data))), odd_names=columns)
+    costs = None
+    if stored.get("given"):
+        names = description.class_names
+        matrix = stored["fixed"].tolist()
+        for true, answer, column in stored["_cells"]:
+            matrix[true][answer] = columns[column]
+        costs = {name: dict(zip(names, row, strict=True)) for name, row in zip(names, matrix, strict=True)}
+    fresh = type(target)(description, replace(target.decisions, costs=costs))
+    renewed = {name: getattr(fresh, name) for name in ("data", "decisions", "costs")}
+    vars(target).update(vars(fresh) | vars(target) | renewed)

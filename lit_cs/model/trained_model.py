@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from lit_cs._util.nested import moved_like, row_count
+from lit_cs._util.nested import moved_like, parts_of
 from lit_cs._util.per_device import MovesAnywhere
 from lit_cs._util.scores import checked_scores
 from lit_cs._util.setting import setting
@@ -18,7 +18,7 @@ from lit_cs.decisions.calibrators import Calibrator
 from lit_cs.decisions.options import Decisions
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
-from lit_cs.errors import UserError, require, warn
+from lit_cs.errors import UserError, warn
 from lit_cs.model.learner import Learner
 from lit_cs.nn.conversion import joined_views
 from lit_cs.nn.copies import Copies, copies_of
@@ -69,7 +69,7 @@ class TrainedModel(MovesAnywhere):
     """inputs > standardizer > network, blended with other learners > scores > target > probabilities and decisions.
 
     Calling it gives the scores, and `predictions` or `table` takes them the rest of the way. Where costs are columns,
-    or the target has `side_outputs`, those take what `amounts` gives.
+    or there are side scores, those take what `amounts` gives.
 
     Args:
         description: Of the training rows.
@@ -81,6 +81,7 @@ class TrainedModel(MovesAnywhere):
     gives_flat_scores = False
     """Whether each of the network's copies returns (rows,), so that the last axis of their scores is our own."""
 
+    side: SideModel | None = None
     is_network_only = False
     steps_since_validation = 0
     fitted_on_a_sample = False
@@ -105,7 +106,6 @@ class TrainedModel(MovesAnywhere):
         self.standardizer = standardizer_from(IDENTITY if scales_itself else description.standardizer)
         self.network = network
         self.blend = blend_for(blend, None, description)
-        self.side: SideModel | None = None
         self.members = Members(description.folds)
         if description.folds:
             self.members.watch(network)
@@ -205,21 +205,21 @@ class TrainedModel(MovesAnywhere):
 
     def amounts(self, x: Any, columns: Tensor | None = None) -> Tensor | None:
         """The rows' values of `target.costs.columns`, and then the side scores of their raw inputs."""
-        if not (count := self.target.side_outputs):
+        if not (count := self.description.side_outputs):
             return columns
-        side = self.side(x, self.members) if self.side else torch.zeros(row_count(x), count)
+        side = (
+            self.side(x, self.members)
+            if self.side
+            else self.standardizer.mean.new_zeros(next(iter(parts_of(x))).shape[0], count)
+        )
         return side if columns is None else torch.cat([columns, side.to(columns)], 1)
 
     def with_side_scores(self, rows: Scored, x: Any) -> Scored:
-        return rows._replace(amounts=self.amounts(x)) if self.target.side_outputs else rows
+        return rows._replace(amounts=self.amounts(x)) if self.description.side_outputs else rows
 
     def _checked(self, amounts: Tensor | None, like: Tensor) -> Tensor | None:
-        if self.side and self.target.decisions.asks_for_spread:
-            needed = len(self.target.costs.columns) + self.target.side_outputs
-            require(
-                amounts is not None and amounts.shape[1] >= needed,
-                "this model's decisions need more than its scores: give amounts=model.amounts(x), or use predict",
-            )
+        if self.side and self.target.decisions.is_priced:
+            self.target.costs.layout.side_scores(amounts)
         return None if amounts is None else amounts.to(like)
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:

@@ -13,9 +13,9 @@ from lit_cs._util.class_names import by_class_number, class_number
 from lit_cs._util.stats import effective_sample_size
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import LEAST_SLOPE, MATCHING_STD, Calibrator
-from lit_cs.decisions.costs import Pricing, missing_costs
 from lit_cs.decisions.formulas import columns_in, parsed
 from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.pricing import Pricing, missing_costs
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
@@ -106,10 +106,12 @@ class LabelCosts(Pricing):
             self.priced[label] = True
             gaps = [f"{{{names[label]}: {{{name}: ?}}}}" for name in _MISTAKES if name not in row]
             is_a_ratio = len(row) == 1 and not columns_in(row, data.odd_names)
-            if gaps and self.other is None and not is_a_ratio:
+            if gaps and self.other_costs is None and not is_a_ratio:
                 raise missing_costs(gaps, len(gaps))
             for mistake, name in enumerate(_MISTAKES):
-                constant, factors = parsed(row.get(name, 1.0 if self.other is None else self.other), data.odd_names)
+                constant, factors = parsed(
+                    row.get(name, 1.0 if self.other_costs is None else self.other_costs), data.odd_names
+                )
                 require(factors or constant >= 0, f"a label's costs must be finite and not negative, got {constant}")
                 self._fixed[mistake, label] = constant
                 for column, factor in factors.items():
@@ -120,7 +122,7 @@ class LabelCosts(Pricing):
         fixed = self._fixed.to(like)[:, None]
         if not self.columns:
             return fixed
-        return fixed + self.layout.checked(amounts).to(like) @ self._of_column.to(like)
+        return fixed + self.layout.first(len(self.columns), amounts).to(like) @ self._of_column.to(like)
 
     def pays(self, probabilities: Tensor, amounts: Tensor | None) -> Tensor:
         """Where answering a label costs less, in expectation, than not answering it."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lit_cs.decisions.costs import saving_metrics
+from lit_cs.decisions.pricing import saving_metrics
 from lit_cs.metrics import probabilities
 
 

@@ -14,8 +14,8 @@ from lit_cs._util.class_names import by_class_number
 from lit_cs._util.estimates import Estimate, mean_auroc, outranked_shares, stratified_mean
 from lit_cs._util.per_device import PerDevice
 from lit_cs.batch import Scored
-from lit_cs.decisions.costs import OTHER_COSTS_ALONE
 from lit_cs.decisions.options import OF_CLASSES, Decisions
+from lit_cs.decisions.pricing import OTHER_COSTS_ALONE
 from lit_cs.decisions.trust import trust_in
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, require, warn

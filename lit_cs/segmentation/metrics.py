@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_cs.batch import Scored
-from lit_cs.decisions.costs import saving_metrics
+from lit_cs.decisions.pricing import saving_metrics
 from lit_cs.metrics import probabilities
 from lit_cs.metrics.measuring import measure
 

@@ -1,6 +1,6 @@
 """The columns that costs and the policy name, and which of them are known only with the outcome."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,40 +9,63 @@ from torch import Tensor
 
 from lit_cs.data.requirements import DataRequirements
 from lit_cs.data.rows import Rows
-from lit_cs.decisions.amounts import require_learned, revealing
+from lit_cs.decisions.amounts import STRAY_SHARE, require_learned, revealing
 from lit_cs.decisions.formulas import FORM, columns_in, odd_names_among
+from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, note
 from lit_cs.tables import cells
 from lit_cs.tables.headers import clean_name
 from lit_cs.tables.numbers import numbers
+from lit_cs.tables.roles import Roles
 from lit_cs.tables.table import Table
 from lit_cs.targets import Target
 
 
 def with_amounts(
-    table: Table, rows: Rows, needs: DataRequirements, kind: type[Target], names: list[str], declared: Sequence[str]
+    table: Table, rows: Rows, needs: DataRequirements, kind: type[Target], names: list[str], roles: Roles
 ) -> tuple[Rows, list[str]]:
     """The table's labelled rows with their amounts, and the names of the columns that are known later."""
     trained = needs.trained_on
     named = columns_in(needs.decisions.costs, trained.odd_names if trained else odd_names_among(table.frame))
     amounts = {name: _read(table, name) for name in named}
-    found = revealing({name: amounts[name] for name in named if name not in declared}, kind.outcome_masks(rows.y))
-    later = sorted({*declared, *found})
+    undeclared = {name: amounts[name] for name in named if name not in roles.known_later}
+    found = revealing(undeclared, kind.outcome_masks(rows.y), sure=roles.numbers)
+    later = sorted({*roles.known_later, *found})
     if trained:
         require_learned(later, trained)
         later = trained.known_later
     elif found:
-        note(f"{listed(found)} is 0 or empty for one outcome, so it is taken as known only later, and is no feature")
-    amounts |= {name: _read(table, name) for name in later if name in table.frame and name not in amounts}
-    for name in amounts:
-        if name in later:
-            amounts[name] = _zero_where_it_never_is(amounts[name], kind.outcome_masks(rows.y))
-        if name in named or not (trained or kind.numeric):
+        note(
+            f"{listed(found)} is 0 or empty for all or nearly all rows of one outcome, so it is taken as known only "
+            "later. If it is known before, and only nearly so, name it in --data.numbers"
+        )
+    for name in named:
+        if name not in later:
             _require_filled(table, name, amounts[name])
+    for name in later:
+        if name in named or not (trained or kind.numeric or name not in table.frame):
+            amounts[name] = _later_amounts(table, name, rows.y, kind, trained)
     class_names = [] if kind.numeric else names
     if policy := needs.decisions.policy_column(class_names):
         amounts[policy] = policy_in(table, policy, needs.decisions.answers(class_names))
     return replace(rows, amounts=amounts), later
+
+
+def _later_amounts(table: Table, column: str, y: Tensor, kind: type[Target], trained: DataDescription | None) -> Tensor:
+    """An empty cell is 0 for an outcome that has no such amount, but for strays."""
+    values = _read(table, column)
+    learned = trained.later_amounts if trained else []
+    having = [one["class"] for one in learned if one["column"] == column and not one["is_stray"]]
+    for rows in kind.outcome_masks(y) if values.isfinite().any() else ():
+        is_seldom = (values[rows].nan_to_num(0.0) != 0).double().mean() <= STRAY_SHARE
+        if is_seldom and not (having and int(y[rows][0]) in having):
+            values = values.masked_fill(rows & values.isnan(), 0.0)
+    if (empty := values.isnan().numpy()).any():
+        problem = (
+            "{} is no amount. This column is known later, and each row of a class that has it needs a number, or 0"
+        )
+        raise table.error(clean_name(column), empty, problem)
+    return values
 
 
 def known_amounts(table: Table, columns: Sequence[str]) -> Tensor | None:
@@ -55,6 +78,7 @@ def policy_in(table: Table, column: str, answers: list[str]) -> Tensor:
     """Each row's answer, by its number; or, with no `answers`, its predicted number."""
     name = clean_name(column)
     role = f"--model.policy, which is none of the answers {listed(answers)}" if answers else "--model.policy"
+    role += "; with --model.policy null, none is needed"
     table.require_columns([name], role)
     if not answers:
         values = numbers(table, name, feature=False)
@@ -73,13 +97,6 @@ def _read(table: Table, column: str) -> Tensor:
     except UserError as error:
         raise UserError(f"{error}. {FORM}") from error
     return torch.tensor(numbers(table, clean_name(column), feature=False))
-
-
-def _zero_where_it_never_is(values: Tensor, outcomes: Iterable[Tensor]) -> Tensor:
-    for rows in outcomes:
-        if not values[rows].nan_to_num(0.0).any():
-            values = values.masked_fill(rows, 0.0)
-    return values
 
 
 def _require_filled(table: Table, column: str, values: Tensor) -> Tensor:

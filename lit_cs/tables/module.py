@@ -250,7 +250,7 @@ class TableDataModule(WeightedDataModule):
         try:
             y_names = self._target_columns.names(table)
             table, rows = self._labelled(table, y_names, is_new=self.requirements.trained_on is None)
-            rows, later = with_amounts(table, rows, self.requirements, self._target, y_names, self.known_later)
+            rows, later = with_amounts(table, rows, self.requirements, self._target, y_names, self._roles)
             if columns.kept:
                 rows = self._as_encoded_before(table, rows, columns.kept)
             return y_names, Relations(table, rows, self._roles, self._target), later
@@ -440,7 +440,8 @@ class TableDataModule(WeightedDataModule):
         table.require_columns(self.targets, "--data.target")
         table.require_columns([self.weight_column] if self.weight_column else [], "--data.weight_column")
         table, rows = self._labelled(table, names, is_new=True)
-        rows, _ = with_amounts(table, rows, self.requirements, self._target, names, later)
+        roles = replace(self._roles, known_later=later)
+        rows, _ = with_amounts(table, rows, self.requirements, self._target, names, roles)
         ((_, x),) = encoding.encoded([table])
         if (
             name := self.group_column or self.id_column or ""

@@ -18,8 +18,8 @@ from lit_cs._util.stats import in_enough_digits, weighted_mean
 from lit_cs._util.strata import quantile_strata
 from lit_cs.batch import Batch, Scored
 from lit_cs.decisions.calibrators import Calibrator
-from lit_cs.decisions.costs import Pricing
 from lit_cs.decisions.options import Decisions
+from lit_cs.decisions.pricing import Pricing
 from lit_cs.decisions.rules import DecisionRule
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, require
@@ -224,15 +224,10 @@ class Target(ABC):
         """Scores like the network's, from the problems' outputs side by side, or from their mean over the folds."""
         return outputs
 
-    @property
-    def side_outputs(self) -> int:
-        """How many scores the decision takes beside the network's, at the end of `amounts`. 0 is the usual score."""
-        return 0
-
     def side_problems(
         self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
     ) -> list[Subtask]:
-        """One for each of those. `out_of_fold` gives a learner's scores of any other, or NaN."""
+        """One for each of `data.side_outputs`. `out_of_fold` gives a learner's scores of any other, or NaN."""
         return []
 
     # Held-out rows. Once a split is complete, they are in float64 on the CPU.

@@ -16,9 +16,10 @@ from lit_cs._util.estimates import Estimate, mean_auroc, stratified_mean
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions.calibrators import Calibrator, TemperatureAndBias, class_log_factors, milder_weights
-from lit_cs.decisions.costs import OTHER_COSTS_ALONE, Costs, saving_metrics
+from lit_cs.decisions.costs import Costs
 from lit_cs.decisions.later import described
 from lit_cs.decisions.options import OF_CLASSES, Decisions
+from lit_cs.decisions.pricing import OTHER_COSTS_ALONE
 from lit_cs.decisions.priors import real_priors
 from lit_cs.decisions.rules import Balanced, DecisionRule
 from lit_cs.decisions.threshold import Threshold
@@ -40,7 +41,7 @@ from lit_cs.metrics.ranks import Ranks, ranks_in
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
 from lit_cs.targets.many_classes import MANY_CLASSES, MOST_SCORES, BoundedScores, class_sample
-from lit_cs.targets.outcomes import Frequencies, Outcomes, regret_in_cost
+from lit_cs.targets.outcomes import Frequencies, Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
@@ -77,22 +78,18 @@ class Classes(Target):
         self.threshold = self.rule if isinstance(self.rule, Threshold) else decisions.threshold()
         self.calibrator.setup(data)
         self.rule.setup(data)
-        self._named_positive = decisions.positive
-        if decisions.positive is None:
-            self._named_positive = next((name for _, name, _ in decisions.requirements()), None)
-        self.positive = self._positive()
+        self.positive = self._rarest()
         """The number of the class that is looked for."""
+        self.knows_positive = bool(self.priors[self.positive] < _CLEARLY_RARER * self.priors.max())
+        if decisions.positive is not None:
+            self.positive = class_number(decisions.positive, self.names, "model.positive")
+        elif self.threshold and not self.knows_positive:
+            self.positive = class_number(self.threshold.name, self.names, f"model.required_{self.threshold.figure}")
+        self.knows_positive |= decisions.positive is not None or self.threshold is not None
 
-    def _positive(self) -> int:
-        """Unless the user names one, it is the rarest in use, or the last among equals."""
-        if self._named_positive is not None:
-            return class_number(self._named_positive, self.names, "model.positive")
+    def _rarest(self) -> int:
+        """Of the classes in use, or the last among equals."""
         return len(self.priors) - 1 - int(self.priors.masked_fill(self.priors == 0, 2).flip(0).argmin())
-
-    @property
-    def knows_positive(self) -> bool:
-        is_rare = self.priors[self.positive] < _CLEARLY_RARER * self.priors.max()
-        return self._named_positive is not None or bool(is_rare)
 
     def require_positive(self, what: str) -> None:
         require(
@@ -259,10 +256,6 @@ class Classes(Target):
             logits = torch.stack([columns.get(number, never) for number in range(len(self.names))], 1)
         return logits + class_log_factors(self.data).to(logits)
 
-    @property
-    def side_outputs(self) -> int:
-        return len(self.costs.later)
-
     def side_problems(
         self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
     ) -> list[Subtask]:
@@ -376,6 +369,8 @@ class Classes(Target):
 
     def _baseline(self, rows: Scored, answers: Tensor) -> dict[str, float]:
         log_priors = self.priors.clamp(min=1e-12).log()[None]
+        if self.decisions.policy is not None:  # it has no probabilities
+            return self.costs.metrics(rows, answers)
         summary = ClassSummary.of(log_priors, rows.y, answers)
         if len(self.names) > 2:
             all_tied = Ranks(torch.zeros_like(rows.weight), torch.ones_like(rows.weight))
@@ -406,20 +401,13 @@ class Classes(Target):
             by_action = {
                 f"share/{name}": share for name, share in zip(self.costs.answers, shares.tolist(), strict=True)
             }
-            return defined(self._cost_metrics(rows, summary.answer) | by_action | found)
+            return defined(self.costs.metrics(rows, summary.answer) | by_action | found)
         found |= answer_metrics(summary.answer, rows.y, rows.weight, self.data.class_counts)
-        found |= self._cost_metrics(rows, summary.answer)
+        found |= self.costs.metrics(rows, summary.answer)
         shown: Sequence[int] = range(len(self.names))
         if self.has_many:
             shown = [self.positive, self.rule.number] if isinstance(self.rule, Threshold) else [self.positive]
         return defined(found) | metrics_by_class(summary.answer, rows.y, rows.weight, self.names, shown)
-
-    def _cost_metrics(self, rows: Scored, answers: Tensor) -> dict[str, float]:
-        cost = weighted_mean(self.costs.paid(rows.y, answers, rows.amounts), rows.weight)
-        if not self.costs.given:
-            return {"expected_cost": cost}
-        of_baseline = weighted_mean(self.costs.paid_by_baseline(rows.y, rows.weight, rows.amounts), rows.weight)
-        return saving_metrics(cost, of_baseline, has_gains=self.costs.has_gains(rows.y, rows.amounts))
 
     def _ranking_of_positive(self, rows: Scored, log_probabilities: Tensor) -> dict[str, float]:
         from lit_cs.metrics import AUROC, AveragePrecision
@@ -505,7 +493,7 @@ class Classes(Target):
             return None
         answers = self.answers(rows)
         if self.costs.given:
-            return regret_in_cost(self.costs, rows, answers)
+            return "cost", self.costs.regret(rows, answers)
         present = int(rows.y.bincount(rows.weight).count_nonzero())
         shortfall = 1 / present - (answers == rows.y).double()
         estimate = stratified_mean(shortfall, rows.weight, rows.y, rows.units(), least_variance=0.25)

@@ -15,9 +15,9 @@ from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
 from lit_cs.decisions import spread
 from lit_cs.decisions.calibrators import Calibrator, TargetUnits
-from lit_cs.decisions.costs import OTHER_COSTS_ALONE, saving_metrics
 from lit_cs.decisions.number_costs import NumberCosts
 from lit_cs.decisions.options import OF_NUMBERS, Decisions
+from lit_cs.decisions.pricing import OTHER_COSTS_ALONE
 from lit_cs.description import DataDescription
 from lit_cs.errors import require, warn
 from lit_cs.losses import Squared
@@ -25,7 +25,7 @@ from lit_cs.losses.base import Loss
 from lit_cs.nn.standardizer import Standardizer
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.kept import rare_rows_first
-from lit_cs.targets.outcomes import DRIFT, Outcomes, regret_in_cost
+from lit_cs.targets.outcomes import DRIFT, Outcomes
 
 if TYPE_CHECKING:
     from lit_cs.weighting import Weighting
@@ -117,10 +117,6 @@ class Numbers(Target):
     def problems(self, y: Tensor) -> list[Subtask]:
         return [Subtask("number", values.float(), values.isfinite()) for values in self.standardized(y).T]
 
-    @property
-    def side_outputs(self) -> int:
-        return len(self.names) if self.data.learns_spread else 0
-
     def side_problems(
         self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
     ) -> list[Subtask]:
@@ -160,7 +156,7 @@ class Numbers(Target):
     def check_fit(self, *, validates: bool) -> None:
         require(self.costs.given or self.decisions.other_costs is None, OTHER_COSTS_ALONE)
         require(
-            validates or not self.decisions.asks_for_spread,
+            validates or not self.decisions.is_priced,
             "costs and ranges are learned from held-out errors: give --data.folds 5, or raise --data.val_fraction",
         )
 
@@ -174,7 +170,7 @@ class Numbers(Target):
         return self._loss_of(weighted, self.calibrator(weighted.scores), losses)
 
     def figures(self, rows: Scored) -> dict[str, float]:
-        if not self.decisions.asks_for_spread:
+        if not self.decisions.is_priced:
             return self._metrics_of(rows, self._predicted(rows.scores))
         self.costs.check(rows.y, rows.amounts)
         found = self.predictions(rows.scores, rows.amounts)
@@ -187,11 +183,7 @@ class Numbers(Target):
 
     def _priced_metrics(self, rows: Scored, answers: Tensor, means: Tensor) -> dict[str, float]:
         metrics = self._metrics_of(rows, answers, means)
-        if not self.costs.given:
-            return metrics
-        cost = weighted_mean(self.costs.paid(rows.y, answers, rows.amounts), rows.weight)
-        of_baseline = weighted_mean(self.costs.paid_by_baseline(rows.y, rows.weight, rows.amounts), rows.weight)
-        return saving_metrics(cost, of_baseline, has_gains=False) | metrics
+        return self.costs.metrics(rows, answers) | metrics if self.costs.given else metrics
 
     def evaluate(self, rows: Scored, losses: RowLosses, *, with_baseline: bool = True) -> Evaluation:
         figures = {"loss": self._own_loss(rows, losses)} | self.figures(rows)
@@ -227,7 +219,7 @@ class Numbers(Target):
 
     def outcomes(self, rows: Scored) -> Outcomes:
         weight = rows.weight[:, None].expand_as(rows.y)
-        if self.decisions.asks_for_spread:
+        if self.decisions.is_priced:
             return Outcomes(self.means(rows.scores), rows.y.double(), weight, rows.units(), 0, DRIFT)
         return Outcomes(self._predicted(rows.scores), rows.y.double(), weight, rows.units(), 0, self.cause_of_bias)
 
@@ -245,7 +237,7 @@ class Numbers(Target):
 
     def regret(self, rows: Scored) -> tuple[str, Estimate]:
         if self.costs.given:
-            return regret_in_cost(self.costs, rows, self.predictions(rows.scores, rows.amounts)["prediction"])
+            return "cost", self.costs.regret(rows, self.predictions(rows.scores, rows.amounts)["prediction"])
         return self._regret_in_error(rows)
 
     def _regret_in_error(self, rows: Scored) -> tuple[str, Estimate]:
@@ -263,7 +255,7 @@ class Numbers(Target):
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
         found = {"prediction": self._predicted(scores)}
         if "errors" not in self.learned:
-            require(not self.decisions.asks_for_spread, _NO_ERRORS)
+            require(not self.decisions.is_priced, _NO_ERRORS)
             return found
         found["mean"] = mean = self.means(scores)
         if self.costs.given:
@@ -292,7 +284,9 @@ class Numbers(Target):
         return self._on_scale(self._predicted(scores)) if self.data.learns_spread else self._standardized_means(scores)
 
     def _sides(self, centres: Tensor, amounts: Tensor | None) -> Tensor:
-        return amounts[:, -len(self.names) :] if self.side_outputs and amounts is not None else centres * 0
+        return (
+            self.costs.layout.side_scores(amounts) if self.data.learns_spread and amounts is not None else centres * 0
+        )
 
     def _quantiles(self, scores: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
         centres = self._centres(scores)
@@ -318,7 +312,7 @@ class Numbers(Target):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if self.decisions.asks_for_spread and "errors" not in self.learned and self.kept is not None:
+        if self.decisions.is_priced and "errors" not in self.learned and self.kept is not None:
             self.fit_rule(self.kept)
 
 

@@ -1,14 +1,11 @@
 """What a target gives the checks, to set its predictions against the held-out truth."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lit_cs._util.estimates import Estimate, stratified_mean
-from lit_cs._util.stats import weighted_mean
-from lit_cs.batch import Scored
 from lit_cs.description import DataDescription
 
 DRIFT = "These rows have probably drifted from the training rows: train again on recent ones"
@@ -67,12 +64,3 @@ class Frequencies(Outcomes):
     def can_show_bias(self, split: str) -> Tensor:
         is_present = (self.weight * self.truth).sum(0) > 0
         return is_present | (split != "val")  # a class that lies in one fold is never held out
-
-
-def regret_in_cost(costs: Any, rows: Scored, answers: Tensor) -> tuple[str, Estimate]:
-    """How much more the answers cost than the best single one, as a share. `costs` are of classes or of numbers."""
-    single = costs.best_single_answer(rows.y, rows.weight, rows.amounts).expand_as(rows.y)
-    of_single = costs.paid(rows.y, single, rows.amounts)
-    paid = costs.paid(rows.y, answers, rows.amounts)
-    unit = weighted_mean(of_single.abs(), rows.weight) or weighted_mean(paid.abs(), rows.weight) or 1.0
-    return "cost", stratified_mean((paid - of_single) / unit, rows.weight, torch.zeros_like(rows.index), rows.units())

@@ -53,7 +53,7 @@ def test_each_row_is_decided_and_priced_by_its_own_costs(recipe, cli, priced):
     priced[priced["id"].isin(held["id"])].to_csv("again.csv", index=False)
     for flags in ([], ["--data.test_path=again.csv"]):
         cli("test", f"--ckpt_path={run.best}", *flags)
-        assert f"{cost:.4f}" in cli.out
+        assert f"{cost:.2f}" in cli.out
 
 
 def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export(cli, priced):

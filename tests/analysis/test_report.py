@@ -56,7 +56,10 @@ def test_with_costs_it_opens_with_the_saving_and_lists_the_costliest_mistake(cli
     run = cli.fit(*CLASSIFIER, costs, "--report=true", "--importance=true")
     page, held = Page(run), pd.read_csv(run.folder / "held_out.csv", dtype={"id": str}).merge(loans, on="id")
     assert list(page.pictures)[:3] == ["Cases found", "Money saved", "Importance"]
-    assert f"What it saves {run.results['test/savings']:.0%} " in " ".join(page.text.split())
+    text = " ".join(page.text.split())
+    assert (
+        f"What it saves {run.results['test/saved']:.3g} " in text and f"is {run.results['test/savings']:.0%} of" in text
+    )
     headings = ["What it saves", "How sure that is", "What to worry about", "Metrics"]
     assert sorted(headings, key=page.text.index) == headings
     wrong = held.query("split == 'test' and truth != prediction")

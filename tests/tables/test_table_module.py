@@ -143,7 +143,7 @@ def test_a_table_past_a_limit_is_refused(columns, options, message):
 
 def test_several_targets_are_scored_and_predicted_by_name(cli, loans):
     run = cli.fit(*REGRESSOR, "--data.target=[amount, income]", "--model.loss=huber")
-    assert list(cli.predict(run)) == ["id", "prediction_amount", "prediction_income"]
+    assert list(cli.predict(run)) == ["id", "prediction_amount", "prediction_income", "mean_amount", "mean_income"]
     assert run.results["test/mae"] == pytest.approx(
         (run.results["test/mae/amount"] + run.results["test/mae/income"]) / 2
     )

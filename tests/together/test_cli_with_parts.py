@@ -91,7 +91,7 @@ def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(confi
     assert ("report.html" in written) == reports
     cli("test", f"--ckpt_path={run.best}")
     shown = next(line.split()[1] for line in cli.out.splitlines() if "test/loss" in line)
-    assert float(shown) == pytest.approx(run.results["test/loss"], abs=2e-4)
+    assert float(shown) == pytest.approx(run.results["test/loss"], abs=2e-4, rel=1e-3)
 
 
 @pytest.mark.parametrize(

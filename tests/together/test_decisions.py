@@ -8,10 +8,15 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import ALONE, ANALYSED, BLEND, TWO_FOLDS, blocks, on_devices, only_run, run_commands
+import torch
+from helpers import ALONE, ANALYSED, BLEND, ROOT, TWO_FOLDS, blocks, on_devices, only_run, run_commands, trainer
+from torch.utils._pytree import tree_leaves
+from torch.utils.data import TensorDataset
 
 import lit_cs
+from lit_cs.data import DatasetModule
 from lit_cs.estimators import NetClassifier, NetRegressor
+from lit_cs.tasks import Regressor
 
 QUICK = ["--trainer.max_epochs=3", *TWO_FOLDS, BLEND, "--report=true", *ANALYSED]
 
@@ -82,6 +87,8 @@ def test_an_amount_that_is_known_later(cli):
     assert (
         results["test/saved"] == pytest.approx(worth.clip(lower=0).mean(), rel=0.2) and not results["difference/saved"]
     )
+    people.assign(gift=np.where(people["answer"] == "gives", np.nan, 0)).to_csv("early.csv", index=False)
+    assert "is no amount" in cli.refusal("test", flags[0], "--data.test_path=early.csv")
     costs = "--model.costs={gives: {write: 3 - other, skip: 0}, silent: {write: 3, skip: 0}}"
     assert "'other' is known only with the outcome" in cli.refusal("test", *flags, costs)
 
@@ -170,3 +177,29 @@ def test_an_estimator_saves_a_checkpoint_that_the_commands_take(target, cli, loa
     assert len(pd.read_csv("tested/held_out.csv")) == 100
     cli("export", "--ckpt_path=model.ckpt", "--output=model.pt2")
     assert "--data.test_path" in cli.refusal("test", "--ckpt_path=model.ckpt")
+
+
+def test_a_dataset_s_rows_of_numbers_get_their_spread_and_its_images_export_at_any_size(cli):
+    x = torch.randn(3000, 4)
+    y = x[:, 0] + torch.randn(3000) * torch.where(x[:, 1] > 0, 1.0, 0.2)
+    for inputs in (x.view(-1, 1, 2, 2), x):
+        (fit := trainer(max_epochs=3)).fit(
+            Regressor(coverage=0.8), DatasetModule(train=TensorDataset(inputs, y), val_fraction=0.3)
+        )
+        fit.save_checkpoint(f"{inputs.dim()}.ckpt")
+    table = lit_cs.load("2.ckpt").predict(x)
+    is_inside = (table["lower"] <= y.numpy()) & (y.numpy() <= table["upper"])
+    assert is_inside.groupby(x[:, 1].numpy() > 0).mean().between(0.7, 0.92).all()
+    cli("export", "--ckpt_path=4.ckpt", "--output=model.pt2")
+    assert torch.export.load("model.pt2").module()(x[:5].view(-1, 1, 2, 2))[3].shape == (5, 1)
+
+
+def test_an_estimator_needs_no_later_column_and_a_released_one_saves():
+    options = {"trainer.max_epochs": 1, "data.folds": 2, "model.network.members": 2, "model.blend": []}
+    x = pd.DataFrame({"a": np.linspace(0, 1, 200), "gift": np.arange(200) % 4 // 3 * 9.0})
+    estimator = NetClassifier(costs={True: {False: "gift"}, False: {True: 1}}, options=options).fit(x, x["gift"] > 0)
+    assert estimator.predict(x[["a"]]).all()
+    released = pickle.loads((ROOT / "tests/released/format-3/estimators.pickle").read_bytes())
+    one = next(one for one in tree_leaves(released) if isinstance(one, NetClassifier))
+    one.save("released.ckpt")
+    assert lit_cs.load("released.ckpt").model.names == one.model_.names

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from lit_cs.analysis.confidence import Interval
 from lit_cs.analysis.findings import DetailedFindings
 from lit_cs.analysis.wording import amount, comparative, name_of, spoken
-from lit_cs.running.held_out import own_weights
+from lit_cs.running.held_out import own_weights, source_rows
 from lit_cs.targets import Evaluation
 
 _FEW_ROWS = 30
 _MEANINGS = {
-    "saved": "is saved on each row",
+    "saved": "is saved on the average row",
     "deviance_explained": "of the error of one mean for all rows is gone",
     "balanced_accuracy": "is the balanced accuracy: the share of right answers, with each class counting alike",
     "average_precision": "is the average precision: how well the cases are ranked first, where 1 is perfect",
@@ -44,7 +44,7 @@ def summary_of(findings: DetailedFindings) -> Summary | None:
     return Summary(
         question="What it saves" if metric == "saved" else "How good it is",
         headline=spoken(metric, value, interval),
-        meaning="is a loss on each row: the model adds to the cost" if is_a_loss else meaning,
+        meaning="is a loss on the average row: the model adds to the cost" if is_a_loss else meaning,
         worth=[*worth, *view.in_practice(evaluation)],
         interval=" to ".join(spoken(metric, end, interval) for end in interval or ()),
         certainty=_certainty(findings, metric, evaluation),
@@ -70,12 +70,13 @@ def _money(findings: DetailedFindings, evaluation: Evaluation) -> list[str]:
     elif not findings.view.target.costs.layout.policy:
         name = f"the policy, {name}"
     own = metrics["expected_cost"]
+    weighted = "" if source_rows(findings.data, findings.split or "").weight is None else ", counted by their weights"
     total = metrics["saved"] * float(own_weights(findings.data, findings.split or "", evaluation.rows).sum())
     share = f", which is {spoken('savings', abs(metrics['savings']))} of the cost" if "savings" in metrics else ""
     return [
         f"That is against {name}.",
-        f"With the model a row {_costs(own)}, and without it {_costs(own + metrics['saved'])}.",
-        f"On these rows, that {'saves' if total >= 0 else 'loses'} {amount(abs(total))}{share}.",
+        f"With the model, a row {_costs(own)}. Without it, a row {_costs(own + metrics['saved'])}.",
+        f"On these rows{weighted}, that {'saves' if total >= 0 else 'loses'} {amount(abs(total))}{share}.",
     ]
 
 

@@ -13,6 +13,7 @@ from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.segments.standing_out import Harm, excess
 from lit_cs.analysis.wording import amount
 from lit_cs.batch import Scored
+from lit_cs.decisions.pricing import AnswerCosts
 from lit_cs.decisions.threshold import Threshold
 from lit_cs.metrics.directions import better_direction
 from lit_cs.running.findings import Findings
@@ -172,8 +173,8 @@ class View:
         return iter(())
 
 
-def harm_in_money(costs: Any, rows: Scored, answers: Tensor, *others: Tensor) -> Harm:
-    """`costs` are of classes or of numbers. With gains among them, a share of the baseline's cost means nothing."""
+def harm_in_money(costs: AnswerCosts, rows: Scored, answers: Tensor, *others: Tensor) -> Harm:
+    """With gains among the costs, a share of the baseline's cost means nothing."""
     paid = rows.weight * costs.paid(rows.y, answers, rows.amounts)
     of_baseline = rows.weight * costs.paid_by_baseline(rows.y, rows.weight, rows.amounts)
     if min(paid.min(), of_baseline.min()) < 0:

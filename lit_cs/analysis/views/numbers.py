@@ -45,7 +45,7 @@ class NumbersView(View):
         return super().in_practice(evaluation)
 
     def measure_for_peers(self, rows: Scored) -> Measure:
-        if self.target.decisions.asks_for_spread or self.target.data.learns_spread:
+        if self.target.decisions.is_priced or self.target.data.learns_spread:
             return self.target.figures
         return self._measure_of_errors(rows)
 

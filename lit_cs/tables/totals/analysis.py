@@ -23,6 +23,12 @@ class TotalsView(NumbersView):
         deviances = self.target.errors(rows, self.answers(rows))
         return Harm("tweedie_deviance", [excess(rows.weight * deviances, rows.weight)])
 
+    def in_practice(self, evaluation: Evaluation) -> list[str]:
+        found = super().in_practice(evaluation)
+        if self.target.decisions.coverage and (evaluation.rows.y == 0).any():
+            found.append("A range that starts at 0 holds every 0, and so more rows than were asked for.")
+        return found
+
     def _errors_in_words(self, evaluation: Evaluation) -> list[str]:
         outcomes = self.target.outcomes(evaluation.rows)
         if not outcomes.truth[:, 0].any():
