@@ -41,7 +41,7 @@ RECIPES = {
     "blend": [*CLASSIFIER, *TABLE, BLEND, "--model.costs={bad: {good: amount}, good: {bad: 1}}", "--model.loss=LDAM"],
     "regressor": [*REGRESSOR, *TABLE, "--data.val_fraction=0.15"],
     "far from 0": [*REGRESSOR, *TABLE, *NO_ANALYSIS, "--data.path=timed.csv", "--data.target=second"],
-    "totals": [*TOTALS, *TABLE, BLEND],
+    "totals": [*TOTALS, *TABLE, BLEND, "--model.costs={under: 4}", "--model.coverage=0.8"],
     "monotone": [*CLASSIFIER, *TABLE, *NO_ANALYSIS, BLEND, "--model.monotone={income: -1}"],
     "text": [*CLASSIFIER, *TABLE, *NO_ANALYSIS, BLEND, "--data.path=remarks.csv", "--data.text=[remark]"],
     "labels": [*LABELS, *TABLE, "--model.costs={late: {miss: amount, false_alarm: 1}}", "--model.network.dropout=0"],

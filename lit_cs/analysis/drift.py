@@ -49,15 +49,14 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
             counts[column.name] += bin_counts(column_values(column, x[:, inputs]), spreads[column.name], weight)
         yield chunk
     counts = {name: values * total / (squares or 1) for name, values in counts.items()}  # in effective rows
-    drifted = [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]
-    x = first[0].x.detach().cpu().float() if drifted else None
-    alike = [
-        column.name
-        for column, inputs in spans
-        if column.name in drifted
-        and x is not None
-        and _has_its_scale(column_values(column, x[:, inputs]), spreads[column.name])
-    ]
+    if drifted := [name for name, spread in spreads.items() if _has_drifted(spread, counts[name], len(spreads))]:
+        x = first[0].x.detach().cpu().float()
+        values = {column.name: column_values(column, x[:, inputs]) for column, inputs in spans}
+        _say_why(drifted, [name for name in drifted if _has_its_scale(values[name], spreads[name])], say)
+
+
+def _say_why(drifted: list[str], alike: list[str], say: Callable[[str], None]) -> None:
+    """`alike` are those of the columns that still have their scale."""
     alike = alike if len(alike) >= _MOVING_TOGETHER else []
     if suspect := [name for name in drifted if name not in alike]:
         say(

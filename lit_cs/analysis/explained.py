@@ -98,7 +98,11 @@ class _PredictedNumbers(Explained):
         return torch.zeros(len(table), dtype=torch.long)
 
     def values(self, scores: Tensor, answers: Tensor) -> Tensor:
-        return self.target.means(scores) if self.target.costs.given else self.target.predictions(scores)["prediction"]
+        return (
+            self.target.distribution.means(scores)
+            if self.target.costs.given
+            else self.target.predictions(scores)["prediction"]
+        )
 
     def pushes(self, parts: Tensor) -> Tensor:
         """What is pushed is the prediction's distance from the typical row's."""

@@ -193,15 +193,20 @@ class TargetUnits(Calibrator):
         self.learned = {"slope": (1 + slope).tolist(), "shift": shift.tolist()}
 
     def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
-        """Part of one member's error is its own noise, which the mean loses. The members that saw a row show it."""
+        """Part of one member's error is its own noise, which the mean loses.
+
+        The members that saw a row show that part, since fitting the row shrinks their noise and their error alike.
+        """
         folds = by_fold.shape[1]
         if folds < 3 or not self.learned:
             return
-        own = self(rows.scores)
-        others = self(by_fold) - own[:, None]
-        between = (others.square().sum(1) - others.sum(1).square() / (folds - 1)).clamp(min=0) / (folds - 2)
-        lost = (1 - 1 / folds) * (rows.weight @ between) / (rows.weight @ (rows.y - own).square())
-        self.learned["error_share"] = (1 - lost.nan_to_num(0.0).clamp(max=0.5)).sqrt().tolist()
+        errors = self(by_fold) - rows.y[:, None]
+        own = self(rows.scores) - rows.y
+        total = errors.sum(1) - own
+        squares = errors.square().sum(1) - own.square()
+        between = (squares - total.square() / (folds - 1)).clamp(min=0) / (folds - 2)
+        lost = (1 - 1 / folds) * (rows.weight @ between) / (rows.weight @ squares / (folds - 1))
+        self.learned["error_share"] = (1 - lost.nan_to_num(0.0).clamp(0, 0.5)).sqrt().tolist()
 
     def __call__(self, scores: Tensor) -> Tensor:
         if self.learned:

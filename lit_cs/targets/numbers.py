@@ -13,7 +13,6 @@ from lit_cs._util.estimates import Estimate, stratified_mean
 from lit_cs._util.per_device import moved
 from lit_cs._util.stats import weighted_mean
 from lit_cs.batch import Scored
-from lit_cs.decisions import spread
 from lit_cs.decisions.calibrators import Calibrator, TargetUnits
 from lit_cs.decisions.number_costs import NumberCosts
 from lit_cs.decisions.options import OF_NUMBERS, Decisions
@@ -24,6 +23,7 @@ from lit_cs.losses import Squared
 from lit_cs.losses.base import Loss
 from lit_cs.nn.standardizer import Standardizer
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Subtask, Target
+from lit_cs.targets.distribution import Distribution
 from lit_cs.targets.kept import rare_rows_first
 from lit_cs.targets.outcomes import DRIFT, Outcomes
 
@@ -36,8 +36,6 @@ _NO_ERRORS = (
     "costs and ranges for numbers rest on held-out errors, and this model keeps none. Train it again, with folds or "
     "validation rows"
 )
-_LEAST_ERROR = 0.02
-"""Of the mean one. The gamma loss takes no 0."""
 
 
 class Numbers(Target):
@@ -50,6 +48,7 @@ class Numbers(Target):
         "matter, read `mean`, or use configs/table_totals.yaml. Otherwise these rows may have drifted"
     )
     single_answer_name = "always median"
+    distribution_kind = Distribution
     costs: NumberCosts
     calibrator: Calibrator
 
@@ -120,38 +119,11 @@ class Numbers(Target):
     def side_problems(
         self, y: Tensor, amounts: Mapping[str, Tensor], out_of_fold: Callable[[Subtask], Tensor]
     ) -> list[Subtask]:
-        """The size of each target's errors."""
-        found = []
-        for problem in self.problems(y)[-len(self.names) :]:
-            sizes = self._error_of(problem.y, out_of_fold(problem)).abs()
-            sizes = sizes / sizes.nanmean() + _LEAST_ERROR
-            found.append(Subtask("size", sizes, sizes.isfinite()))
-        return found
-
-    def _error_of(self, y: Tensor, centre: Tensor) -> Tensor:
-        """Both are as a learner has them."""
-        return y - centre
+        return self.distribution.side_problems(y, out_of_fold)
 
     def fit_rule(self, rows: Scored) -> None:
-        rows = rows.take(rows.weight > 0)
-        if not len(rows.y):
-            return
-        self.learned = self._fitted_means(rows)
-        centres = self._centres(rows.scores)
-        sides = self._sides(centres, rows.amounts)
-        self.learned["errors"] = [
-            spread.fitted_errors(centre[known], side[known], self._error_of(y, centre)[known], rows.weight[known])
-            for (y, known), centre, side in zip(self._as_centres(rows.y), centres.T, sides.T, strict=True)
-        ]
-
-    def _fitted_means(self, rows: Scored) -> dict[str, Any]:
-        centres = self.standardized(self._predicted(rows.scores))
-        columns = zip(centres.T, self.standardized(rows.y.double()).T, strict=True)
-        return {"means": [spread.fitted_mean(centre, y, rows.weight) for centre, y in columns]}
-
-    def _as_centres(self, y: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each target as `_error_of` takes it, and the rows that have an error."""
-        return [(values, values.isfinite()) for values in self.standardized(y.double()).T]
+        if rows.weight.any():
+            self.learned = self.distribution.fitted(rows.take(rows.weight > 0))
 
     def check_fit(self, *, validates: bool) -> None:
         require(self.costs.given or self.decisions.other_costs is None, OTHER_COSTS_ALONE)
@@ -171,7 +143,7 @@ class Numbers(Target):
 
     def figures(self, rows: Scored) -> dict[str, float]:
         if not self.decisions.is_priced:
-            return self._metrics_of(rows, self._predicted(rows.scores))
+            return self._metrics_of(rows, self.point_predictions(rows.scores))
         self.costs.check(rows.y, rows.amounts)
         found = self.predictions(rows.scores, rows.amounts)
         metrics = self._priced_metrics(rows, found["prediction"], found["mean"])
@@ -197,7 +169,7 @@ class Numbers(Target):
         return Evaluation(rows, figures, baseline, name)
 
     def _own_loss(self, rows: Scored, losses: RowLosses) -> float:
-        return self._loss_of(rows, self._predicted(rows.scores), losses)
+        return self._loss_of(rows, self.point_predictions(rows.scores), losses)
 
     def _baseline_loss(self, rows: Scored, answers: Tensor, losses: RowLosses) -> dict[str, float]:
         return {"loss": self._loss_of(rows, answers, losses)}
@@ -220,15 +192,17 @@ class Numbers(Target):
     def outcomes(self, rows: Scored) -> Outcomes:
         weight = rows.weight[:, None].expand_as(rows.y)
         if self.decisions.is_priced:
-            return Outcomes(self.means(rows.scores), rows.y.double(), weight, rows.units(), 0, DRIFT)
-        return Outcomes(self._predicted(rows.scores), rows.y.double(), weight, rows.units(), 0, self.cause_of_bias)
+            return Outcomes(self.distribution.means(rows.scores), rows.y.double(), weight, rows.units(), 0, DRIFT)
+        return Outcomes(
+            self.point_predictions(rows.scores), rows.y.double(), weight, rows.units(), 0, self.cause_of_bias
+        )
 
     def skill(self, rows: Scored) -> tuple[str, Estimate] | None:
         single = weighted_mean(self.errors(rows, self._single_answer(rows)), rows.weight)
         telling = len(rows.y) - int(rows.y[:, 0].unique(return_counts=True)[1].max())
         if not single or telling < _ROWS_FOR_A_STANDARD_ERROR:
             return None
-        errors = self.errors(rows, self._predicted(rows.scores))
+        errors = self.errors(rows, self.point_predictions(rows.scores))
         ratio = weighted_mean(errors, rows.weight) / single
         # The divisor is an estimate too. This is the ratio's variance to first order.
         deviations = (errors - ratio * self.errors(rows, self._single_answer(rows))) / single
@@ -242,7 +216,7 @@ class Numbers(Target):
 
     def _regret_in_error(self, rows: Scored) -> tuple[str, Estimate]:
         single = self.errors(rows, self._single_answer(rows))
-        excess = self.errors(rows, self._predicted(rows.scores)) - single
+        excess = self.errors(rows, self.point_predictions(rows.scores)) - single
         strata = self.rarity_strata(rows.y)
         unit = stratified_mean(single, rows.weight, strata, rows.units()).value
         return "balanced MAE", stratified_mean(excess / (unit or 1), rows.weight, strata, rows.units())
@@ -253,58 +227,31 @@ class Numbers(Target):
     # New rows.
 
     def predictions(self, scores: Tensor, amounts: Tensor | None = None) -> dict[str, Tensor]:
-        found = {"prediction": self._predicted(scores)}
+        found = {"prediction": self.point_predictions(scores)}
         if "errors" not in self.learned:
             require(not self.decisions.is_priced, _NO_ERRORS)
             return found
-        found["mean"] = mean = self.means(scores)
+        found["mean"] = mean = self.distribution.means(scores)
         if self.costs.given:
-            found["prediction"] = self._quantiles(scores, amounts, self.costs.level(mean, amounts))
+            found["prediction"] = self.distribution.quantiles(scores, amounts, self.costs.level(mean, amounts))
         if coverage := self.decisions.coverage:
             for name, level in (("lower", (1 - coverage) / 2), ("upper", (1 + coverage) / 2)):
-                found[name] = self._quantiles(scores, amounts, torch.full_like(mean, level))
+                found[name] = self.distribution.quantiles(scores, amounts, torch.full_like(mean, level))
         return found
 
     def table(self, scores: Tensor, amounts: Tensor | None = None) -> pd.DataFrame:
         self.costs.check(scores, amounts)
         return super().table(scores, amounts)
 
-    def _predicted(self, scores: Tensor) -> Tensor:
-        return self._signed(self.calibrator(scores))
+    @property
+    def distribution(self) -> Distribution:
+        return self.distribution_kind(self)
 
-    def means(self, scores: Tensor) -> Tensor:
-        return self._in_own_units(self._standardized_means(scores))
+    def point_predictions(self, scores: Tensor) -> Tensor:
+        """What is predicted without costs."""
+        return self.signed(self.calibrator(scores))
 
-    def _standardized_means(self, scores: Tensor) -> Tensor:
-        columns = zip(self.learned["means"], self._on_scale(self._predicted(scores)).unbind(1), strict=True)
-        return torch.stack([spread.mean_of(fitted, centre) for fitted, centre in columns], 1)
-
-    def _centres(self, scores: Tensor) -> Tensor:
-        """What the errors are measured from. A prediction that leans towards rare values will not do."""
-        return self._on_scale(self._predicted(scores)) if self.data.learns_spread else self._standardized_means(scores)
-
-    def _sides(self, centres: Tensor, amounts: Tensor | None) -> Tensor:
-        return (
-            self.costs.layout.side_scores(amounts) if self.data.learns_spread and amounts is not None else centres * 0
-        )
-
-    def _quantiles(self, scores: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
-        centres = self._centres(scores)
-        share = centres.new_tensor(self.calibrator.learned.get("error_share", 1.0))
-        return self._in_own_units(centres + share * self._errors_at(centres, amounts, levels))
-
-    def _errors_at(self, centres: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
-        columns = (values.unbind(1) for values in (centres, self._sides(centres, amounts), levels))
-        return torch.stack([spread.error_at(*own) for own in zip(self.learned["errors"], *columns, strict=True)], 1)
-
-    def _on_scale(self, y: Tensor) -> Tensor:
-        """As `standardized`, which keeps tensors that must not outlive an export."""
-        return (y - y.new_tensor(self.data.target_mean)) / y.new_tensor(self.data.target_std)
-
-    def _in_own_units(self, scores: Tensor) -> Tensor:
-        return self._signed(scores * scores.new_tensor(self.data.target_std) + scores.new_tensor(self.data.target_mean))
-
-    def _signed(self, values: Tensor) -> Tensor:
+    def signed(self, values: Tensor) -> Tensor:
         """Never of a sign that a target did not have in training."""
         if not any(self.data.target_signs or ()):
             return values

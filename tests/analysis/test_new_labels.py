@@ -9,7 +9,19 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ALONE, CLASSIFIER, FROZEN, QUIET, ROOT, TOTALS, make_loans, only_run, with_tags
+from helpers import (
+    ALONE,
+    CLASSIFIER,
+    FROZEN,
+    QUIET,
+    ROOT,
+    TOTALS,
+    doubts,
+    fitted_table,
+    make_loans,
+    only_run,
+    with_tags,
+)
 from sklearn.metrics import balanced_accuracy_score, precision_score, recall_score, roc_auc_score
 
 import lit_cs
@@ -192,3 +204,12 @@ def test_a_model_of_totals_against_a_regressor(cli, loans):
     regressor = RELEASED / "format-2/regressor/checkpoints/best.ckpt"
     cli("test", f"--ckpt_path={cli.fit(*TOTALS).best}", f"--against={regressor}")
     assert "By the RMSE" in cli.out
+
+
+def test_columns_that_grow_together_are_no_matter_of_units():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(100, 10, (400, 5)), columns=list("abcde")).assign(status=np.arange(400) % 5 == 0)
+    predict = fitted_table(table, epochs=1)[0].cost_sensitive.predict
+    with doubts() as said:
+        predict(table.drop(columns="status") * [1.2, 1.2, 1.2, 1.2, 100])
+    assert "column 'e' are" in said[0] and "Check the units" in said[0] and "4 columns" in said[1]

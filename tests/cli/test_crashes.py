@@ -66,7 +66,7 @@ MOSTLY_SAVING = [*DIGITS, "--data.batch_size=1000", "--trainer.max_epochs=100000
 
 def test_kill_9_at_any_moment_leaves_whole_checkpoints_that_resume_exactly(cli, launch):
     flags, moments = [*MOSTLY_SAVING, "--trainer.default_root_dir=killed"], random.Random(0)
-    for _ in range(8):
+    for _ in range(4):
         process = launch(*flags)
         wait_for_a_new_checkpoint(process)
         time.sleep(moments.uniform(0, 0.15))

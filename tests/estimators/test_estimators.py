@@ -30,8 +30,9 @@ EXPECTED_FAILURES = {
 }
 
 
-@parametrize_with_checks(QUICK, expected_failed_checks=lambda estimator: EXPECTED_FAILURES)
+@parametrize_with_checks(QUICK[:2], expected_failed_checks=lambda estimator: EXPECTED_FAILURES)
 def test_scikit_learn_s_checks(estimator, check):
+    """The other two estimators are these with another recipe."""
     check(estimator)
 
 

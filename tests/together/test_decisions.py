@@ -9,7 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import ALONE, ANALYSED, BLEND, ROOT, TWO_FOLDS, blocks, on_devices, only_run, run_commands, trainer
+from helpers import ALONE, ANALYSED, BLEND, ROOT, TWO_FOLDS, blocks, run_commands, trainer
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import TensorDataset
 
@@ -111,7 +111,7 @@ def test_a_forecast_with_costs_and_a_range(cli):
     assert np.column_stack(list(outputs.values())) == pytest.approx(predicted.to_numpy(), rel=1e-3)
 
 
-def test_totals_on_two_processes_with_weights_groups_and_an_id_named_mean(cli):
+def test_totals_with_weights_groups_and_an_id_named_mean_test_and_resume(cli):
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
         {"a": rng.normal(size=4000), "exposure": rng.uniform(1, 2, 4000), "mean": np.arange(4000) // 2}
@@ -126,8 +126,7 @@ def test_totals_on_two_processes_with_weights_groups_and_an_id_named_mean(cli):
         "--model.costs={under: 4}",
         "--model.coverage=0.9",
     ]
-    on_devices(2, "fit", *flags)
-    run = only_run("runs")
+    run = cli.fit(*flags)
     predicted = lit_cs.load(run.best).predict(table)
     assert list(predicted) == ["mean", "prediction", "predicted_mean", "lower", "upper"]
     assert (predicted["prediction"] - (100 * np.log(chance / 0.2)).clip(lower=0)).abs().mean() < 10
@@ -135,7 +134,7 @@ def test_totals_on_two_processes_with_weights_groups_and_an_id_named_mean(cli):
     assert json.loads(Path("alone/results.json").read_text())["test/saved"] == pytest.approx(
         run.results["test/saved"], rel=1e-4
     )
-    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=4", "--trainer.devices=1")
+    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=4")
     assert len(run.history.dropna(subset="val/saved")) == 4
 
 

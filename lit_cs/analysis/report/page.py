@@ -62,7 +62,9 @@ def _peers(findings: DetailedFindings) -> list[str]:
 def _cell(value: Any) -> str:
     if pd.isna(value):
         return ""
-    return formatted(value) if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:z,.0f}" if value.is_integer() else formatted(value)
 
 
 def _plots(findings: DetailedFindings) -> Iterator[Plot]:

@@ -15,7 +15,10 @@ _CAPTIONS = {
     "money saved": "Against {baseline}, when each reviewed row gets its best other answer. Past the peak, that loses.",
 }
 _BARS = {
-    "importance": ("rise in the held-out loss", "What is lost when a column is shuffled. importance.csv has them all."),
+    "importance": (
+        "rise in the held-out loss",
+        "What the scores lose when a column is shuffled, apart from costs.",
+    ),
     "relevance": ("scale, over the largest", "How much each column counts in the distance to a prototype."),
 }
 

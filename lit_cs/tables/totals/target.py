@@ -17,6 +17,7 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
 from lit_cs.losses.base import Loss
 from lit_cs.tables.totals.calibrator import TotalsCalibrator
+from lit_cs.tables.totals.distribution import TotalsDistribution
 from lit_cs.tables.totals.loss import FrequencyAndSeverity
 from lit_cs.targets.base import RowLosses, RowWeights, Subtask, Target
 from lit_cs.targets.numbers import Numbers
@@ -33,6 +34,7 @@ class Totals(Numbers):
 
     kept_by_init_from = ("summary",)
     cause_of_bias = DRIFT
+    distribution_kind = TotalsDistribution
     single_answer_name = "always mean"
     extensions: ClassVar = {
         "analysis": "lit_cs.tables.totals.analysis:TotalsView",
@@ -155,28 +157,3 @@ class Totals(Numbers):
         single = self.errors(rows, self._single_answer(rows))
         excess = (self.errors(rows, self.calibrator(rows.scores)) - single) / weighted_mean(single, rows.weight)
         return "Tweedie deviance", stratified_mean(excess, rows.weight, torch.zeros_like(rows.index), rows.units())
-
-    # A value is 0, or else its expected size times 1 plus an error.
-
-    def means(self, scores: Tensor) -> Tensor:
-        return self._predicted(scores)
-
-    def _fitted_means(self, rows: Scored) -> dict[str, Any]:
-        return {}
-
-    def _centres(self, scores: Tensor) -> Tensor:
-        return self.calibrator.log_odds_and_log_size(scores)[1]
-
-    def _as_centres(self, y: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Where no held-out row is above 0, those that there are stand in."""
-        return [(size, (size > 0) | ~size.any()) for size in self.calibrator.relative(y.double()).T]
-
-    def _error_of(self, y: Tensor, centre: Tensor) -> Tensor:
-        return y / centre.exp() - 1
-
-    def _quantiles(self, scores: Tensor, amounts: Tensor | None, levels: Tensor) -> Tensor:
-        log_odds, log_size = self.calibrator.log_odds_and_log_size(scores)
-        among_sizes = 1 - (1 - levels) / log_odds.sigmoid().clamp(min=1e-30)
-        errors = self._errors_at(log_size, amounts, among_sizes)
-        sizes = log_size.exp() * (1 + errors).clamp(min=0) * scores.new_tensor(self.data.summary["mean_size"])
-        return sizes.masked_fill(among_sizes <= 0, 0.0)

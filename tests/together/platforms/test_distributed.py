@@ -17,8 +17,7 @@ from torch.testing import assert_close
 # A recipe, and more flags for it.
 VARIANTS = {
     "blend": ["blend", "--data.sampler=Proportional", "--trainer.max_epochs=2", *ANALYSED],
-    "regressor": ["regressor", "--trainer.max_epochs=3", *ANALYSED],
-    "prototypes": ["prototypes", *ANALYSED],
+    "regressor": ["regressor", "--trainer.max_epochs=3"],
     "labels": ["labels", "--data.sampler=Proportional", "--data.sampler.min_steps=4"],
     "sampled": ["blend", "--data.max_rows=200", "--model.costs=null", "--model.blend=[]"],
 }
@@ -49,7 +48,7 @@ def assert_same_masks(run, other):
 
 def test_two_devices_do_what_one_does_and_as_nccl_would_have_it(cli):
     """It is one test, since starting the processes takes longer than any of its cases."""
-    names = list(RECIPES | VARIANTS)
+    names = [name for name in RECIPES | VARIANTS if name not in ("monotone", "far from 0")]  # nothing new to share
     one = {name: cli.fit(*fit_flags(name, 1)) for name in names}
     make_loans(8193).to_csv("new.csv", index=False)  # one device gets no row of the last step
     predict_rows = ["predict", f"--ckpt_path={one['blend'].best}", "--input=new.csv", *QUIET]

@@ -48,6 +48,9 @@ model:
       bad:
         good: amount
     other_costs: 100.0
+    actions: null
+    policy: null
+    positive: null
     class_priors: null
     required_recall: null
     required_precision: null
@@ -70,6 +73,7 @@ model:
         noise: 0.1
     loss: null
     weighted_batch_norm: true
+    cosine_head: 0.0
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
@@ -114,6 +118,7 @@ data:
     path: loans.csv
     target: status
     label_separator: null
+    val_path: null
     test_path: null
     unlabeled_path: null
     weight_column: null
@@ -125,6 +130,7 @@ data:
     categorical: null
     numbers: null
     text: null
+    known_later: null
     val_fraction: null
     test_fraction: 0.2
     numeric_target: null

@@ -57,6 +57,9 @@ model:
     relevance: true
     costs: null
     other_costs: null
+    actions: null
+    policy: null
+    positive: null
     class_priors: null
     required_recall: null
     required_precision: null
@@ -72,6 +75,7 @@ data:
     path: loans.csv
     target: status
     label_separator: null
+    val_path: null
     test_path: null
     unlabeled_path: null
     weight_column: null
@@ -83,6 +87,7 @@ data:
     categorical: null
     numbers: null
     text: null
+    known_later: null
     val_fraction: null
     test_fraction: 0.2
     numeric_target: null

@@ -46,6 +46,11 @@ model:
   init_args:
     loss: huber
     huber_delta: 0.5
+    costs:
+      under: 3.0
+    other_costs: null
+    policy: null
+    coverage: 0.8
     network:
       class_path: lit_cs.nn.TableEnsemble
       init_args:
@@ -59,6 +64,7 @@ model:
         dropout: 0.0
         noise: 0.02
     weighted_batch_norm: true
+    cosine_head: 0.0
     optimizer:
       class_path: torch.optim.AdamW
       init_args:
@@ -101,6 +107,7 @@ data:
     path: loans.csv
     target: amount
     label_separator: null
+    val_path: null
     test_path: null
     unlabeled_path: null
     weight_column: null
@@ -112,6 +119,7 @@ data:
     categorical: null
     numbers: null
     text: null
+    known_later: null
     val_fraction: null
     test_fraction: 0.2
     numeric_target: null
