@@ -195,7 +195,8 @@ class TargetUnits(Calibrator):
     def allow_for_averaging(self, by_fold: Tensor, rows: Scored) -> None:
         """Part of one member's error is its own noise, which the mean loses.
 
-        The members that saw a row show that part, since fitting the row shrinks their noise and their error alike.
+        The members that saw a row show that noise, though shrunk. Against their own error it is too large a part, and
+        against the held-out error too small, so it is set against the geometric mean of the two.
         """
         folds = by_fold.shape[1]
         if folds < 3 or not self.learned:
@@ -205,7 +206,8 @@ class TargetUnits(Calibrator):
         total = errors.sum(1) - own
         squares = errors.square().sum(1) - own.square()
         between = (squares - total.square() / (folds - 1)).clamp(min=0) / (folds - 2)
-        lost = (1 - 1 / folds) * (rows.weight @ between) / (rows.weight @ squares / (folds - 1))
+        error = (rows.weight @ squares / (folds - 1) * (rows.weight @ own.square())).sqrt()
+        lost = (1 - 1 / folds) * (rows.weight @ between) / error
         self.learned["error_share"] = (1 - lost.nan_to_num(0.0).clamp(0, 0.5)).sqrt().tolist()
 
     def __call__(self, scores: Tensor) -> Tensor:
