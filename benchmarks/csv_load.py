@@ -10,6 +10,7 @@ from common import show
 from isolated import measured
 
 from lit_cs.data import TableDataModule
+from lit_cs.tables.names import Wanted
 from lit_cs.tables.reading import read_chunks
 from lit_cs.tables.table import Dialect
 
@@ -24,7 +25,7 @@ def write_table(rows: int, path: Path) -> None:
 
 
 def read(path: Path) -> None:
-    list(read_chunks(path, Dialect(), text_columns=["target"], expected=["target"], chunk_rows=2**17))
+    list(read_chunks(path, Dialect(), Wanted(["target"]), 2**17))
 
 
 def load(path: Path) -> None:

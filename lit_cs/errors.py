@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 _LISTED = 12
 
@@ -22,6 +23,20 @@ def warn(message: str) -> None:
 def note(message: str) -> None:
     """Say what a default has made of the data. At this level, Python shows it with no logging set up."""
     logging.getLogger("lit_cs").warning("%s", message)
+
+
+@contextmanager
+def without_notes() -> Iterator[None]:
+    """For reading again what has been told of already."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    logging.getLogger("lit_cs").addFilter(drop)
+    try:
+        yield
+    finally:
+        logging.getLogger("lit_cs").removeFilter(drop)
 
 
 def listed(names: Iterable[object]) -> str:

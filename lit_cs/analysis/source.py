@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lit_cs.data import Rows
-from lit_cs.errors import require
+from lit_cs.errors import require, without_notes
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.module import TableDataModule
 from lit_cs.tables.sampling import CHUNK_ROWS, joined
@@ -24,9 +24,11 @@ def table_of(
     separate = data.test_path if split == "test" else data.val_path
     source = data.path if separate is None else separate
     numbers = rows.keys_of(np.arange(len(rows)))["row"]
-    chunks = encoding.chunks(source, dialect, CHUNK_ROWS, also_text)
-    parts = [chunk.take(np.flatnonzero(chunk.frame.index.isin(numbers))) for chunk in chunks]
+    with without_notes():
+        chunks = encoding.chunks(source, dialect, CHUNK_ROWS, text=also_text)
+        parts = [chunk.take(np.flatnonzero(chunk.frame.index.isin(numbers))) for chunk in chunks]
     table = joined([part for part in parts if len(part)] or parts)
+    table.spelling.source = None
     places = table.frame.index.get_indexer(numbers)
     require((places >= 0).all(), f"{table.name} has changed while it was being read")
     return table.take(places)

@@ -20,7 +20,7 @@ from lit_cs.model import TrainedModel
 from lit_cs.tables.cells import NO_VALUE
 from lit_cs.tables.columns import Column
 from lit_cs.tables.encoding import TableEncoding
-from lit_cs.tables.headers import clean_name
+from lit_cs.tables.names import clean_name
 from lit_cs.tables.table import Dialect, Table
 
 _UNSEEN = -2.0

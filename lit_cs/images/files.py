@@ -81,10 +81,11 @@ def on_ground(image: Image.Image, ground: int) -> Image.Image:
 
 
 @contextmanager
-def opened(path: Path | str) -> Iterator[Any]:
+def opened(path: Path | str, *, may_be_float: bool = False) -> Iterator[Any]:
     try:
-        with Image.open(path) as file:
-            require(file.mode != "F", "it has floating-point pixels, whose range is unknown")
+        # Given a path, Pillow maps a plain TIFF into memory, and scrambles one that lies on its side.
+        with open(path, "rb") as raw, Image.open(raw) as file:
+            require(may_be_float or file.mode != "F", "it has floating-point pixels, whose range is unknown")
             yield file
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(f"cannot read the image {path} ({error}): mend or remove it") from error
@@ -134,8 +135,15 @@ def read_whole_image(
     return pixels.view(image.height, image.width, -1).permute(2, 0, 1).expand(channels, -1, -1) / white
 
 
+def stored_size(file: Any) -> tuple[int, int]:
+    """The width and height of the pixels as they lie in the file. Of a TIFF, Pillow's `size` is the upright one."""
+    if file.format == "TIFF":
+        return file.tag_v2[ExifTags.Base.ImageWidth], file.tag_v2[ExifTags.Base.ImageLength]
+    return file.size
+
+
 def upright_size(path: Path) -> tuple[int, int]:
     with opened(path) as file:
-        width, height = file.size
+        width, height = stored_size(file)
         lies_on_its_side = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
     return (height, width) if lies_on_its_side else (width, height)

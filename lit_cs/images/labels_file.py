@@ -15,6 +15,7 @@ from lit_cs.errors import UserError, listed, note, require
 from lit_cs.images.listing import Listing
 from lit_cs.tables import cells, labels
 from lit_cs.tables.disguises import people_in
+from lit_cs.tables.names import Wanted
 from lit_cs.tables.reading import Source, read_chunks
 from lit_cs.tables.sampling import CHUNK_ROWS, joined
 from lit_cs.tables.table import Dialect, Table
@@ -38,10 +39,8 @@ def read_listing(
     """
     root = Path(os.path.abspath(root))
     dialect = Dialect(**reading)
-    chunks = read_chunks(
-        source, dialect, text_columns=["path", "label", group or ""], expected=["path", "label"], chunk_rows=CHUNK_ROWS
-    )
-    table = joined(chunks)
+    wanted = Wanted(["path", "label"], [weight or "", group or ""], no_numbers=["path", "label", group or ""])
+    table = joined(read_chunks(source, dialect, wanted, CHUNK_ROWS))
     for name, role in (("path", "labels"), (weight, "weight_column"), (group, "group_column")):
         table.require_columns([name] if name else [], f"--data.{role}")
     others = [name for name in table.frame if name not in ("path", weight, group)]
@@ -97,7 +96,7 @@ def _paths(table: Table, root: Path, *, may_repeat: bool) -> list[str]:
         paths = [Path(os.path.normpath(root / spelling)) for spelling in spellings]
         return next((path for path in paths if path.is_file()), paths[1])
 
-    written = cells.all_spelled(table.frame["path"], typed=table.typed).fillna("").astype(object)
+    written = cells.all_spelled(table.frame["path"]).fillna("").astype(object)
     paths = written.map(located)
     outside = ~paths.map(lambda path: path.is_relative_to(root))
     missing = ~outside & ~paths.map(Path.is_file)

@@ -3,20 +3,24 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from lit_cs._util.class_names import joining_mark
-from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.tables import cells, labels
-from lit_cs.tables.table import Table
+from lit_cs.errors import listed, require, warn
+from lit_cs.multilabel.listing import listed_labels
+from lit_cs.tables import cells, labels, levels
+from lit_cs.tables.table import CellError, Table
 from lit_cs.tables.target_encoding import TargetEncoder
 from lit_cs.tables.targets import TargetColumns
 from lit_cs.tables.text.subtask import TextSubtask
 
 log = logging.getLogger(__name__)
+
+_MOSTLY = 0.6
 
 
 class LabelColumns(TargetColumns):
@@ -25,7 +29,7 @@ class LabelColumns(TargetColumns):
     @classmethod
     def of_options(cls, columns: list[str], separator: str | None) -> TargetColumns:
         if separator is None:
-            return LabelColumns(columns)
+            return OneColumn(columns, None) if len(columns) == 1 else LabelColumns(columns)
         require(len(columns) == 1, "--data.label_separator is for one target column")
         return JoinedLabels(columns, separator)
 
@@ -44,12 +48,9 @@ class LabelColumns(TargetColumns):
 
     def _column(self, table: Table, name: str) -> np.ndarray:
         text = cells.text(table, name).measured()
-        spelled = text.values.str.lower().str.replace(r"^([01])[.,]0+$", r"\1", regex=True)
-        values = spelled.map(cells.TRUTH | {"1": 1.0, "0": 0.0, "y": 1.0, "n": 0.0}).astype(float)
+        values = _as_flags(text)
         if values.isna().any():
             advice = "If it means unknown, list it in --data.missing_values, in quotes and as it is written"
-            if len(self.columns) == 1:
-                advice = "If the column lists labels, give --data.label_separator '|', or the mark between them"
             raise table.error(
                 name, text.spread(values.isna(), False), f"{{}} is not 1, 0, yes, no, true or false. {advice}"
             )
@@ -91,8 +92,10 @@ class LabelColumns(TargetColumns):
         ]
 
 
-def _is_list(cell: Any) -> bool:
-    return isinstance(cell, list | np.ndarray)
+def _as_flags(text: cells.Text) -> pd.Series:
+    """Each value as 1 or 0, or NaN if it is neither."""
+    spelled = text.values.str.lower().str.replace(r"^([01])[.,]0+$", r"\1", regex=True)
+    return spelled.map(cells.FLAGS | {"y": 1.0, "n": 0.0}).astype(float)
 
 
 class JoinedLabels(LabelColumns):
@@ -103,20 +106,14 @@ class JoinedLabels(LabelColumns):
     def __init__(self, columns: list[str], separator: str | None) -> None:
         super().__init__(columns)
         require(separator != "", "--data.label_separator must not be empty")
-        self.separator = separator
+        self.separator = {r"\n": "\n", r"\r\n": "\n", r"\t": "\t"}.get(separator or "", separator)
 
     def names(self, table: Table) -> list[str]:
         column = self.columns[0]
         where = f"{table.name}, column {column!r}"
-        listing = self._listing(table)[1]
+        text, listing = listed_labels(table, column, self.separator)
         codes, distinct = pd.factorize(listing)
-        spellings = cells.Text(pd.Series(distinct, dtype=str), codes)
-        if table.dialect.ignore_case is None and (alike := cells.folded(spellings.values).duplicated(keep=False)).any():
-            raise UserError(
-                f"{where}: {listed(spellings.values[alike])} differ only in case, width or a last full stop. "
-                "Give --data.ignore_case true to merge them, or false to keep them apart"
-            )
-        names = sorted(cells.merged_cases(table, column, spellings).values)
+        names = sorted(self._merged(table, text, listing, cells.Text(pd.Series(distinct, dtype=str), codes)))
         require(names, f"{where} has no label in any row")
         require(
             len(names) <= labels.MAX_CLASSES,
@@ -131,35 +128,43 @@ class JoinedLabels(LabelColumns):
             )
         return names
 
+    def _merged(self, table: Table, text: cells.Text, listing: pd.Series, spellings: cells.Text) -> list[str]:
+        """The labels, each in one spelling. They are judged as a table with a row for each label of each row."""
+        rows = pd.DataFrame({"cell": text.codes, "row": table.frame.index})
+        each = rows.merge(pd.DataFrame({"cell": listing.index, "label": spellings.codes}))
+        frame = pd.DataFrame({self.columns[0]: spellings.values.to_numpy()[each["label"]]}, each["row"].to_numpy())
+        column = cells.Text(spellings.values, each["label"].to_numpy())
+        return levels.merged_cases(replace(table, frame=frame), self.columns[0], column).strings
+
     def names_in_chunk(self, table: Table) -> list[str]:
-        return sorted(set(self._listing(table)[1]))[: 2 * labels.MAX_CLASSES]
+        return sorted(set(listed_labels(table, self.columns[0], self.separator)[1]))[: 2 * labels.MAX_CLASSES]
 
     def read(self, table: Table, names: list[str]) -> np.ndarray:
-        text, listing = self._listing(table)
+        text, listing = listed_labels(table, self.columns[0], self.separator, names)
         each_label = cells.Text(listing.reset_index(drop=True), np.arange(len(listing)))
-        found = cells.positions(table, each_label, cells.numbered(names))
+        found = levels.positions(table, each_label, cells.numbered(names))
         if (found < 0).any():
             warn(f"{table.name}: passed over the label {listed(listing[found < 0].unique())}, which training lacks")
         of_cell = np.zeros((len(text.values) + 1, len(names)), np.float32)  # the last row is an empty cell's
         of_cell[listing.index[found >= 0], found[found >= 0]] = 1
         return of_cell[text.codes]
 
-    def _joined(self, cell: Any) -> str:
-        return str(self.separator).join(map(cells.spelled, cell if _is_list(cell) else [cell]))
 
-    def _listing(self, table: Table) -> tuple[cells.Text, pd.Series]:
-        """The column, and each distinct cell's labels under that cell's number."""
+class OneColumn(JoinedLabels):
+    """The only target column: one label's flags if most of its cells are such, and else each row's list."""
+
+    def _holds_flags(self, table: Table) -> bool:
         table.require_columns(self.columns, "--data.target")
-        column = table.frame[self.columns[0]]
-        if (
-            self.separator and column.dtype != "str" and column.astype(object).map(_is_list).any()
-        ):  # as Parquet has them
-            table.frame[self.columns[0]] = column.astype(object).map(self._joined, na_action="ignore")
-        text = cells.text(table, self.columns[0])
-        values = text.values.reset_index(drop=True)
-        if (printed := values.str.fullmatch(r"""\[(\s*['"].*)?\]|\((['"].*)?\)|\{.*\}""")).any():
-            problem = "{} is a printed list. Join its labels by the separator alone, as in a|b"
-            raise table.error(self.columns[0], text.spread(printed, False), problem)
-        listing = values.str.split(self.separator, regex=False).explode() if self.separator else values
-        listing = listing.astype(str).str.strip()
-        return text, listing[listing != ""]
+        with suppress(CellError):  # for stored lists
+            text = cells.text(table, self.columns[0]).measured()
+            return text.values.empty or text.share(_as_flags(text).notna()) > _MOSTLY
+        return False
+
+    def names(self, table: Table) -> list[str]:
+        return self.columns if self._holds_flags(table) else super().names(table)
+
+    def names_in_chunk(self, table: Table) -> list[str]:
+        return self.columns if self._holds_flags(table) else super().names_in_chunk(table)
+
+    def read(self, table: Table, names: list[str]) -> np.ndarray:
+        return LabelColumns.read(self, table, names) if names == self.columns else super().read(table, names)

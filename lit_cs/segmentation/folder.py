@@ -1,7 +1,6 @@
 """A folder of images, beside a folder of their masks."""
 
 import logging
-import unicodedata
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,11 +14,12 @@ from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.splitting import check_fractions
 from lit_cs.description import DataDescription
-from lit_cs.errors import listed, require, warn
+from lit_cs.errors import listed, require
 from lit_cs.images.checks import Checked, checked, tones_for, warn_of_hidden
 from lit_cs.images.copies import apart_from, copies_among_files
-from lit_cs.images.files import Tones, find_images, read_whole_image, upright_size
+from lit_cs.images.files import Tones, read_whole_image, upright_size
 from lit_cs.segmentation.format import MaskFormat, Tally, read_mask
+from lit_cs.segmentation.pairing import folder_of, masks_by_image, require_few_enough_pixels
 from lit_cs.segmentation.rows import MaskedImages
 from lit_cs.segmentation.target import Pixels
 
@@ -36,7 +36,7 @@ class _Pair(NamedTuple):
 
 
 class SegmentationDataModule(WeightedDataModule):
-    """`root/images` and `root/masks`, paired by their names without the suffix. The images may have any sizes.
+    """`root/images` and `root/masks`, or the like, paired by their names. The images may have any sizes.
 
     Args:
         root: The folder that holds those two.
@@ -97,7 +97,8 @@ class SegmentationDataModule(WeightedDataModule):
     def _rows(self, root: Path, pairs: Sequence[_Pair], mask_format: MaskFormat, tones: Tones) -> Rows:
         warn_of_hidden([pair.checked for pair in pairs], tones)
         counts = torch.stack([mask_format.counts(pair.tally, pair.mask) for pair in pairs])
-        paths = [pair.image.relative_to(root / "images").as_posix() for pair in pairs]
+        folder = folder_of(root, "images")
+        paths = [pair.image.relative_to(folder).as_posix() for pair in pairs]
         keys = pd.DataFrame({"row": range(len(pairs)), "path": paths})
         return Rows(_Files(pairs, mask_format, self.crop_size, tones), counts, keys=keys)
 
@@ -128,41 +129,26 @@ class _Files(MaskedImages):
         return self.digests[int(self.numbers[row])].to_bytes(8, signed=True)
 
 
-def by_stem(folder: Path) -> dict[str, Path]:
-    """The image files under `folder`, by their relative paths without the suffix."""
-    found: dict[str, Path] = {}
-    for path in find_images(folder):
-        stem = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
-        require(stem not in found, f"{found.get(stem)} and {path} have the same name but for the suffix: keep one")
-        found[stem] = path
-    require(found, f"there are no images in {folder}")
-    return found
-
-
 def _pairs_in(root: Path) -> list[_Pair]:
     """The folder's images with their masks.
 
     One message names every image that has no mask, or one of another size.
     """
-    require((root / "images").is_dir() and (root / "masks").is_dir(), f"{root} must hold the folders images and masks")
-    images = by_stem(root / "images")
-    masks = by_stem(root / "masks")
-    if spare := [masks[stem].name for stem in masks if stem not in images]:
-        warn(f"{root}: passed over masks that have no image of their name: {listed(spare)}")
-    decoded = checked([*images.values(), *(masks[stem] for stem in images if stem in masks)], root)
+    masks = masks_by_image(root)
+    require_few_enough_pixels([*masks, *filter(None, masks.values())])
+    decoded = checked(list(masks), root)
 
-    def paired(stem: str, one: Checked) -> _Pair | str:
-        image = images[stem]
-        if stem not in masks:
+    def paired(image: Path, one: Checked) -> _Pair | str:
+        if (path := masks[image]) is None:
             return f"{image} has no mask"
-        mask = read_mask(masks[stem], image)
+        mask = read_mask(path, image)
         width, height = upright_size(image)
         if mask.values.shape != (height, width):
             return f"{image} is {width} by {height}, and its mask {mask.values.shape[1]} by {mask.values.shape[0]}"
-        return _Pair(image, masks[stem], Tally.of(mask), one)
+        return _Pair(image, path, Tally.of(mask), one)
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        found = list(pool.map(paired, images, decoded))
+        found = list(pool.map(paired, masks, decoded))
     faults = [one for one in found if isinstance(one, str)]
     require(
         not faults,

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from torch import Tensor
 
 from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.images.files import opened, upright
+from lit_cs.images.files import opened, stored_size, upright
 from lit_cs.segmentation.target import IGNORED
 
 _MOST_CLASSES = 256
@@ -23,6 +23,7 @@ _UPRIGHT = 1
 _FAINT = 40
 """JPEG's strays stay within this of black and white, and class numbers are taken to stay under it."""
 _FEW_PIXELS = 10
+_MAY_BE_VOID = (255, 65535)
 _WRITER = "lit_cs"
 
 
@@ -65,13 +66,14 @@ class Tally(NamedTuple):
 def read_mask(path: Path, image: Path) -> MaskFile:
     """The mask, upright as its image is read. One without an orientation of its own turns with its image."""
     with opened(image) as file:
-        stored_size = file.size
+        size = stored_size(file)
         orientation = file.getexif().get(ExifTags.Base.Orientation, _UPRIGHT)
-    with opened(path) as file:
+    with opened(path, may_be_float=True) as file:
         require(file.format != "TIFF" or file.n_frames == 1, "it has several pages")
         is_jpeg = file.format == "JPEG"
+        turns_with_image = stored_size(file) == size and ExifTags.Base.Orientation not in file.getexif()
         file.load()
-        if file.size == stored_size and ExifTags.Base.Orientation not in file.getexif():
+        if turns_with_image:
             file.getexif()[ExifTags.Base.Orientation] = orientation
             if orientation in (2, 3, 4) or (orientation in (5, 6, 7, 8) and file.width == file.height):
                 warn(
@@ -79,6 +81,8 @@ def read_mask(path: Path, image: Path) -> MaskFile:
                     "drawn upright, save the images upright too"
                 )
         mask = upright(file)
+    if mask.mode == "F":
+        return MaskFile(_whole_numbers(np.asarray(mask), path))
     if mask.mode == "P":
         palette = _colours(np.array(mask.getpalette()).reshape(-1, 3))
         return MaskFile(np.asarray(mask), "palette", tuple(palette.tolist()))
@@ -95,6 +99,16 @@ def read_mask(path: Path, image: Path) -> MaskFile:
     if (colours % _GREY).any():
         return MaskFile(colours, "colour", is_jpeg=is_jpeg)
     return MaskFile(colours // _GREY, is_jpeg=is_jpeg)
+
+
+def _whole_numbers(values: np.ndarray, path: Path) -> np.ndarray:
+    """Class numbers that were saved as floating point. NaN is no class, and so is ignored."""
+    values = np.where(np.isnan(values), -1, values)
+    require(
+        (values == values.round()).all() and abs(values).max() < 2**31,
+        f"{path} has values that are no whole numbers, such as probabilities: save each pixel's class",
+    )
+    return values.astype(np.int32)
 
 
 def _colours(rgb: np.ndarray) -> np.ndarray:
@@ -135,11 +149,13 @@ class MaskFormat:
             f"the masks have {len(values):,} values, as after smoothing their edges: save them again without it. If "
             "each is a class, save them as 0, 1, 2, ...",
         )
-        is_255_unclear = kind != "colour" and len(values) > 2 and values[-1] == 255 and values[1] < 10
+        last = values[-1] if values else 0
+        is_last_unclear = kind != "colour" and len(values) > 2 and last in _MAY_BE_VOID and values[1] < 10
         require(
-            not (ignore_value is None and is_255_unclear),
-            f"the masks have the values {listed(values)}. If 255 marks pixels to ignore, give --data.ignore_value 255. "
-            "If it is a class, give --data.ignore_value -1. If it is what other masks call 1, save them all in one way",
+            not (ignore_value is None and is_last_unclear),
+            f"the masks have the values {listed(values)}. If {last} marks pixels to ignore, give --data.ignore_value "
+            f"{last}. If it is a class, give --data.ignore_value -1. If it is what other masks call 1, save them all "
+            "in one way",
         )
         advice = ": leave out --data.ignore_value if that is a class" if ignored in totals.index else ""
         require(len(values) >= 2, f"the masks need two classes, and have only the value {listed(values)}{advice}")

@@ -18,8 +18,8 @@ from lit_cs.errors import require
 from lit_cs.images.checks import checked, warn_of_hidden
 from lit_cs.images.files import Tones, read_whole_image
 from lit_cs.running.run import Run
-from lit_cs.segmentation.folder import by_stem
 from lit_cs.segmentation.format import MaskFormat, is_predicted
+from lit_cs.segmentation.pairing import by_stem, require_few_enough_pixels
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ class MaskWriter(Callback):
             f"--output would put masks among the images in {source.parent}: name another folder",
         )
         require_replaceable({output / f"{stem}.png": is_predicted for stem in images}, "predict")
+        require_few_enough_pixels(images.values())
         self.tones = Tones.of(trained)
         warn_of_hidden(checked(list(images.values())), self.tones)
         self.images = list(images.items())

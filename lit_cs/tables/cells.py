@@ -2,7 +2,7 @@
 
 import datetime as dt
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,12 @@ TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 FLAGS = TRUTH | {"1": 1.0, "0": 0.0}
 NO_VALUE = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>"]
 _NO_VALUE_WORDS = frozenset(NO_VALUE)
+_NO_NUMBER = _NO_VALUE_WORDS | {"?", ".", "..", "...", "n.a.", "n.a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+MAY_MEAN_NO_VALUE = (
+    r"n[./ ]?[ad]\.?|nan|null|none|nil|unk(?:nown)?|missing|not .*|no data|blank|error|[-+]?inf(?:inity)?|#.+"
+)
+"""Matched in any case."""
+LONGEST_CELL = 1_000_000
 _SAMPLE = 2000
 _FLOAT = float | np.floating
 
@@ -74,8 +80,8 @@ class Text:
         return Text(kept, self.spread([position_of.get(value, -1) for value in self.strings], -1))
 
     def measured(self) -> "Text":
-        """The column as one of numbers or dates, in which words such as NA are empty cells."""
-        words = set(filter(means_no_value, self.strings))
+        """The column as one of numbers or dates, in which NA, ? and a formula's error are empty cells."""
+        words = {value for value in self.strings if value.lower() in _NO_NUMBER}
         return self.without(words) if words else self
 
 
@@ -92,19 +98,24 @@ def spelled(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
 
 
-def all_spelled(cells: pd.Series, *, typed: bool) -> pd.Series:
-    """`spelled`, for many cells. The quotes in `a, "b"` are still there, as pyarrow leaves those after a space."""
+def all_spelled(cells: pd.Series) -> pd.Series:
+    """`spelled`, for many cells."""
     if cells.dtype != "str":
         return cells.astype(object).map(spelled, na_action="ignore").astype(str)
-    if not typed and (quoted := cells.str.fullmatch(r' +".*"\s*')).any():
-        cells = cells.mask(quoted, cells.str.strip().str[1:-1].str.replace('""', '"'))
     return (cells if cells.str.isascii().all() else cells.str.normalize("NFC")).str.strip()
 
 
 def text(table: Table, column: str) -> Text:
     if (key := ("text", column)) not in table.examined:
         codes, distinct = _factorized(table, column)
-        strings = (_stored_strings if table.typed else _written_strings)(table, column, distinct)
+        if table.typed:
+            strings = _stored_strings(table, column, distinct)
+        else:
+            strings = all_spelled(pd.Series(distinct, dtype=distinct.dtype)).tolist()
+        if max(map(len, strings), default=0) > LONGEST_CELL:
+            rows = Text(strings, codes).spread([len(value) > LONGEST_CELL for value in strings], False)
+            problem = f"{{}} goes on past the limit of {LONGEST_CELL:,} characters. Shorten it, or give "
+            raise table.error(column, rows, problem + as_flags(exclude=[column]), exclude=[column])
         table.examined[key] = Text(strings, codes).without({"", *table.dialect.missing_values})
     return table.examined[key]
 
@@ -124,20 +135,10 @@ def _factorized(table: Table, column: str) -> tuple[np.ndarray, Any]:
     except TypeError:  # it cannot be hashed
         problem = (
             f"{{}} is not a single value. Spread it over columns, or give {as_flags(exclude=[column])}. "
-            "A target's lists need --data.label_separator '|'"
+            "A target's lists need configs/table_labels.yaml"
         )
         raise table.error(column, [not is_hashable(cell) for cell in objects], problem, exclude=[column]) from None
     return np.array(codes, np.intp), np.fromiter((cell for _, cell in position_of), object, len(position_of))
-
-
-def _written_strings(table: Table, column: str, cells: ExtensionArray) -> list[str]:
-    """The text of a CSV file's or a workbook's cells."""
-    values = all_spelled(pd.Series(cells, dtype=cells.dtype), typed=False)
-    for value in values[values.str.contains("\n", regex=False)].head(100):
-        if sum(max(map(line.count, ",;\t")) + 1 == table.frame.shape[1] > 2 for line in value.splitlines()) > 1:
-            warn(f"{table.name}, column {column!r} has a cell that holds whole rows: look for stray quotes")
-            break
-    return values.tolist()
 
 
 def _stored_strings(table: Table, column: str, cells: ExtensionArray) -> list[str]:
@@ -177,69 +178,3 @@ def booleans(table: Table, column: str) -> np.ndarray:
     if (unread := np.isnan(values)).any():
         raise table.error(column, cells.spread(unread, False), "{} is not true, false, yes, no, 1 or 0")
     return cells.spread(values, np.nan)
-
-
-def folded(values: pd.Series) -> pd.Series:
-    plain = values.str.lower() if values.str.isascii().all() else values.str.normalize("NFKC").str.casefold()
-    return plain.str.removesuffix(".")
-
-
-def merged_cases(table: Table, column: str, cells: Text) -> Text:
-    """With `ignore_case`, values that differ only in case take the commonest spelling. Unset, they are an error."""
-    if table.dialect.ignore_case is False or not (alike := folded(cells.values)).duplicated().any():
-        return cells
-    by_frequency = np.argsort(-np.bincount(cells.codes[cells.codes >= 0]), kind="stable")
-    usual = cells.values.iloc[by_frequency].groupby(alike).transform("first").sort_index()
-    if table.dialect.ignore_case is None:
-        odd = usual != cells.values
-        raise table.error(
-            column,
-            cells.spread(odd, False),
-            f"{{}} and {usual[odd].iloc[0]!r} differ only in case, width or a last full stop. "
-            "Give --data.ignore_case true to merge them, or false to keep them apart",
-            ignore_case=True,
-        )
-    return Text(usual, cells.codes).without()
-
-
-def positions(table: Table, cells: Text, known: Mapping[str, int], *, resaved: bool = True) -> np.ndarray:
-    """Each row's position among the `numbered` values: -1 for an empty cell, and -2 for a value that is not there.
-
-    With `resaved`, one of the two may have gone through a spreadsheet, which makes numbers of codes.
-    """
-    found = np.array([known.get(value, -2) for value in cells.strings], int)
-    if (rest := found < 0).any():
-        found[rest] = _respelled_positions(table, cells.values[rest], pd.Series(list(known), dtype=str), resaved)
-    return cells.spread(found, -1)
-
-
-def _respelled_positions(table: Table, values: pd.Series, known: pd.Series, resaved: bool) -> np.ndarray:
-    """For each value, the position of the known one that is only spelled otherwise, or -2."""
-    found = np.full(len(values), -1)
-    for key in (folded, _neutral) if table.dialect.ignore_case else (_neutral,):
-        if (rest := found < 0).any():
-            found[rest] = _places(key(known).drop_duplicates(keep="last"), key(values[rest]))
-    # Only the known ones lose the zeros that end their decimals: a new version 2.10 is not 2.1.
-    for key in (_unpadded, _as_number) if resaved else ():
-        if (rest := (found < 0) & values.str.fullmatch(r"\+?[\d.]+").to_numpy(bool)).any():
-            found[rest] = _places(key(known).drop_duplicates(keep=False), _unpadded(values[rest]))
-    return np.where(found < 0, -2, found)
-
-
-def _places(names: pd.Series, values: pd.Series) -> np.ndarray:
-    """For each value, the index of the name that equals it, or -1."""
-    return np.append(names.index, -1)[pd.Index(names).get_indexer(values)]
-
-
-def _unpadded(values: pd.Series) -> pd.Series:
-    return _neutral(values).str.replace(r"^\+?0*(\d+(?:\.\d+)?)$", r"\1", regex=True)
-
-
-def _as_number(values: pd.Series) -> pd.Series:
-    return _unpadded(values).str.replace(r"^(\d+\.\d*[1-9])0+$", r"\1", regex=True)
-
-
-def _neutral(values: pd.Series) -> pd.Series:
-    """Workbooks, DataFrames and CSV files spell one truth value TRUE, True or true, and one whole number 1 or 1.0."""
-    lower = values.str.lower()
-    return values.mask(lower.isin(["true", "false"]), lower).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)

@@ -13,6 +13,7 @@ from lit_cs.errors import listed
 from lit_cs.tables import cells, changes
 from lit_cs.tables.dates import days, has_zone
 from lit_cs.tables.kinds import FEW_VALUES, Kind, are_padded_codes, is_nearly_unique, kind_of
+from lit_cs.tables.levels import case_matters, merged_cases, positions
 from lit_cs.tables.numbers import numbers, plain_numbers, unit_of
 from lit_cs.tables.table import Table, as_flags
 from lit_cs.tables.target_encoding import TargetEncoder
@@ -41,6 +42,9 @@ class Column:
     offset: float = 0.0
     flags_empty: bool = False
     unit: str = ""
+    marks: str = ""
+    """The decimal mark and then the thousands mark, if training's cells showed any."""
+    ignores_case: bool = False
     date_format: str | None = None
     first_year: int | None = 1969
     """Of two-digit years. The default is how format 1 read them."""
@@ -78,22 +82,22 @@ class Column:
         return (self.effect_inputs.stop if self.kind == "category" else 1) + self.flags_empty
 
     def read(self, table: Table) -> np.ndarray:
-        """Numbers with NaN for empty cells, or the levels' positions as `cells.positions` gives them."""
+        """Numbers with NaN for empty cells, or the levels' positions as `levels.positions` gives them."""
         if self.kind == "category":
             return self._positions(table, cells.text(table, self.name), resaved=True)
         if self.kind == "date":
-            values = days(table, self.name, self.date_format, self.first_year)[0]
+            values = days(table, self.name, self.date_format, self.first_year, typical_day=self.fill)[0]
             changes.check_zone(table, self.name, self.has_zone)
             return values
         if self.kind == "boolean":
             return cells.booleans(table, self.name)
-        values = numbers(table, self.name, unit=self.unit)
+        values = numbers(table, self.name, unit=self.unit, marks=self.marks)
         changes.check_unit(table, self.name, values, self.unit, self.magnitude, self.fill)
         return values
 
     def _positions(self, table: Table, text: cells.Text, *, resaved: bool = False) -> np.ndarray:
         # pandas reads a file's None or NA as an empty cell. Where training saw only one of the two, the other is that.
-        found = cells.positions(table, text, self.position_of, resaved=resaved)
+        found = positions(table, text, self.position_of, resaved=resaved, in_any_case=self.ignores_case)
         words = self._words_for_no_value
         if self.flags_empty and not words:
             is_word = np.array([cells.means_no_value(value) for value in text.strings], bool)
@@ -210,6 +214,7 @@ def fit_column(table: Table, name: str, training: Training, asked_kind: Kind | N
         offset=offset,
         flags_empty=bool(empty.any()),
         unit=unit_of(table, name),
+        marks=table.spelling.marks.get(name, ""),
         date_format=date_format,
         first_year=table.dialect.first_year,
         magnitude=changes.magnitude_of(sample) if kind == "number" else 0.0,
@@ -235,7 +240,8 @@ def _fit_categories(table: Table, name: str, training: Training, *, asked_for: b
             f"Column {name!r} looks like free text. Its {len(text.values):,} sentences are taken as categories. To "
             "read their words, name it in --data.text",
         )
-    text = cells.merged_cases(table, name, text)
+    ignores_case = not case_matters(table, text)
+    text = merged_cases(table, name, text)
     counts = _LevelCounts(text, training)
     seen = counts.commonest_first
     effects: dict[str, list[float]] | None = None
@@ -256,7 +262,14 @@ def _fit_categories(table: Table, name: str, training: Training, *, asked_for: b
             else "all its many levels are rare"
         )
     categories = sorted(text.values.iloc[seen])
-    column = Column(name=name, kind="category", categories=categories, effects=effects, flags_empty=counts.has_empty)
+    column = Column(
+        name=name,
+        kind="category",
+        categories=categories,
+        effects=effects,
+        flags_empty=counts.has_empty,
+        ignores_case=ignores_case,
+    )
     return Fitted(column, column._positions(table, text), out_of_fold)
 
 
@@ -299,7 +312,7 @@ def _target_encoding(
 def with_new_target_encoding(column: Column, table: Table, training: Training) -> Fitted:
     """An earlier model's column, with a target encoding from this table. It keeps the width that the network needs."""
     assert training.target_encoder
-    text = cells.merged_cases(table, column.name, cells.text(table, column.name))
+    text = merged_cases(table, column.name, cells.text(table, column.name))
     effects, out_of_fold = _target_encoding(
         text, _LevelCounts(text, training).shared_by(CROWD), training.rows, training.target_encoder()
     )

@@ -13,8 +13,8 @@ from lit_cs.decisions.amounts import STRAY_SHARE, require_learned, revealing
 from lit_cs.decisions.formulas import FORM, columns_in, odd_names_among
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError, listed, note
-from lit_cs.tables import cells
-from lit_cs.tables.headers import clean_name
+from lit_cs.tables import cells, levels
+from lit_cs.tables.names import clean_name
 from lit_cs.tables.numbers import numbers
 from lit_cs.tables.roles import Roles
 from lit_cs.tables.table import Table
@@ -85,7 +85,7 @@ def policy_in(table: Table, column: str, answers: list[str]) -> Tensor:
         if np.isnan(values).any():
             raise table.error(name, np.isnan(values), "{} is no prediction: --model.policy needs one in every row")
         return torch.tensor(values)
-    found = cells.positions(table, cells.text(table, name), cells.numbered(answers))
+    found = levels.positions(table, cells.text(table, name), cells.numbered(answers))
     if (found < 0).any():
         raise table.error(name, found < 0, f"{{}} is no answer of --model.policy. The answers are {listed(answers)}")
     return torch.tensor(found, dtype=torch.float64)

@@ -1,8 +1,8 @@
 """From a table's feature columns to a tensor of inputs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from lit_cs.errors import listed, require, warn
 from lit_cs.tables import cells
 from lit_cs.tables.columns import Column
+from lit_cs.tables.names import Wanted
 from lit_cs.tables.reading import Source, read_chunks
 from lit_cs.tables.table import Dialect, Table
 from lit_cs.tables.text.column import TextColumn
@@ -102,13 +103,14 @@ class TableEncoding:
         return torch.from_numpy(inputs)
 
     def chunks(
-        self, source: Source, dialect: Dialect, chunk_rows: int, also_text: Iterable[str] = ()
+        self, source: Source, dialect: Dialect, chunk_rows: int, others: Sequence[str] = (), text: Sequence[str] = ()
     ) -> Iterator[Table]:
-        """Another table, which must have these columns."""
+        """Another table, which must have these columns. `others` of numbers and of `text` will be read too."""
         names = [column.name for column in self.columns]
-        text = {*(column.name for column in self.columns if column.kind != "number"), self.id_column or "", *also_text}
-        dialect = replace(dialect, legacy=self.dialect.legacy)
-        return read_chunks(source, dialect, text_columns=text, expected=names, chunk_rows=chunk_rows, may_repeat=True)
+        text = [*text, self.id_column or ""]
+        no_numbers = {*(column.name for column in self.columns if column.kind != "number"), *text}
+        wanted = Wanted(names, [*others, *text], no_numbers, is_complete=True)
+        return read_chunks(source, dialect.after(self.dialect), wanted, chunk_rows)
 
     def encoded(self, tables: Iterable[Table]) -> Iterator[tuple[Table, Tensor]]:
         """Each table with its inputs. One warning at the end tells what training never saw."""

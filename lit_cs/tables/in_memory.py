@@ -9,14 +9,13 @@ import pyarrow as pa
 from pandas.api.types import is_list_like
 
 from lit_cs.errors import UserError, require
-from lit_cs.tables.headers import clean_name, column_names, distinct_names
-from lit_cs.tables.table import Dialect, Table
+from lit_cs.tables.names import Wanted, column_names, distinct_names, folded_name
 
 Records: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[Any, Any]]
 
 
-def records_table(source: Records | pd.Series, dialect: Dialect, needed: Sequence[str]) -> Table:
-    """The table of one record, a list of them, or a dict of columns.
+def records_frame(source: Records | pd.Series, needed: Sequence[str]) -> tuple[str, pd.DataFrame]:
+    """The name for messages and the frame of one record, a list of them, or a dict of columns.
 
     Cells stay as given, so that none depends on the others.
     """
@@ -32,7 +31,7 @@ def records_table(source: Records | pd.Series, dialect: Dialect, needed: Sequenc
         name = "the record"
         keys, cells = _cells_of_records([source], needed)
     names = pd.Index(distinct_names(column_names(keys), name, needed), dtype=object)
-    return Table(pd.DataFrame(cells, columns=names, dtype=object), name, dialect, typed=True, of_records=True)
+    return name, pd.DataFrame(cells, columns=names, dtype=object)
 
 
 def _cells_of_records(records: Sequence[Any], needed: Sequence[str]) -> tuple[list[Any], np.ndarray]:
@@ -42,9 +41,10 @@ def _cells_of_records(records: Sequence[Any], needed: Sequence[str]) -> tuple[li
         if not isinstance(record, Mapping):
             raise UserError(f"record {number} is a {type(record).__name__}: give a dict from column names to values")
         keys.update(record)
+    wanted = Wanted(needed)
     for number, record in enumerate(records):
         # A misspelled key must not pass for an empty cell.
-        if len(record) < len(keys) and (absent := [k for k in keys if k not in record and clean_name(k) in needed]):
+        if len(record) < len(keys) and (absent := [k for k in keys if k not in record and wanted.count_in([k])]):
             raise UserError(f"record {number} has no key {absent[0]!r}. If it has no such value, give None")
     cells = np.fromiter((record.get(key) for record in records for key in keys), object)
     return list(keys), cells.reshape(len(records), len(keys))
@@ -52,8 +52,8 @@ def _cells_of_records(records: Sequence[Any], needed: Sequence[str]) -> tuple[li
 
 def _holds_columns(source: Mapping[Any, Any], needed: Sequence[str]) -> bool:
     """Whether the dict is one of columns. A record may hold lists too, under keys that the model does not read."""
-    lists = {clean_name(key) for key, value in source.items() if _is_column(value)}
-    return bool(lists) and lists.issuperset(name for name in map(clean_name, source) if name in needed)
+    lists = {folded_name(key) for key, value in source.items() if _is_column(value)}
+    return bool(lists) and lists >= set(map(folded_name, source)) & set(map(folded_name, needed))
 
 
 def _is_column(value: Any) -> bool:

@@ -14,6 +14,7 @@ from lit_cs.model import TrainedModel
 from lit_cs.tables import labels
 from lit_cs.tables.cost_columns import known_amounts, policy_in
 from lit_cs.tables.encoding import TableEncoding
+from lit_cs.tables.names import clean_name
 from lit_cs.tables.reading import Source
 from lit_cs.tables.table import CellError, Table
 
@@ -45,14 +46,17 @@ class _Table(Inputs):
         dialect = replace(encoding.dialect, **reading)
         size = rows_per_chunk(model, _TABLE_ROWS_PER_CHUNK)
         names = [column.name for column in encoding.columns]
-        tables = encoding.chunks(self.source, dialect, size, [id_column or ""])
+        weight_column = model.description.profile.get("weight_column")
+        costs = model.target.costs
+        others = [clean_name(name) for name in (*costs.columns, costs.layout.policy, weight_column)]
+        tables = encoding.chunks(self.source, dialect, size, others, [id_column or ""])
         for number, (table, x) in enumerate(encoding.encoded(tables)):
             ids = labels.ids(table, id_column) if id_column and id_column in table.frame else None
             if ids is None and id_column and not number:
                 warn(f"{table.name} has no column {id_column!r}, so the predictions have no ids")
-            amounts = known_amounts(table, model.target.costs.columns)
+            amounts = known_amounts(table, costs.columns)
             cells = table.frame[names] if self.with_cells else None
-            weight = _weights(table, model.description.profile.get("weight_column"))
+            weight = _weights(table, weight_column)
             policy = _policy(table, model) if self.with_policy else None
             yield Chunk(x, ids, amounts, cells, table.frame.index.to_series(), weight, policy)
 

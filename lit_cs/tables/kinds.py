@@ -8,7 +8,7 @@ import pandas as pd
 from lit_cs.data.grouping import FEW_LEVELS
 from lit_cs.tables import cells
 from lit_cs.tables.clocks import looks_like_clocks
-from lit_cs.tables.dates import looks_like_dates
+from lit_cs.tables.dates import are_compact_dates, looks_like_dates
 from lit_cs.tables.marks import looks_like_grouped_codes
 from lit_cs.tables.numbers import looks_like_numbers, looks_like_quantities, plain_numbers
 from lit_cs.tables.table import Table
@@ -16,9 +16,6 @@ from lit_cs.tables.units import measures, plain_digits
 
 FEW_VALUES = FEW_LEVELS
 _OPEN_ENDED = r"(?i)(?:[<>≤≥]=?|over|under|more than|less than) ?\d+|\d+ ?(?:\+|or more|or less|(?:-|–|to) ?\d+)"
-_MAY_MEAN_NO_VALUE = (
-    r"(?i)(?:n[./ ]?[ad]\.?|nil|unk(?:nown)?|missing|not .*|no data|blank|error|[-+]?inf(?:inity)?|#.*)"
-)
 _MORE_THAN_STRAY = 0.1
 _ROWS_TO_GLANCE_AT = 256
 
@@ -37,8 +34,9 @@ def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
         return "boolean"
     if pd.api.types.is_datetime64_any_dtype(column):
         return "date"
-    spelled_dates = table.typed and table.dialect.date_format and pd.api.types.is_string_dtype(column)
-    if not spelled_dates and (values := plain_numbers(table, name)) is not None:
+    if (values := plain_numbers(table, name)) is not None:
+        if feature and are_compact_dates(table, name, values):
+            return "date"
         return "category" if feature and are_padded_codes(column, values) else "number"
     text = cells.text(table, name).measured()
     if len(text.values) and text.values.str.lower().isin(list(cells.TRUTH)).all():
@@ -54,7 +52,7 @@ def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:
             return "number"
     if text.mostly(are_dates):
         return "date"
-    if _are_levels_or_codes(text):
+    if _are_levels_or_codes(text) or (feature and _are_numbers_beside_codes(text)):
         return "category"
     quantities = len(text.values) > FEW_VALUES and text.mostly(looks_like_quantities(text))
     return "number" if text.values.empty or quantities or text.mostly(looks_like_numbers(text)) else "category"
@@ -99,7 +97,7 @@ def _are_levels_beside_words(table: Table, text: cells.Text) -> bool:
         return False
     are_numbers = text.values.str.fullmatch(r"-?\d+(?:[.,]\d+)?")
     words = text.values.map(lambda value: any(map(str.isalpha, value))).astype(bool) & ~looks_like_numbers(text)
-    words &= ~text.values.str.fullmatch(_MAY_MEAN_NO_VALUE) & ~text.values.isin(table.frame.columns)
+    words &= ~text.values.str.fullmatch(cells.MAY_MEAN_NO_VALUE, case=False) & ~text.values.isin(table.frame.columns)
     return bool(are_numbers.any() and (are_numbers | words).all()) and text.share(words) >= _MORE_THAN_STRAY
 
 
@@ -128,3 +126,26 @@ def _are_levels_or_codes(text: cells.Text) -> bool:
     codes = others.str.match(r"[A-Za-z].*\d") & ~looks_like_numbers(cells.Text(others, text.codes))
     some = len(others) < len(text.values) and codes.sum() >= max(2, len(others) / 2)
     return some and is_nearly_unique(text)
+
+
+def _are_numbers_beside_codes(text: cells.Text) -> bool:
+    """Whether whole numbers stand beside many such as 4C or D, as those of flats and boats do. 5K is an amount."""
+    are_codes = text.values.str.fullmatch(r"\d*[- ]?[A-Z](?:[- ]?[A-Z\d]\d*)?")
+    letters = set(text.values[are_codes].str.replace(r"[^A-Z]", "", regex=True)) - {"K", "M"}
+    has_fractions = text.values.str.fullmatch(r"-?\d*[.,]\d+").any()
+    return len(letters) >= 3 and text.share(are_codes) >= _MORE_THAN_STRAY and not has_fractions
+
+
+def text_by_default(table: Table, names: list[str]) -> list[str]:
+    """The columns of sentences, if the others are all ids. Nothing else could be learned from."""
+    found = []
+    for name in names:
+        values = plain_numbers(table, name)
+        if values is not None and not (np.diff(values) == 1).all():
+            return []
+        if values is None:
+            text = cells.text(table, name)
+            if kind_of(table, name) != "category" or not is_nearly_unique(text):
+                return []
+            found += [name] if text.values[:1000].str.count(r"\s+").mean() >= 2 else []
+    return found

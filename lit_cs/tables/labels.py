@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from lit_cs.errors import listed, require, warn
-from lit_cs.tables import cells
+from lit_cs.tables import cells, levels
 from lit_cs.tables.dates import days
 from lit_cs.tables.kinds import kind_of
 from lit_cs.tables.numbers import numbers
@@ -37,7 +37,7 @@ def find_classes(table: Table, column: str) -> list[str]:
         raise table.error(
             column, text.spread(respelled, False), "{} is also written without decimals. Spell each label one way"
         )
-    names = cells.merged_cases(table, column, text).values.tolist()
+    names = levels.merged_cases(table, column, text).values.tolist()
     require(len(names) >= 2, f"{where} needs at least two classes, but has {listed(names) or 'none'}")
     return sorted(names, key=lambda name: (float(name.replace(",", ".")) if numeric else 0.0, name))
 
@@ -45,12 +45,9 @@ def find_classes(table: Table, column: str) -> list[str]:
 def class_numbers(table: Table, column: str, class_names: list[str]) -> np.ndarray:
     """Positions in `class_names`, and -1 where the label is empty."""
     text = cells.text(table, column)
-    found = cells.positions(table, text, cells.numbered(class_names))
+    found = levels.positions(table, text, cells.numbered(class_names))
     if (unknown := found == -2).any():
-        alike = cells.folded(text.values.iloc[text.codes[unknown][:1]]).isin(cells.folded(pd.Series(class_names)))
         problem = f"the label {{}} is not in the training data. The classes are {listed(class_names)}"
-        if alike.all():
-            problem += ". It differs from one only in case, width or a last full stop: give --data.ignore_case true"
         raise table.error(column, unknown, problem)
     return found
 
@@ -118,7 +115,7 @@ def row_weights(table: Table, column: str) -> np.ndarray:
 
 
 def ids(table: Table, column: str) -> pd.Series:
-    return cells.as_stored(table, column) if table.typed else cells.all_spelled(table.frame[column], typed=False)
+    return cells.as_stored(table, column) if table.typed else cells.all_spelled(table.frame[column])
 
 
 def group_numbers(table: Table, column: str) -> np.ndarray:
@@ -129,7 +126,7 @@ def group_numbers(table: Table, column: str) -> np.ndarray:
 
 
 def times(table: Table, column: str) -> np.ndarray:
-    are_numbers = kind_of(table, column, feature=False) == "number"
+    are_numbers = kind_of(table, column) != "date" and kind_of(table, column, feature=False) == "number"
     values = numbers(table, column, feature=False) if are_numbers else days(table, column)[0]
     if np.isnan(values).any():
         raise table.error(column, np.isnan(values), "{} is no time, and a time-ordered split needs one for every row")

@@ -1,6 +1,7 @@
 """The DataModule for your own table."""
 
 import logging
+from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from functools import cache
 from pathlib import Path
@@ -16,16 +17,17 @@ from lit_cs.data.base import WeightedDataModule
 from lit_cs.data.grouping import groups_of
 from lit_cs.data.rows import Rows, Splits
 from lit_cs.data.seen import overlap, sampled_digests
+from lit_cs.decisions.formulas import columns_in
 from lit_cs.description import DataDescription
-from lit_cs.errors import listed, note, require, warn
+from lit_cs.errors import listed, note, require, warn, without_notes
 from lit_cs.parts import public_class
 from lit_cs.tables import cells, features
 from lit_cs.tables.calendar import predictive_cycles
 from lit_cs.tables.columns import Fitted, Training
 from lit_cs.tables.cost_columns import with_amounts
 from lit_cs.tables.encoding import TableEncoding
-from lit_cs.tables.headers import clean_name
-from lit_cs.tables.kinds import Kind
+from lit_cs.tables.kinds import Kind, text_by_default
+from lit_cs.tables.names import Wanted, clean_name
 from lit_cs.tables.profile import profile_of
 from lit_cs.tables.reading import read_chunks
 from lit_cs.tables.relations import Relations
@@ -55,7 +57,7 @@ class _Features(NamedTuple):
 
 
 class TableDataModule(WeightedDataModule):
-    """A CSV, TSV, Parquet or xlsx file, a folder of them, or a DataFrame, of numbers, categories, dates and text.
+    """A CSV or Parquet file, a workbook, a folder of them, or a DataFrame, of numbers, categories, dates and text.
 
     Args:
         path: The table. In Python it may be a DataFrame, as may the other paths.
@@ -80,17 +82,19 @@ class TableDataModule(WeightedDataModule):
         test_fraction: The share of the rows that tests, unless there is a `test_path`.
         numeric_target: Whether the target is a number, not a class. By default the task decides.
         max_rows: Of a larger table, keep the rows whose target is rare and a weighted sample of the others.
-        separator: The character between cells. By default a comma, semicolon or tab.
+        separator: The character between cells. By default a comma, semicolon, tab or bar, as the header shows.
         encoding: The text encoding, such as cp1252, cp932 or utf-16.
-        skip_rows: The number of rows above the header.
+        quotes: true if quotes may enclose any lines as one cell, and false if all quotes are text.
+        skip_rows: The number of rows above the header. By default, the header is the row that names the target.
         header: false if the file has none. The columns are then named 1, 2, ...
-        sheet: The sheet of an xlsx file. By default the first.
-        decimal: The decimal mark, '.' or ','.
-        thousands: The thousands mark.
+        sheet: The sheet of a workbook. By default the visible one that has the columns.
+        decimal: The decimal mark, '.' or ','. By default, as the cells show.
+        thousands: The thousands mark, likewise.
         missing_values: Cells that mean "no value", beside empty ones.
         date_format: How dates are written, such as '%d/%m/%Y'.
         first_year: Two-digit years lie in the hundred years from this one.
         ignore_case: Whether labels and categories that differ only in case, width or a last full stop are the same.
+            By default they are, unless they look like ids.
     """
 
     def __init__(
@@ -118,6 +122,7 @@ class TableDataModule(WeightedDataModule):
         max_rows: int | None = 1_000_000,
         separator: str | None = None,
         encoding: str = "utf-8",
+        quotes: bool | None = None,
         skip_rows: int = 0,
         header: bool | None = None,
         sheet: str | None = None,
@@ -154,6 +159,7 @@ class TableDataModule(WeightedDataModule):
         self.dialect = Dialect(
             separator="\t" if separator == r"\t" else separator,
             encoding=encoding,
+            quotes=quotes,
             skip_rows=skip_rows,
             header=header,
             sheet=sheet,
@@ -186,16 +192,30 @@ class TableDataModule(WeightedDataModule):
     def _target_columns(self) -> TargetColumns:
         return columns_of(self._target).of_options(self.targets, self.label_separator)
 
+    @property
+    def _text_targets(self) -> list[str]:
+        return self.targets if self._target_columns.are_text else []
+
+    @property
+    def _cost_columns(self) -> list[str]:
+        """The columns that a trained model's costs and policy name."""
+        trained = self.requirements.trained_on
+        if trained is None:
+            return []
+        named = columns_in(self.requirements.decisions.costs, trained.odd_names)
+        return [clean_name(name) for name in (*named, trained.policy_column)]
+
     def load_splits(self) -> Splits:
         kept = self._kept_encoding(self.requirements.basis.description) if self.requirements.basis else None
         table = self._read(kept)
         names, notes = self._roles.feature_names(table)
         if kept:
             notes |= dict.fromkeys(names, "left out, as in the model of init_from")
-        y_names, relations, later = self._names_and_relations(table, self._features(names, kept))
+        text = self.text or ([] if kept else self._text_by_default(table, names))
+        y_names, relations, later = self._names_and_relations(table, self._features(names, text, kept))
         withheld = self._withheld(later, y_names, kept)
         notes |= {name: why for name, why in withheld.items() if name in table.frame}
-        columns = self._features([name for name in names if name not in withheld], kept)
+        columns = self._features([name for name in names if name not in withheld], text, kept)
         parts, found = self._split_and_fit(relations, columns, y_names)
         table = relations.table
         rows = relations.rows
@@ -240,8 +260,16 @@ class TableDataModule(WeightedDataModule):
             withheld[policy] = "the policy. To use it as a feature, name it in --data.features"
         return withheld
 
-    def _features(self, names: list[str], kept: TableEncoding | None) -> _Features:
-        free_text = list(kept.text_columns) if kept else [name for name in names if name in self.text]
+    def _text_by_default(self, table: Table, names: list[str]) -> list[str]:
+        found = []
+        with suppress(CellError):  # which comes again, with the other columns'
+            found = [] if self.categorical else text_by_default(table, names)
+        if found:
+            note(f"{listed(found)} is read as free text, since no other column could be a feature")
+        return found
+
+    def _features(self, names: list[str], text: list[str], kept: TableEncoding | None) -> _Features:
+        free_text = list(kept.text_columns) if kept else [name for name in names if name in text]
         plain = [name for name in names if name not in free_text]
         return _Features(plain, free_text, [column.name for column in kept.columns] if kept else names, kept)
 
@@ -280,11 +308,12 @@ class TableDataModule(WeightedDataModule):
 
     def _read(self, kept: TableEncoding | None) -> Table:
         targets = self._target_columns
-        text = {*self.categorical, *self.text, self.id_column or "", self.group_column or ""}
-        text |= set(self.targets) if targets.are_text else set()
-        text |= {column.name for column in kept.columns if column.kind != "number"} if kept else set()
+        inherited = kept.columns if kept else []
+        no_numbers = {*self._text_targets, *self._roles.no_numbers}
+        no_numbers |= {column.name for column in inherited if column.kind != "number"}
+        others = [*self._roles.names, *self._cost_columns, *(column.name for column in inherited)]
         dialect = replace(self.dialect, legacy=kept.dialect.legacy) if kept else self.dialect
-        chunks = read_chunks(self.path, dialect, text_columns=text, expected=self.targets, chunk_rows=CHUNK_ROWS)
+        chunks = read_chunks(self.path, dialect, Wanted(self.targets, others, no_numbers), CHUNK_ROWS)
         seed = derived_seed(self.seed_of_split, "sample")
         return sampled(map(self._roles.found_in, chunks), self.max_rows, targets.strata(), seed, self.weight_column)
 
@@ -321,11 +350,10 @@ class TableDataModule(WeightedDataModule):
         for option, source in (("--data.val_path", self.val_path), ("--data.test_path", self.test_path)):
             if source is None or not relations.people:
                 continue
-            dialect = relations.table.dialect
-            chunks = read_chunks(
-                source, dialect, text_columns=relations.people, expected=self.targets, chunk_rows=CHUNK_ROWS
-            )
-            held_out = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
+            wanted = Wanted(self.targets, relations.people)
+            with without_notes():
+                chunks = read_chunks(source, self.dialect.after(self.dialect), wanted, CHUNK_ROWS)
+                held_out = joined(replace(one, frame=one.frame.filter(relations.people)) for one in chunks)
             relations.leave_out_people_of(held_out, option)
         return len(relations.table) < rows
 
@@ -434,7 +462,10 @@ class TableDataModule(WeightedDataModule):
     ) -> Rows:
         """A table of held-out rows."""
         targets = self._target_columns
-        chunks = encoding.chunks(source, self.dialect, CHUNK_ROWS, self.targets if targets.are_text else ())
+        others = [*self.targets, *self._cost_columns, *later, self.weight_column or ""]
+        chunks = encoding.chunks(
+            source, self.dialect, CHUNK_ROWS, others, [*self._text_targets, self.group_column or ""]
+        )
         seed = derived_seed(self.seed, "test sample")
         table = sampled(chunks, self.max_rows, targets.strata(), seed, self.weight_column)
         table.require_columns(self.targets, "--data.target")

@@ -4,12 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from lit_cs.tables import advice, clocks, units
-from lit_cs.tables.casting import cast
+from lit_cs.tables.casting import cast_column
 from lit_cs.tables.cells import Text, text
-from lit_cs.tables.marks import Marks
+from lit_cs.tables.marks import find_marks
 from lit_cs.tables.table import Table, as_flags
 
 LARGEST = 1e30
@@ -21,7 +20,6 @@ _NUMBER_LIKE = (
     r"|(?i:[-+]?inf(?:inity)?)"
 )
 _WITH_UNIT = r"(?:[A-Z]{3} )?[-+]?\d[\d.,]*(?: ?[^\W\d]{1,4})?"
-_COMMA_IS_NO_DECIMAL = ("$", "US$", "£", "¥", "₹", "₩", "円", "元", "USD", "GBP", "JPY", "CNY", "INR")
 
 
 def looks_like_numbers(cells: Text) -> pd.Series:
@@ -34,7 +32,7 @@ def looks_like_quantities(cells: Text) -> pd.Series:
     return cells.values.str.fullmatch(_WITH_UNIT)
 
 
-def plain_numbers(table: Table, column: str) -> np.ndarray | None:
+def plain_numbers(table: Table, column: str, marks: str | None = None) -> np.ndarray | None:
     """The values of a column that holds numbers or durations alone, with no sign of a unit; else None."""
     if (key := ("numbers", column)) not in table.examined:
         cells = table.cells(column)
@@ -47,21 +45,21 @@ def plain_numbers(table: Table, column: str) -> np.ndarray | None:
         elif kind in _NUMERIC_KINDS or pd.api.types.is_numeric_dtype(cells):
             table.examined[key] = cells.to_numpy(np.float64, na_value=np.nan)
         elif kind == "string":
-            table.examined[key] = cast(
-                pa.array(table.frame[column], from_pandas=True), table.dialect.decimal, table.dialect.thousands
-            )
+            table.examined[key] = cast_column(table, column, marks)
     return table.examined[key]
 
 
-def numbers(table: Table, column: str, *, feature: bool = True, unit: str | None = None) -> np.ndarray:
+def numbers(
+    table: Table, column: str, *, feature: bool = True, unit: str | None = None, marks: str | None = None
+) -> np.ndarray:
     """float64, with NaN for empty cells. A percentage is a fraction, and a duration is in seconds.
 
-    `unit` is what `unit_of` gave in training, which has then settled how the column is spelled.
+    `unit` and `marks` are what the column had in training, which settles what its own cells leave open.
     """
     feature = feature and unit is None  # once a model is trained, the column cannot become categories
-    values = plain_numbers(table, column)
+    values = plain_numbers(table, column, marks)
     if values is None:
-        values = _stored_or_parsed(table, column, feature, unit)
+        values = _stored_or_parsed(table, column, feature, unit, marks)
     if table.dialect.missing_values:
         values = np.where(np.isin(values, numbers_among(table.dialect.missing_values)), np.nan, values)
     if (too_large := (values > LARGEST) | (values < -LARGEST)).any():
@@ -84,15 +82,17 @@ def unit_of(table: Table, column: str) -> str:
     return table.examined.get(("unit", column), "")
 
 
-def _stored_or_parsed(table: Table, column: str, feature: bool, known_unit: str | None) -> np.ndarray:
+def _stored_or_parsed(
+    table: Table, column: str, feature: bool, known_unit: str | None, known_marks: str | None
+) -> np.ndarray:
     """A column's numbers. Text is parsed, and cells that a workbook or DataFrame holds as numbers are kept."""
     cells = table.frame[column]
     if cells.dtype != object or not (stored := cells.map(lambda cell: isinstance(cell, int | float))).any():
-        return _parsed(table, column, feature, known_unit)
+        return _parsed(table, column, feature, known_unit, known_marks)
     values = cells.where(stored).to_numpy(float, copy=True)
     bare = np.abs(values) > 0
     spelled = table.take(~stored.to_numpy(bool))
-    values[~stored] = _parsed(spelled, column, feature, known_unit)
+    values[~stored] = _parsed(spelled, column, feature, known_unit, known_marks)
     unit = unit_of(spelled, column)
     # A workbook stores 6.5% as 0.065. Beside a record's '7%', nothing says that its 6.5 is not meant as 6.5%.
     if (units.is_measure(unit) or (unit == "%" and table.of_records)) and bare.any():
@@ -101,7 +101,7 @@ def _stored_or_parsed(table: Table, column: str, feature: bool, known_unit: str 
     return values
 
 
-def _parsed(table: Table, column: str, feature: bool, known_unit: str | None) -> np.ndarray:
+def _parsed(table: Table, column: str, feature: bool, known_unit: str | None, known_marks: str | None) -> np.ndarray:
     cells = text(table, column).measured()
     digits = Text(units.plain_digits(cells.values), cells.codes)
     are_clocks = clocks.looks_like_clocks(digits.values)
@@ -112,22 +112,5 @@ def _parsed(table: Table, column: str, feature: bool, known_unit: str | None) ->
         return cells.spread(clocks.seconds(table, column, digits), np.nan)
     values, unit = units.without_unit(table, column, cells, known_unit, feature=feature)
     table.examined["unit", column] = unit
-    marks = Marks(table.dialect.decimal or ".", table.dialect.thousands or "")
-    if units.is_currency(unit) and not marks.thousands:
-        # Money seldom has a third decimal, so there the other mark can only set off thousands.
-        marks = marks._replace(thousands="," if marks.decimal == "." else ".")
-    if not marks.can_read(values).all():
-        raise advice.no_numbers(table, column, cells, values, marks, feature=feature)
-    if unit not in ("", "%") and known_unit is None and not (table.dialect.decimal or table.dialect.thousands):
-        _check_marks(table, column, Text(values, cells.codes), unit)
+    marks = find_marks(table, column, cells, values, unit, known_marks, feature=feature)
     return cells.spread(marks.read(values) / (100 if unit == "%" else 1), np.nan)
-
-
-def _check_marks(table: Table, column: str, cells: Text, unit: str) -> None:
-    marked = cells.values.str.contains("[.,]")
-    ambiguous = r"-?[1-9]\d{0,2}\.\d{3}"
-    if unit not in _COMMA_IS_NO_DECIMAL:
-        ambiguous += r"|-?\d,\d{3}"
-    if marked.any() and cells.values[marked].str.fullmatch(f"(?:{ambiguous})").all():
-        problem = "{} may have a mark for decimals or thousands. Give --data.decimal '.' or --data.decimal ','"
-        raise table.error(column, cells.spread(marked, False), problem)

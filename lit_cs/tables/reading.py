@@ -1,7 +1,7 @@
 """From a file, a folder of files or rows in memory to tables, a bounded number of rows at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -11,61 +11,73 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lit_cs.errors import UserError, listed, require, warn
-from lit_cs.tables.delimited import delimited_frames
-from lit_cs.tables.headers import column_names, distinct_names
-from lit_cs.tables.in_memory import Records, arrow_frames, records_table
-from lit_cs.tables.table import Dialect, Table, is_blank
-from lit_cs.tables.workbooks import sheet_frame
+from lit_cs.errors import UserError, listed, require
+from lit_cs.tables.files import workbooks
+from lit_cs.tables.files.delimited import Delimited
+from lit_cs.tables.files.packed import require_modest_growth
+from lit_cs.tables.in_memory import Records, arrow_frames, records_frame
+from lit_cs.tables.layout.rows import laid_out
+from lit_cs.tables.names import Wanted, column_names, distinct_names
+from lit_cs.tables.spelling import Spelling
+from lit_cs.tables.table import Dialect, Table
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Records
 
 
-def read_chunks(
-    source: Source,
-    dialect: Dialect,
-    *,
-    text_columns: Collection[str],
-    expected: Sequence[str],
-    chunk_rows: int,
-    may_repeat: bool = False,
-) -> Iterator[Table]:
+def read_chunks(source: Source, dialect: Dialect, wanted: Wanted, chunk_rows: int) -> Iterator[Table]:
     """The table in chunks.
 
     Args:
         source: A path, a DataFrame, records, or a table that Arrow can read, such as polars'.
-        dialect: How the file is spelled.
-        text_columns: Columns that hold no numbers, whatever they look like.
-        expected: Columns by which to recognise the header under a title.
-        chunk_rows: The most rows in a chunk. An xlsx file is in memory whole, whatever this is.
-        may_repeat: Whether several columns may have one of the `expected` names.
+        dialect: The options that overrule what the file shows.
+        wanted: The columns that will be read.
+        chunk_rows: The most rows in a chunk. A workbook is in memory whole, whatever this is.
     """
-    unique = () if may_repeat else expected
     if isinstance(source, str | PathLike):
         path = Path(source).expanduser()
         name = str(path)
-        read = partial(
-            _file_tables, dialect=dialect, text_columns=text_columns, expected=expected, unique=unique, size=chunk_rows
-        )
-        tables = _folder_tables(path, read) if path.is_dir() else read(path)
+        tables = (_folder_tables if path.is_dir() else _file_tables)(path, dialect, wanted, chunk_rows)
     elif isinstance(source, pd.DataFrame):
         name = "the DataFrame"
-        frame = source.reset_index(drop=True)
-        tables = iter([Table(_named(frame, name, unique), name, dialect, typed=True)])
+        tables = _tables([source.reset_index(drop=True)], name, dialect, wanted, typed=True)
     elif isinstance(source, Mapping | pd.Series | list | tuple):
-        table = records_table(source, dialect, expected)
-        name = table.name
-        tables = iter([table])
+        name, frame = records_frame(source, wanted.needed)
+        tables = _tables([frame], name, dialect, wanted, typed=True, of_records=True)
     else:
         name = "the table"
         frames = arrow_frames(_as_arrow(source).to_batches(chunk_rows), first_row=0)
-        tables = (Table(_named(frame, name, unique), name, dialect, typed=True) for frame in frames)
+        tables = _tables(frames, name, dialect, wanted, typed=True)
     rows = 0
     for table in tables:
         rows += len(table)
         for start in range(0, len(table), chunk_rows):
             yield table.take(slice(start, start + chunk_rows)) if len(table) > chunk_rows else table
     require(rows, f"{name} has no rows under its header")
+
+
+def _tables(
+    frames: Iterable[pd.DataFrame],
+    name: str,
+    dialect: Dialect,
+    wanted: Wanted,
+    *,
+    typed: bool,
+    of_records: bool = False,
+    separator: str = "",
+) -> Iterator[Table]:
+    """One source's frames as tables, with the wanted columns under the names by which they are wanted."""
+    spelling = Spelling(wanted=wanted, has_semicolons=separator == ";", source=None if of_records else name)
+    names: list[str] = []
+    for frame in frames:
+        given = frame.columns.tolist()
+        if not names:
+            names = distinct_names(column_names(given), name, () if wanted.is_complete else wanted.needed)
+            respelled = wanted.respelled(names)
+            names = [respelled.get(one, one) for one in names]
+            for found, meant in respelled.items():
+                spelling.tell("names", f"names match in any case, as {found!r} does {meant!r}")
+        frame = frame if names == given else frame.set_axis(names, axis=1)
+        yield Table(frame, name, dialect, typed=typed, of_records=of_records, spelling=spelling)
 
 
 def _as_arrow(source: object) -> pa.Table:
@@ -77,13 +89,7 @@ def _as_arrow(source: object) -> pa.Table:
         raise UserError(f"this {type(source).__name__} cannot be read as a table ({error}): {advice}") from error
 
 
-def _named(frame: pd.DataFrame, name: str, unique: Collection[str]) -> pd.DataFrame:
-    given = frame.columns.tolist()
-    names = distinct_names(column_names(given), name, unique)
-    return frame if names == given else frame.set_axis(names, axis=1)
-
-
-def _folder_tables(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Iterator[Table]:
+def _folder_tables(folder: Path, dialect: Dialect, wanted: Wanted, chunk_rows: int) -> Iterator[Table]:
     """All files as one table, whose rows are numbered through. A subfolder such as year=2024 gives a column."""
     found = sorted(path.relative_to(folder).parts for path in folder.rglob("*") if path.is_file())
     files = [parts for parts in found if not any(part.startswith(("_", ".")) and "=" not in part for part in parts)]
@@ -94,66 +100,36 @@ def _folder_tables(folder: Path, read: Callable[[Path], Iterator[Table]]) -> Ite
     for parts in files:
         pairs = [map(unquote, part.split("=", 1)) for part in parts[:-1] if "=" in part]
         keys = {key: None if value == "__HIVE_DEFAULT_PARTITION__" else value for key, value in pairs}
-        for table in read(folder.joinpath(*parts)):
+        for table in _file_tables(folder.joinpath(*parts), dialect, wanted, chunk_rows):
             frame = table.frame.assign(**{key: value for key, value in keys.items() if key not in table.frame})
             columns = columns or list(frame)
             differing = sorted(set(columns) ^ set(frame))
             require(not differing, f"{table.name} differs from the folder's first file in column {listed(differing)}")
             frame = frame[columns].set_axis(pd.RangeIndex(len(frame)) + rows + 1)
             rows += len(frame)
-            yield Table(frame, str(folder), table.dialect, typed=table.typed)
+            yield replace(table, frame=frame, name=str(folder))
 
 
-def _file_tables(
-    path: Path,
-    dialect: Dialect,
-    text_columns: Collection[str],
-    expected: Sequence[str],
-    unique: Collection[str],
-    size: int,
-) -> Iterator[Table]:
+def _file_tables(path: Path, dialect: Dialect, wanted: Wanted, chunk_rows: int) -> Iterator[Table]:
     require(path.is_file(), f"there is no file {path}")
     suffix = path.suffix.lower()
-    skipped = 0
     require(
-        suffix not in (".xls", ".ods", ".numbers", ".7z", ".rar", ".tgz") and ".tar" not in path.suffixes[-2:],
+        suffix not in (".numbers", ".7z", ".rar", ".tgz") and ".tar" not in path.suffixes[-2:],
         f"{path}: save or unpack it as CSV, Parquet or xlsx",
     )
-    typed = suffix in (".parquet", ".pq")
-    if typed:
-        frames = _parquet_frames(path, size)
-    elif suffix in (".xlsx", ".xlsm"):
-        frames = iter([sheet_frame(path, dialect, expected)])
-    else:
-        frames = delimited_frames(path, dialect, text_columns, expected, size)
-    names: list[str] = []
-    for frame in frames:
-        names = names or distinct_names(frame.columns, path, unique)
-        frame.columns = names
-        if typed:
-            yield Table(frame, str(path), dialect, typed=True)
-            continue
-        blank = _blank_rows(frame)
-        skipped += len(blank)
-        yield Table(frame.drop(index=blank) if len(blank) else frame, str(path), dialect)
-    if skipped:
-        warn(f"{path}: passed over {skipped:,} empty {'rows' if skipped > 1 else 'row'}")
-
-
-def _blank_rows(frame: pd.DataFrame) -> pd.Index:
-    """The index of the rows whose cells are all blank. The first column usually shows that there are none."""
-    for name in frame:
-        blank = is_blank(frame[name])
-        if not blank.any():
-            return frame.index[:0]
-        frame = frame[blank]
-    return frame.index
+    if suffix in (".parquet", ".pq"):
+        return _tables(_parquet_frames(path, chunk_rows), str(path), dialect, wanted, typed=True)
+    grid = (workbooks.Sheet if suffix in workbooks.SUFFIXES else Delimited)(path, dialect, wanted)
+    frames = laid_out(grid, dialect, wanted, chunk_rows)
+    return _tables(frames, str(path), dialect, wanted, typed=False, separator=grid.separator)
 
 
 def _parquet_frames(path: Path, chunk_rows: int) -> Iterator[pd.DataFrame]:
     try:
         # Unbuffered, a row group is read whole, and it may be the whole file.
         with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            require_modest_growth(path, path.stat().st_size, sum(group.total_byte_size for group in groups))
             yield from arrow_frames(file.iter_batches(chunk_rows), first_row=1)
     except pa.ArrowException as error:
         raise UserError(f"{path} is not a Parquet file, or it is damaged ({error})") from error

@@ -9,7 +9,7 @@ import torch
 from lit_cs.data.rows import Rows
 from lit_cs.errors import UserError, listed, require
 from lit_cs.tables import labels
-from lit_cs.tables.headers import is_unnamed
+from lit_cs.tables.names import is_unnamed
 from lit_cs.tables.table import Table
 from lit_cs.tables.targets import TargetColumns
 
@@ -66,14 +66,22 @@ class Roles:
             raise UserError(f"{name!r} is in both --data.text and --data.{others[0]}")
         require(not self.features or name in self.features, f"{name!r} is in --data.text, but not in --data.features")
 
+    def _listed(self) -> list[tuple[str, str]]:
+        options = ("features", "exclude", "categorical", "numbers", "text", "known_later")
+        return [(name, option) for option in options for name in getattr(self, option)]
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that is named."""
+        return [name for name, _ in [*self._named(), *self._listed()]]
+
+    @property
+    def no_numbers(self) -> list[str]:
+        return [*self.categorical, *self.text, *self.exclude, self.id_column or "", self.group_column or ""]
+
     def found_in(self, table: Table) -> Table:
         """The table, if it has every column that is named."""
-        options = [
-            (name, option)
-            for option in ("features", "exclude", "categorical", "numbers", "text", "known_later")
-            for name in getattr(self, option)
-        ]
-        for name, role in [*self._named(), *options]:
+        for name, role in [*self._named(), *self._listed()]:
             table.require_columns([name], f"--data.{role}")
         return table
 

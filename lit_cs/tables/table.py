@@ -13,14 +13,16 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from lit_cs.errors import UserError, listed, require
+from lit_cs.tables.spelling import Spelling
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
-    """The options that settle how a file is read. `TableDataModule` documents them."""
+    """The options that overrule what a file shows of how it is written. `TableDataModule` documents them."""
 
     separator: str | None = None
     encoding: str = "utf-8"
+    quotes: bool | None = None
     skip_rows: int = 0
     header: bool | None = None
     sheet: str | None = None
@@ -32,12 +34,22 @@ class Dialect:
     ignore_case: bool | None = None
     legacy: bool = False
     """No option: read as formats 1 and 2 did, since their models must get the inputs that they were trained on."""
+    remembered: tuple[str, ...] = ()
+    """No option: those that are as in training. A new file that contradicts one of them overrules it."""
+
+    def after(self, trained: "Dialect") -> "Dialect":
+        """These options, for a new file of a model that was `trained` with those."""
+        remembered = tuple(name for name, value in vars(self).items() if value == getattr(trained, name))
+        return replace(self, legacy=trained.legacy, remembered=remembered)
+
+    def binds(self, option: str) -> bool:
+        return getattr(self, option) is not None and option not in self.remembered
 
     def __post_init__(self) -> None:
         require(self.decimal in (None, ".", ","), f"--data.decimal is '.' or ',', not {self.decimal!r}")
         require(
-            self.thousands != (self.decimal or "."),
-            f"--data.thousands {self.thousands!r} is also the decimal mark: set --data.decimal",
+            not self.thousands or self.thousands != self.decimal,
+            f"--data.thousands {self.thousands!r} is also --data.decimal",
         )
         require(
             self.separator is None or len(self.separator) == 1,
@@ -108,6 +120,7 @@ class Table:
     """Whether the cells are a dict's values, as they were given."""
     sampling_weight: np.ndarray | None = None
     """In a sample, the number of rows of the file for each row that is kept."""
+    spelling: Spelling = field(default_factory=Spelling)
     examined: dict[tuple[str, str], Any] = field(default_factory=dict, init=False)
     """The columns that have been read as text or as numbers."""
 

@@ -1,5 +1,6 @@
 """Several labels a row, against scikit-learn and the true probabilities."""
 
+import json
 import warnings
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch.utils.data import TensorDataset
 from lit_cs import UserError
 from lit_cs.callbacks import CostSensitive
 from lit_cs.data import DatasetModule, TableDataModule
+from lit_cs.data.requirements import DataRequirements
 from lit_cs.images.labels_file import read_listing
 from lit_cs.losses import Focal
 from lit_cs.nn import MLP
@@ -139,18 +141,44 @@ def test_an_empty_cell_is_unknown_in_its_own_column_and_no_label_beside_a_separa
         read("x,a,b\n1.5,1,0\n2.5,-1,1\n", ["a", "b"])
 
 
-def test_parquet_s_lists_are_labels_and_printed_lists_are_refused(tagged):
-    def labels_in(path):
-        data = TableDataModule(path=path, target="tags", label_separator="|", id_column="id")
-        return data.splits.class_names, data.splits.train.y.tolist()
+def labels_in(path, **options):
+    splits = TableDataModule(path=path, target="tags", id_column="id", **options)
+    splits.configure(DataRequirements(target=Labels))
+    return splits.splits.class_names, splits.splits.train.y.tolist()
 
-    lists = [[tag for tag in cell.split("|") if tag] for cell in tagged["tags"]]
+
+PRINTED = {
+    "python": str,
+    "json": json.dumps,
+    "numpy": lambda tags: str(np.array(tags)),
+    "tuple": lambda tags: str(tuple(tags)),
+    "sql": lambda tags: "{" + ",".join(tags) + "}",
+    "semicolons": "; ".join,
+    "stored": list,
+}
+
+
+@pytest.mark.parametrize("form", PRINTED)
+def test_a_list_of_labels_needs_no_separator(form, tagged):
+    lists = [PRINTED[form]([tag for tag in cell.split("|") if tag]) for cell in tagged["tags"]]
     tagged.assign(tags=lists).to_parquet("lists.parquet")
-    assert labels_in("lists.parquet") == labels_in("tagged.csv")
-    for printed in (str, lambda tags: str(tuple(tags)), lambda tags: "{" + ",".join(tags) + "}"):
-        tagged.assign(tags=list(map(printed, lists))).to_csv("printed.csv", index=False)
-        with pytest.raises(UserError, match="printed list"):
-            labels_in("printed.csv")
+    assert labels_in("lists.parquet") == labels_in("tagged.csv", label_separator="|")
+
+
+@pytest.mark.parametrize("form", ["python", "numpy", "stored"])
+def test_lists_of_0_and_1_mark_labels_by_position_and_other_numbers_name_them(form, tagged):
+    expected = labels_in("tagged.csv")[1]
+    flags = [[float(name in cell) for name in ("late", "rich")] for cell in tagged["tags"]]
+    tagged.assign(tags=list(map(PRINTED[form], flags))).to_parquet("flags.parquet")
+    assert labels_in("flags.parquet") == (["0", "1"], expected)
+    numbers = [[number for number, has in zip((12, 7), row, strict=True) if has] for row in flags]
+    tagged.assign(tags=list(map(PRINTED[form], numbers))).to_parquet("numbers.parquet")
+    assert labels_in("numbers.parquet", label_separator=",") == (["12", "7"], expected)
+
+
+def test_labels_may_be_on_lines_of_their_own(tagged):
+    tagged.assign(tags=tagged["tags"].str.replace("|", "\n")).to_csv("lines.csv", index=False)
+    assert labels_in("lines.csv", label_separator=r"\n") == labels_in("tagged.csv")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 from lit_cs import UserError
 from lit_cs.data import SegmentationDataModule
 from lit_cs.data.samplers import Proportional
+from lit_cs.images.files import Tones, read_whole_image, upright_size
 from lit_cs.segmentation.format import MaskFormat, Tally, read_mask
 from lit_cs.segmentation.target import IGNORED
 from lit_cs.weighting import InverseClassFrequency
@@ -182,3 +183,62 @@ def test_crops_favour_the_rare_class_and_their_weights_undo_that(tmp_path):
     assert y.float().mean() > 10 * rate
     mass = torch.stack([(y == number).sum((1, 2)).float() @ weight.float() for number in (0, 1)]) * weights
     assert mass[1] / mass[0] == pytest.approx((rate / (1 - rate)) ** 0.5, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"),
+    [
+        ("images/{}.png", "masks/{}_mask.png"),
+        ("image/{}.png", "label/{}.png"),
+        ("Images/img_1{}.png", "GT/mask_1{}.png"),
+        ("images/{}_left_photo.png", "annotations/{}_left_gt.png"),
+        ("imgs/a{}0_leftImg8bit.png", "masks/a{}0_gtFine.png"),
+    ],
+)
+def test_masks_are_paired_under_the_usual_names(images, masks, tmp_path):
+    (clean := tmp_path / "clean").mkdir()
+    save(clean, Image.fromarray)
+    for number in range(6):
+        for folder, name in (("images", images), ("masks", masks)):
+            (new := tmp_path / "renamed" / name.format(number)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(clean / folder / f"{number}.png", new)
+    found, expected = (SegmentationDataModule(root=root, crop_size=8).splits for root in (new.parents[1], clean))
+    assert found.train.y.equal(expected.train.y) and found.train.x.digests == expected.train.x.digests
+
+
+def test_masks_of_floats_are_classes_if_they_are_whole(tmp_path):
+    masks = save(tmp_path, lambda mask: Image.fromarray(mask.astype(np.float32)), 3, "tif")
+    assert np.array_equal(read_mask(tmp_path / "masks/0.tif", tmp_path / "images/0.png").values, masks[0])
+    assert SegmentationDataModule(root=tmp_path, crop_size=8).splits.class_names == ["0", "1", "2"]
+    Image.fromarray(masks[0] / np.float32(3)).save("masks/0.tif")
+    with pytest.raises(UserError, match="no whole numbers"):
+        read(tmp_path)
+
+
+def test_the_highest_of_16_bits_is_asked_about_as_255_is(tmp_path):
+    save(tmp_path, lambda mask: Image.fromarray(np.where(mask == 2, 65535, mask.astype(np.uint16))), 3)
+    with pytest.raises(UserError, match="ignore_value 65535"):
+        read(tmp_path)
+    assert SegmentationDataModule(root=tmp_path, ignore_value=65535, crop_size=8).splits.class_names == ["0", "1"]
+
+
+@pytest.mark.parametrize("orientation", [3, 5, 6, 7, 8])
+@pytest.mark.parametrize(("name", "has_tag"), [("mask.png", False), ("mask.tif", False), ("mask.tif", True)])
+@pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")
+def test_a_tiff_on_its_side_turns_once_with_its_mask(orientation, name, has_tag):
+    pixels = np.arange(24, dtype=np.uint8).reshape(4, 6)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(pixels).save("image.tif", exif=exif)
+    Image.fromarray(pixels).save(name, **({"exif": exif} if has_tag else {}))
+    expected = {3: np.rot90(pixels, 2), 5: pixels.T, 6: np.rot90(pixels, -1), 7: np.rot90(pixels, 2).T}
+    expected = expected.get(orientation, np.rot90(pixels))
+    assert upright_size(Path("image.tif")) == expected.T.shape
+    np.testing.assert_allclose(read_whole_image("image.tif", Tones(), 1)[0] * 255, expected, atol=1e-3)
+    assert np.array_equal(read_mask(Path(name), Path("image.tif")).values, expected)
+
+
+def test_an_image_past_the_limit_is_refused_by_its_header(scans):
+    Image.new("1", (13_000, 13_000)).save(scans / "images/huge.png")
+    with pytest.raises(UserError, match=r"huge\.png is 13,000 by 13,000, and the limit"):
+        read(scans)

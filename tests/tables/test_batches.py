@@ -7,7 +7,7 @@ import pytest
 
 from lit_cs import UserError
 from lit_cs.data import TableDataModule
-from lit_cs.tables import delimited
+from lit_cs.tables.files import delimited
 
 pytestmark = pytest.mark.filterwarnings("ignore::lit_cs.DataWarning")
 
@@ -17,7 +17,8 @@ ROWS = [f"{number},{number / 2},{-number / 4},{'aab'[number % 3]}" for number in
 
 @pytest.fixture(autouse=True)
 def many_batches(monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 512)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 512)
+    monkeypatch.setattr("lit_cs.tables.layout.rows._HELD_BACK", 30)
     monkeypatch.setattr("lit_cs.tables.module.CHUNK_ROWS", 250)
 
 

@@ -163,6 +163,8 @@ def test_clock_times_in_doubt_are_pointed_out():
         ["2", "3", "4", "5more"],
         ["0.5", "1", "多い"],
         ["3G", "4G", "5G"],
+        ["18.00.00", "19.00.00", "20.00.00"],
+        [*map(str, range(1, 13)), "A", "4C", "C D"],
     ],
     ids=str,
 )
@@ -186,7 +188,7 @@ def following_advice(path, **options):
 @pytest.mark.parametrize("name", ["table.csv", None])
 @pytest.mark.parametrize(
     "stray",
-    [["1.99."], ["1,5"], ["1.2.3"], ["12x"], ["inf", "-inf"], [np.inf], [3.4e38], ["it's"], [*"?-*_=/!"]],
+    [["1.99."], ["1,5"], ["1.2.3"], ["12x"], ["inf", "-inf"], [np.inf], [3.4e38], ["it's"], [*"-*_=/!"]],
     ids=str,
 )
 def test_following_the_advice_empties_stray_cells_and_keeps_the_others(stray, name):
@@ -199,12 +201,7 @@ def test_following_the_advice_empties_stray_cells_and_keeps_the_others(stray, na
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["1,5", "2"], [1.5, 2]),
-        (["1.234,5", "2"], [1234.5, 2]),
-        (["1 234,5", "2"], [1234.5, 2]),
-        (["1'234.5", "2"], [1234.5, 2]),
-        (["1,200 kg", "2.5 kg"], [1200, 2.5]),
-        (["1,5", "2,5", "3,5", "?"], [1.5, 2.5, 3.5, 2.5]),
+        (["1,5", "2,5", "3,5", "-"], [1.5, 2.5, 3.5, 2.5]),
         (["2", "4", "unknown"], [2, 4, 3]),
         (["22:20", "06:00", "closed"], [80400, 21600, 51000]),
         (["1970-01-03", "1970-01-05", "1970-02-30"], [2, 4, 3]),
@@ -215,9 +212,111 @@ def test_following_the_advice_gives_these_values(cells, expected):
     assert values(following_advice(saved(cells)), cells) == pytest.approx(expected)
 
 
-def test_advice_on_two_columns_with_different_marks_does_not_go_back_and_forth():
-    encoding = following_advice(saved(["1,5", "2,5"], d=["0.5", "1.5"]))
-    assert [column.name for column in encoding.columns] == ["x", "c"]
+@pytest.mark.parametrize(
+    ("cells", "others", "expected"),
+    [
+        (["1,5", "2"], {"d": ["0.5", "1.5"]}, [1.5, 2]),
+        (["1.234,5", "2"], {}, [1234.5, 2]),
+        (["1 234,5", "2"], {}, [1234.5, 2]),
+        (["1'234.5", "2"], {}, [1234.5, 2]),
+        (["1,200 kg", "2.5 kg"], {}, [1200, 2.5]),
+        (["1,976", "1,234,567"], {}, [1976, 1234567]),
+        (["1,976", "2"], {"d": ["0.5", "1.5"]}, [1976, 2]),
+        (["1,976", "2"], {"d": ["0,5", "1,5"]}, [1.976, 2]),
+        (["1.976", "2"], {"d": ["0,5", "1,5"]}, [1976, 2]),
+        (["1.976", "2"], {}, [1.976, 2]),
+    ],
+    ids=str,
+)
+def test_marks_are_read_as_the_file_proves_them(cells, others, expected):
+    path = saved(cells, **others)
+    assert inputs(fitted(path), path)[:2, -1].tolist() == pytest.approx(expected)
+
+
+def test_a_mark_that_nothing_proves_needs_the_option_which_then_binds():
+    with pytest.raises(UserError, match="'1,976' may have a mark for decimals or thousands"):
+        fitted(saved(["1,976", "2"]))
+    assert values(fitted(saved(["1,976", "2"]), decimal=","), ["1,976"]) == pytest.approx([1.976])
+    assert values(fitted(saved(["1,976", "2"]), decimal="."), ["1,976"]) == [1976]
+    with pytest.raises(UserError, match="Leave those options out"):
+        fitted(saved(["1,5", "2"]), decimal=".")
+
+
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+def test_a_new_file_is_judged_on_its_own_and_by_training_where_it_proves_nothing(options):
+    encoding = fitted(saved(["1,5", "2,25"]), **options)
+    assert values(encoding, ["0.5", "1.976"]) == pytest.approx([0.5, 1.976])
+    assert values(encoding, ["1,976"]) == pytest.approx([1.976])
+    with pytest.raises(UserError, match="decimals or thousands"):
+        values(encoding, ["1.976"])
+
+
+def test_a_later_chunk_is_read_by_what_an_earlier_one_proved():
+    encoding = fitted(saved([1, 2], d=["2024-01-02", "2024-03-04"]))
+    path = saved(["1.234.567", "1.976"], "new.csv", 2, d=["31/01/2024", "01/02/2024"])
+    first, second = (x[0] for _, x in encoding.encoded(encoding.chunks(path, encoding.dialect, 1)))
+    assert second[-1] == 1976 and second[-2] - first[-2] == 1
+
+
+def test_one_slip_does_not_make_thousands_of_decimals():
+    with pytest.raises(UserError, match="'1,5' is not a number"):
+        fitted(saved([*(f"1.{number}" for number in range(100, 199)), "1,5"], d=[0.5]))
+
+
+DAYS = pd.date_range("2020-12-17", periods=30, freq="5D")
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (DAYS.strftime("%Y%m%d"), {}),
+        (DAYS.strftime("%d%m%Y"), {"date_format": "%d%m%Y"}),
+        (DAYS.strftime("%A, %B %d, %Y"), {}),
+        (DAYS.strftime("%a %b %d %H:%M:%S +0000 %Y"), {}),
+    ],
+    ids=lambda value: str(value[0]) if isinstance(value, pd.Index) else "",
+)
+def test_these_are_dates(cells, options):
+    assert values(fitted(saved(cells), **options), cells) == list(range(18613, 18763, 5))
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.xlsx", None])
+def test_a_spreadsheet_s_serial_numbers_are_the_dates_of_a_trained_column(name):
+    encoding = fitted(saved(DAYS.strftime("%d/%m/%Y")))
+    assert values(encoding, [44182, 44183.5], name) == [18613, 18614.5]
+    for wrong in (18613, 2020):
+        with pytest.raises(UserError, match="not a date"):
+            values(encoding, [wrong], name)
+
+
+def test_a_new_file_may_spell_its_dates_otherwise():
+    encoding = fitted(saved(DAYS.strftime("%d/%m/%Y")))
+    assert values(encoding, ["12/17/2020", "01/02/2021"]) == [18613, 18629]
+    assert values(encoding, ["02/01/2021"]) == [18629]
+
+
+def test_a_level_matches_in_any_case_unless_the_model_is_older_or_told_not_to():
+    encoding = fitted(saved(["South", "North"]))
+    assert levels(encoding, ["south", "NORTH."]) == ["South", "North"]
+    older = replace(encoding, columns=[replace(column, ignores_case=False) for column in encoding.columns])
+    for other in (older, fitted(saved(["South", "North"]), ignore_case=False)):
+        with pytest.warns(DataWarning, match="never saw"):
+            assert levels(other, ["south"]) == [None]
+
+
+def test_ids_that_differ_in_case_stay_apart_and_short_codes_are_asked_about():
+    ids = [f"{start}{number}{end}" for number in range(6) for start in "aA" for end in "xX"]
+    assert fitted(saved([*ids, "z"], rows=500)).columns[-1].categories == sorted([*ids, "z"])
+    for codes in (["AA", "Aa", "aa"], ["a", "A", "b"], ["aBc", "Abc", "abc"]):
+        with pytest.raises(UserError, match="differ only in case"):
+            fitted(saved(codes))
+
+
+def test_a_cell_past_the_limit_is_refused_unless_its_column_is_left_out():
+    table = saved(["a", "b" * 1_000_001], None, rows=6)
+    with pytest.raises(UserError, match=r"row 1 .*limit of 1,000,000 characters"):
+        fitted(table)
+    assert len(fitted(table, exclude="c").columns) == 1
 
 
 def test_advice_keeps_the_columns_that_were_already_listed():
@@ -259,7 +358,7 @@ BRANCHES = [["north", 1, "a"], ["north", 5, "a"], ["south", 2, "b"], ["south", 7
 
 def test_cells_that_are_merged_down_a_column_all_have_the_value():
     rows = [["Title"], ["branch", "x", "label"], *BRANCHES]
-    splits = module(workbook(rows, "A1:C1", "A3:A4", "A5:A6", "A7:A8", "C3:C4"), skip_rows=1).splits
+    splits = module(workbook(rows, "A1:C1", "A3:A4", "A5:A6", "A7:A8", "C3:C4")).splits
     assert splits.train.x[:, :3].tolist() == [[1, 0, 0]] * 2 + [[0, 1, 0]] * 2 + [[0, 0, 1]] * 2
     assert splits.train.y.tolist() == [0, 0, 1, 1, 0, 1]
 
@@ -268,14 +367,14 @@ def test_a_merged_header_names_each_column_under_it():
     with pytest.warns(DataWarning, match=r"named 'place\.1'"):
         assert len(fitted(workbook([["place", None, "label"], *BRANCHES], "A1:B1")).columns) == 2
     path = workbook([["place", None, "label"], ["branch", "x"], *BRANCHES], "A1:B1", "C1:C2")
-    assert [column.name for column in following_advice(path).columns] == ["branch", "x"]
+    assert [column.name for column in fitted(path).columns] == ["branch", "x"]
 
 
 def test_a_note_across_a_row_does_not_become_a_class():
-    path = workbook([["branch", "x", "label"], *BRANCHES, ["Checked in May"]], "A8:C8")
+    path = workbook([["branch", "x", "label"], *BRANCHES[:4], ["Checked in May"], *BRANCHES[4:]], "A6:C6")
     with pytest.warns(DataWarning) as caught:
         assert module(path).splits.class_names == ["a", "b"]
-    assert "'A8:C8' are merged across" in str(caught[0].message)
+    assert "row 6 are merged across" in str(caught[0].message)
 
 
 @pytest.mark.parametrize("dtype", [object, "category"])
@@ -320,3 +419,12 @@ def test_for_a_model_of_format_2_merged_cells_stay_empty():
     with pytest.warns(DataWarning, match="Unmerge them"):
         (table,) = encoding.chunks(path, encoding.dialect, 100)
     assert table.frame["branch"][:2].isna().tolist() == [False, True]
+
+
+def test_sentences_are_read_as_text_where_there_is_nothing_else():
+    table = pd.DataFrame(
+        {"id": range(60), "review": [f"parcel {number} was {'late' if number % 2 else 'fine'}" for number in range(60)]}
+    )
+    table["label"] = ["a", "b"] * 30
+    assert [column.kind for column in fitted(table).columns] == ["text"]
+    assert [column.name for column in fitted(table.assign(x=[1, 2, 4] * 20)).columns] == ["x"]

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from lit_cs import DataWarning, UserError
 from lit_cs.data import TableDataModule
+from lit_cs.tables.names import Wanted
 from lit_cs.tables.reading import read_chunks
 from lit_cs.tables.table import Dialect
 
@@ -85,6 +86,10 @@ SAME = {
     "NaN among numbers": CLEAN.replace("009,,", "009,NaN,"),
     "exponent and typographic minus": CLEAN.replace("1234.5", "1.2345E+03").replace("-0.25", "\u22120.25"),
     "slashed year first": CLEAN.replace("-0", "/0").replace("/0.25", "-0.25"),
+    "formula error": CLEAN.replace("009,,", "009,#DIV/0!,"),
+    "question mark": CLEAN.replace("009,,", "009,?,"),
+    "euros": SEMICOLONS.replace("1234.5", "1.234,50 €").replace("-0.25", "-0,25 €"),
+    "a slip in a short label": CLEAN.replace("08,EU", "08,eu"),
     "pandas index": "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -107,24 +112,10 @@ def test_typed_sources_give_the_clean_result(suffix):
 
 
 AMBIGUOUS = {
-    "decimal commas": (SEMICOLONS.replace(".", ","), "row 2.*größe.*--data.decimal ','", {"decimal": ","}),
-    "thousands marks": (CLEAN.replace("1234.5", '"1,234.5"'), "'1,234.5'.*--data.thousands", {"thousands": ","}),
-    "both": (
-        SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
-        "--data.thousands",
-        {"decimal": ",", "thousands": "."},
-    ),
-    "euros": (SEMICOLONS.replace("1234.5", "1.234,50 €").replace("-0.25", "-0,25 €"), "decimal", {"decimal": ","}),
-    "title": ("Loans, 2024\n\n" + CLEAN, "--data.skip_rows 2", {"skip_rows": 2}),
     "utf-16": (CLEAN.encode("utf-16"), "--data.encoding", {"encoding": "utf-16"}),
     "gb18030": (CLEAN.encode("gb18030"), "--data.encoding", {"encoding": "gb18030"}),
     "day and month": (DAY_FIRST, "'02/01/2024'.*--data.date_format", {"date_format": "%d/%m/%Y"}),
-    "case": (CLEAN.replace("08,EU", "08,eu"), "'eu' and 'EU'.*--data.ignore_case", {"ignore_case": True}),
-    "full stop": (CLEAN.replace("08,EU", "08,EU."), "'EU.' and 'EU'", {"ignore_case": True}),
-    "full width": (CLEAN.replace("08,EU", "08,ＥＵ"), "'ＥＵ' and 'EU'", {"ignore_case": True}),
-    "formula error": (CLEAN.replace("009,,", "009,#DIV/0!,"), "--data.missing_values", {"missing_values": ["#DIV/0!"]}),
-    "n.a.": (CLEAN.replace("009,,", "009,n.a.,"), "row 4.*'n.a.'.*--data.missing_values", {"missing_values": ["n.a."]}),
-    "pipes": (CLEAN.replace(",", "|"), "--data.separator", {"separator": "|"}),
+    "a dash": (CLEAN.replace("009,,", "009,-,"), "row 4.*'-'.*--data.missing_values", {"missing_values": ["-"]}),
 }
 
 
@@ -142,9 +133,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(name):
         ("", "is empty"),
         (CLEAN.splitlines()[0], "no rows"),
         (CLEAN.replace("1234.5", "1234,5"), "row 2 has more cells"),
-        (CLEAN.replace("Orléans", '"Orléans'), "never closed"),
+        (CLEAN.replace("label", "labels"), "Did you mean 'labels'"),
         (CLEAN.replace("member", "label"), "several columns named 'label'"),
-        (CLEAN.replace("label", "Label"), "Did you mean 'Label'"),
         (CLEAN.replace("1234.5", "$1234.5").replace(",17,", ",€17,"), r"row 5.*'€17' is not in \$"),
         (CLEAN.replace("1234.5", "12%"), "row 3.*is not in %"),
         (CLEAN.replace("1234.5", "€1.234").replace("-0.25", "€2.500"), "decimals or thousands"),
@@ -152,10 +142,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(name):
         (CLEAN.replace("1234.5", "2").replace("-0.25", "2-"), "row 3.*is not a number"),
         (CLEAN.replace("1234.5", "1$234"), "row 2.*is not a number"),
         (CLEAN.replace("-0.25,", ""), "row 3 has fewer cells"),
-        (CLEAN.replace("04,EU", '04,"EU'), "never closed"),
         (CLEAN.replace("1234.5", "inf"), "row 2.*infinite"),
         (CLEAN.replace("2024-05-06", "soon"), "row 4.*'soon' is not a date"),
-        (CLEAN + CLEAN, "repeats the header"),
         (SEMICOLONS.replace("1234.5", "1.234").replace("-0.25", "2.500"), "decimals or thousands"),
         (CLEAN.replace("EU", "NA"), "at least two classes"),
     ],
@@ -172,25 +160,8 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(suffix):
         read(Path(f"table{suffix}"))
 
 
-def test_a_workbook_s_sheet_and_title_row_can_be_chosen():
-    with pd.ExcelWriter("book.xlsx") as book:
-        pd.DataFrame({"note": ["see the next sheet"]}).to_excel(book, sheet_name="about")
-        FRAME.to_excel(book, sheet_name="loans", index=False, startrow=2)
-        book.sheets["loans"]["A1"] = "Loans"
-    with pytest.raises(UserError, match="skip_rows 2"):
-        read(Path("book.xlsx"), sheet="loans")
-    assert_clean(read(Path("book.xlsx"), sheet="loans", skip_rows=2))
-
-
-def test_a_footer_and_a_separator_outside_ascii_read():
+def test_a_separator_outside_ascii_reads():
     assert_clean(read(CLEAN.replace(",", "§"), separator="§"))
-    with pytest.warns(DataWarning, match="last line.*4 rows"):
-        assert_clean(read(CLEAN + "(4 rows)\n"))
-
-
-def test_two_stray_quotes_are_pointed_out():
-    with pytest.warns(DataWarning, match="stray quotes"):
-        read(CLEAN.replace(",東京,true", ',"東京,true').replace("東京,,", '東京",,') + CLEAN.splitlines()[3])
 
 
 def test_a_row_without_a_label_is_left_out_by_number():
@@ -206,7 +177,7 @@ def large_file(last_rows):
 
 def test_a_large_file_s_column_is_read_alike_in_all_its_rows():
     Path("large.csv").write_text(large_file("000,,1,a,\nB12,false,1,b\n"))
-    chunks = read_chunks("large.csv", Dialect(), text_columns=[], expected=[], chunk_rows=100_000)
+    chunks = read_chunks("large.csv", Dialect(), Wanted(), 100_000)
     frame = pd.concat(chunk.frame for chunk in chunks)
     assert frame.index.tolist() == list(range(2, 600_004))
     assert frame["code"].value_counts().to_dict() == {"000": 200_001, "001": 200_000, "002": 200_000, "B12": 1}

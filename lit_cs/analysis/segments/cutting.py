@@ -1,6 +1,7 @@
 """From a column's cells to segments: its levels, ranges of a number, or periods of a date."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -16,11 +17,12 @@ from lit_cs.tables import cells
 from lit_cs.tables.columns import Column
 from lit_cs.tables.dates import days
 from lit_cs.tables.encoding import TableEncoding
-from lit_cs.tables.headers import clean_name
 from lit_cs.tables.kinds import kind_of
+from lit_cs.tables.levels import merged_cases
 from lit_cs.tables.module import TableDataModule
+from lit_cs.tables.names import clean_name
 from lit_cs.tables.numbers import numbers
-from lit_cs.tables.table import Table
+from lit_cs.tables.table import CellError, Table
 
 _MOST_LEVELS = 100
 _MOST_IN_ORDER = 24
@@ -82,8 +84,8 @@ def _of_known(values: np.ndarray, cutter: Callable[[np.ndarray], Cut]) -> Cut:
 def _levels(table: Table, name: str) -> Cut:
     """The commonest first, and the rest together."""
     text = cells.text(table, name)
-    if table.dialect.ignore_case:
-        text = cells.merged_cases(table, name, text)
+    with suppress(CellError):  # where that is in doubt, each spelling has its line
+        text = merged_cases(table, name, text)
     counts = np.bincount(text.codes[text.codes >= 0], minlength=len(text.values))
     kept = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
     places = np.full(len(counts), len(kept))

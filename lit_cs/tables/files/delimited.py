@@ -1,0 +1,113 @@
+"""CSV and TSV files, with every cell as text: a column's kind is decided once, for all its chunks."""
+
+import csv
+import io
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from lit_cs.errors import require
+from lit_cs.tables.files.packed import LONGEST_ROW, Lines, blocks_of_lines, count_lines
+from lit_cs.tables.files.quotes import Quotes
+from lit_cs.tables.layout.grid import PREVIEW_ROWS, Block, Grid
+from lit_cs.tables.names import Wanted, clean_name
+from lit_cs.tables.table import Dialect
+
+MOST_COLUMNS = 100_000
+_SEPARATORS = "\t;,|"
+_BLOCK_CHARACTERS = 2**22
+_PREVIEW_CHARACTERS = 2**20
+_PREVIEW_LINES = 10 * PREVIEW_ROWS
+"""A cell may have many."""
+_MOST_ABSENT_CELLS = 2**26
+
+
+class Delimited(Grid):
+    separator: str
+
+    def __init__(self, path: Path, dialect: Dialect, wanted: Wanted) -> None:
+        self.path = path
+        self.dialect = dialect
+        start = next(blocks_of_lines(path, dialect.encoding, _PREVIEW_CHARACTERS), Lines("", 1))
+        self._lines = list(islice(io.StringIO(start.text, newline=""), dialect.skip_rows + _PREVIEW_LINES))
+        previews = {mark: self._preview(mark) for mark in self._separators()}
+        self.separator = max(previews, key=lambda mark: self._merit(mark, previews[mark], wanted))
+        self.first_rows = previews[self.separator]
+
+    def _separators(self) -> str:
+        given = self.dialect.separator or ""
+        if self.dialect.binds("separator") or (given and self.dialect.header is False):
+            return given
+        first_line = "".join(self._lines[:1]).rstrip("\r\n")
+        declared = first_line[4:] if first_line[:-1].lower() == "sep=" else ""
+        return declared or given + _SEPARATORS
+
+    def _preview(self, separator: str) -> list[list[str]]:
+        text = Quotes(separator, self.dialect.quotes).of_preview(Lines("".join(self._lines), 1))
+        rows = islice(_split(text, separator), self.dialect.skip_rows + PREVIEW_ROWS)
+        return [list(map(clean_name, row[: MOST_COLUMNS + 1])) for row in rows]
+
+    def _merit(self, mark: str, rows: list[list[str]], wanted: Wanted) -> tuple[int, int, bool]:
+        """The best separator shows the most of the wanted columns, and then the widest header."""
+        if self.dialect.header is False:
+            return 0, len(next((row for row in rows[self.dialect.skip_rows :] if row), [])), mark == "\t"
+        found, width = max(((wanted.count_in(row), len(row)) for row in rows), default=(0, 0))
+        if not found:  # the message will list the columns, and a few cells full of marks must not decide those
+            width = int(np.median([len(row) for row in rows if row] or [0]))
+        return found, width, mark == (self.dialect.separator or "\t")
+
+    def blocks(self, width: int, header_row: int) -> Iterator[Block]:
+        require(width <= MOST_COLUMNS, f"{self.path} has more columns than the limit of {MOST_COLUMNS:,}")
+        lines = blocks_of_lines(self.path, self.dialect.encoding, _BLOCK_CHARACTERS)
+        quotes = Quotes(self.separator, self.dialect.quotes)
+        done = 0
+        for text in filter(None, quotes.of_file(lines, self.path, self._lines[header_row], width)):
+            require(
+                count_lines(text) * width < len(text) + _MOST_ABSENT_CELLS,
+                f"{self.path} has very many lines with fewer cells than its header, from row {done + 1} on",
+            )
+            block = self._parsed(text, width, done)
+            done += len(block.frame) + len(block.ragged)
+            yield block
+
+    def _parsed(self, text: str, width: int, done: int) -> Block:
+        """pyarrow reads the rows of this width, and hands over the others."""
+        ragged: dict[int, list[str]] = {}
+
+        def set_aside(row: Any) -> str:
+            ragged[done + row.number] = next(_split(row.text, self.separator), [])
+            return "skip"
+
+        data = text.encode()
+        names = [str(place) for place in range(width)]
+        known_to_arrow = self.separator if self.separator.isascii() else "\x1f"  # under which every row is ragged
+        frame = pa.csv.read_csv(
+            pa.BufferReader(data),
+            # Only on one thread does pyarrow know a row's number.
+            pa.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            pa.csv.ParseOptions(
+                delimiter=known_to_arrow,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pa.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        ).to_pandas()
+        numbers = done + 1 + np.arange(len(frame) + len(ragged))
+        frame.index = np.setdiff1d(numbers, list(ragged), assume_unique=True) if ragged else numbers
+        return Block(frame.set_axis(range(width), axis=1), ragged)
+
+
+def _split(text: str, separator: str) -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator)

@@ -1,0 +1,1 @@
+"""How a file is laid out: which row is the header, and which rows are data. `rows.laid_out` decides it."""
