@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
 from common import fit_and_predict, show_by_table, warm_up
+from lightgbm import LGBMClassifier
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, ndtr
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -23,6 +25,18 @@ def linear(z: np.ndarray) -> np.ndarray:
 
 def curved(z: np.ndarray) -> np.ndarray:
     return 2 * (abs(z[:, 0]) > 1.5) + 0.8 * z[:, 1] * z[:, 2] + 1.5 * np.minimum(z[:, 3], 0)
+
+
+def pockets(z: np.ndarray) -> np.ndarray:
+    """40 small boxes, each in two or three of four columns."""
+    rng = np.random.default_rng(0)
+    is_inside = np.zeros(len(z), bool)
+    for _ in range(40):
+        columns = rng.choice(4, rng.integers(2, 4), replace=False)
+        side = 0.0015 ** (1 / len(columns))
+        place = ndtr(z[:, columns]) - rng.random(len(columns)) * (1 - side)
+        is_inside |= ((place > 0) & (place < side)).all(1)
+    return 7.0 * is_inside
 
 
 class Case(NamedTuple):
@@ -65,6 +79,15 @@ CASES = {
     "curved": Case(0.01, 30_000, logit=curved),
     "wide": Case(0.1, 600, 200),
     "merchants": Case(0.02, 60_000, 8, merchants=20_000),
+    "pockets": Case(0.055, 15_000, 10, logit=pockets),
+}
+
+
+TREES_OF_TWO_SIZES = {
+    f"LightGBM, {leaves} leaves": LGBMClassifier(
+        num_leaves=leaves, n_estimators=400, learning_rate=0.04, min_child_samples=3, n_jobs=1, verbose=-1
+    )
+    for leaves in (15, 96)
 }
 
 
@@ -85,15 +108,18 @@ def main() -> None:
         for seed in range(options.first_seed, options.first_seed + options.seeds):
             train, new, truth = (case := CASES[name]).draw(seed)
             found = {"lit_cs": fit_and_predict(train, new, "--config=configs/table.yaml", *flags)[0]["probability_1"]}
-            for model, peer in () if options.no_peers else peers.items():
+            rivals = peers | (TREES_OF_TWO_SIZES if name == "pockets" else {})
+            for model, peer in () if options.no_peers else rivals.items():
                 text = {"cat_features": ["merchant"]} if case.merchants and model == "CatBoost" else {}
                 columns = list(train.columns[: case.columns + bool(text)])
                 found[model] = peer.fit(train[columns], train["target"], **text).predict_proba(new[columns])[:, 1]
             for model, probability in found.items():
                 cost = case.cost(probability, truth) / case.cost(truth, truth)
                 mean = probability.mean() / train["target"].mean()
-                rows.append({"table": name, "model": model, "cost": cost, "mean": mean})
+                precision = 100 * average_precision_score(new["target"], probability)
+                rows.append({"table": name, "model": model, "cost": cost, "mean": mean, "precision": precision})
     show_by_table("Expected cost over the true model's", rows, "cost", 3)
+    show_by_table("Average precision", rows, "precision", 1)
     show_by_table("Mean probability over the training rows' rate", rows, "mean", 2)
 
 

@@ -1,11 +1,12 @@
 # Several labels for each row of your own table: add --data.path FILE, and --data.target '[fire, flood]' for a column
-# of 0 and 1 each, or --data.target tags --data.label_separator '|' for one column that lists them.
+# of 0 and 1 each, or --data.target tags for one column that lists them.
 model:
   class_path: MultiLabelClassifier
   init_args:
     network: {class_path: lit_cs.nn.TableEnsemble, init_args: {hidden_sizes: [256], dropout: 0.5, noise: 0.5}}
     optimizer: {class_path: AdamW, init_args: {lr: 0.004, fused: true}}
     averaging: 0.99
+    blend: [boosting, linear]
 data:
   class_path: TableDataModule
   init_args:

@@ -8,7 +8,7 @@ from torch import Tensor
 class Subtask(NamedTuple):
     """One thing to learn of each row. `lit_cs.model.Examples` has more on each field."""
 
-    kind: Literal["classes", "number", "size"]
+    kind: Literal["classes", "labels", "number", "size"]
     y: Tensor
     known: Tensor
     """The rows to learn it from."""

@@ -44,7 +44,13 @@ RECIPES = {
     "totals": [*TOTALS, *TABLE, BLEND, "--model.costs={under: 4}", "--model.coverage=0.8"],
     "monotone": [*CLASSIFIER, *TABLE, *NO_ANALYSIS, BLEND, "--model.monotone={income: -1}"],
     "text": [*CLASSIFIER, *TABLE, *NO_ANALYSIS, BLEND, "--data.path=remarks.csv", "--data.text=[remark]"],
-    "labels": [*LABELS, *TABLE, "--model.costs={late: {miss: amount, false_alarm: 1}}", "--model.network.dropout=0"],
+    "labels": [
+        *LABELS,
+        *TABLE,
+        "--model.blend=[boosting, linear]",
+        "--model.costs={late: {miss: amount, false_alarm: 1}}",
+        "--model.network.dropout=0",
+    ],
     "prototypes": [
         *PROTOTYPES,
         *["--model.loss=weighted", "--model.estimator.prototypes=1", "--model.estimator.steps=4"],

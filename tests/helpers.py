@@ -58,9 +58,8 @@ LABELS = [
     "--data.path=tagged.csv",
     "--data.id_column=id",
     "--data.target=tags",
-    "--data.label_separator=|",
 ]
-LABELS += ["--trainer.max_epochs=2", *TWO_FOLDS]
+LABELS += ALONE
 MASKS = ["--config=configs/segmentation.yaml", "--data.root=scans", "--data.crop_size=16", "--trainer.max_epochs=2"]
 MASKS += ["--data.sampler.min_steps=10", "--data.sampler.max_steps=10", "--model.network.channels=[4, 8]"]
 each_task = pytest.mark.parametrize(

@@ -36,8 +36,9 @@ def watched(chunks: Iterator[Chunk], trained: DataDescription, say: Callable[[st
     if len(first) == 1 and len(first[0].x) < _LEAST_ROWS:
         yield from first
         return
-    spreads = trained.profile["columns"]
-    spans = TableEncoding.from_dict(trained.encoding).spans()
+    # One week's rows are rightly all of one season.
+    spans = [pair for pair in TableEncoding.from_dict(trained.encoding).spans() if pair[0].kind != "cycles"]
+    spreads = {column.name: trained.profile["columns"][column.name] for column, _ in spans}
     counts = {name: np.zeros(len(spread["counts"])) for name, spread in spreads.items()}
     total = squares = 0.0
     for chunk in chain(first, chunks):

@@ -11,12 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from lit_cs.nn.cycles import cycle_inputs
+from lit_cs.tables.calendar import CycleColumn
 from lit_cs.tables.columns import Column
 from lit_cs.tables.dates import days
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.numbers import LARGEST, numbers_among
 from lit_cs.tables.table import CellError, Dialect, Table
 
+_OF_DAYS = ("date", "cycles")
+_FILLS = {"category": -1, "cycles": math.inf}
+"""A row without its time gets no answer."""
 _LAST_DAY = 2_932_896
 """Of the year 9999. A larger number is a date in another form, such as seconds or 20240131."""
 
@@ -37,9 +42,9 @@ class Encoder(nn.Module):
         super().__init__()
         place_of = {column.name: place for place, column in enumerate(columns)}
         self.costs = torch.tensor([place_of[name] for name in costs], dtype=torch.long)
-        self.fill = _doubles([-1 if column.kind == "category" else column.fill for column in columns])
+        self.fill = _doubles([_FILLS.get(column.kind, column.fill) for column in columns])
         self.offset = _doubles([column.offset for column in columns])
-        self.largest = _doubles([_LAST_DAY if column.kind == "date" else LARGEST for column in columns])
+        self.largest = _doubles([_LAST_DAY if column.kind in _OF_DAYS else LARGEST for column in columns])
         self.booleans = torch.tensor([place_of[one.name] for one in columns if one.kind == "boolean"], dtype=torch.long)
         codes = [_doubles(_codes_for_empty(column, encoding.dialect)) for column in columns]
         self.codes_for_empty = pad_sequence(codes, padding_value=math.nan).unbind()
@@ -50,6 +55,11 @@ class Encoder(nn.Module):
         self.effects = {
             place_of[column.name]: torch.tensor(column.effect_table.T) for column in encoding.columns if column.effects
         }
+        self.cycles = [
+            (torch.full([len(one.cycles)], place_of[one.name]), one.periods)
+            for one in encoding.columns
+            if isinstance(one, CycleColumn)
+        ]
         self.order = _order(encoding, place_of)
 
     def forward(self, cells: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -63,6 +73,7 @@ class Encoder(nn.Module):
             parts.append((filled.index_select(1, self.column_of_level) == self.levels).float())
         # An empty or unseen level has a negative position, and so gets one of the zeros that end the table.
         parts += [table[filled[:, place].long()] for place, table in self.effects.items()]
+        parts += [cycle_inputs(filled, places, periods).float() for places, periods in self.cycles]
         x = torch.cat(parts, 1).index_select(1, self.order)
 
         is_valid = (filled.abs() <= self.largest).all(1, keepdim=True)
@@ -74,14 +85,18 @@ class Encoder(nn.Module):
 
 
 def _order(encoding: TableEncoding, place_of: dict[str, int]) -> Tensor:
-    """Where each input lies among the values, the flags for empty cells, the levels' flags and target encodings."""
+    """Where each input lies among the values, the flags for empty cells and for levels, the encodings and cycles."""
     levels = count(2 * len(place_of))
-    effects = count(2 * len(place_of) + sum(len(column.categories) for column in encoding.columns))
+    first_effect = 2 * len(place_of) + sum(len(column.categories) for column in encoding.columns)
+    effects = count(first_effect)
+    cycles = count(first_effect + sum(len(column.effect_table) for column in encoding.columns))
     order: list[int] = []
     for column in encoding.columns:
         if column.kind == "category":
             order += islice(levels, len(column.categories))
             order += islice(effects, len(column.effect_table))
+        elif column.kind == "cycles":
+            order += islice(cycles, column.width)
         else:
             order.append(place_of[column.name])
         if column.flags_empty:
@@ -93,7 +108,7 @@ def _codes_for_empty(column: Column, dialect: Dialect) -> list[float]:
     """The numbers that the option `missing_values` stands for, such as -999, or the day of 1900-01-01."""
     if column.kind == "category":
         return []
-    if column.kind != "date":
+    if column.kind not in _OF_DAYS:
         return numbers_among(dialect.missing_values)
     found = []
     for cell in dialect.missing_values:

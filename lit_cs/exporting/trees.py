@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_cs._util.setting import setting
 from lit_cs.exporting.operators import ML_DOMAIN, ML_VERSION
 from lit_cs.learners import Boosting
-from lit_cs.learners.boosting import coded
+from lit_cs.learners.tree_inputs import coded
 from lit_cs.learners.trees import thresholds_of
 from lit_cs.model.learner import Fitted
 from lit_cs.tables.blend.model import Blend

@@ -26,6 +26,7 @@ class Linear(Learner):
     """
 
     keeps_directions = True
+    takes_labels = True
     title = "a linear model"
 
     def fit(self, train: Examples, held_out: Examples) -> Fitted:
@@ -90,15 +91,22 @@ def _by_evidence(design: Tensor, rows: Examples, directions: Tensor) -> Tensor:
     if rows.kind == "classes":
         log_priors = rows.y.bincount(weight).log()
         coefficients[-1] = log_priors - log_priors.mean() if rows.outputs > 1 else log_priors.diff()
-    variance = torch.full((terms, 1), 2.0 / terms)
+    if rows.kind == "labels":
+        coefficients[-1] = ((weight @ (rows.y == 1).float() + 0.5) / (weight @ (rows.y == 0).float() + 0.5)).log()
+
+    def of_a_term(values: Tensor) -> Tensor:
+        """A term matters to all classes or to none, but each label has its own."""
+        return values if rows.kind == "labels" else values.sum(1, keepdim=True)
+
+    variance = torch.full_like(of_a_term(coefficients), 2.0 / terms)
     for _ in range(_PASSES):
         variance[-1] = _BIAS_VARIANCE
         curvature, dispersion = _curvature(design @ coefficients, rows)
         precision = squares.T @ (curvature * weight[:, None]) / dispersion
         coefficients = _most_probable(design, rows, weight / dispersion, variance, precision, coefficients, directions)
-        determined = (precision * variance / (1 + precision * variance)).sum(1, keepdim=True)
-        size = coefficients.square().sum(1, keepdim=True)
-        pooled = size[:-1].sum() / determined[:-1].sum().clamp(min=1e-6)
+        determined = of_a_term(precision * variance / (1 + precision * variance))
+        size = of_a_term(coefficients.square())
+        pooled = size[:-1].sum(0) / determined[:-1].sum(0).clamp(min=1e-6)
         # The 1 shrinks each variance towards 0, which keeps out the terms that fit by chance.
         variance = ((size + _LEAST_VARIANCE * pooled) / (determined + 1)).clamp(1e-8, _BIAS_VARIANCE)
     return coefficients
@@ -106,6 +114,8 @@ def _by_evidence(design: Tensor, rows: Examples, directions: Tensor) -> Tensor:
 
 def _curvature(scores: Tensor, rows: Examples) -> tuple[Tensor, float]:
     """Each loss's second derivative, and the noise's variance where the likelihood does not fix it."""
+    if rows.kind == "labels":
+        return scores.sigmoid() * (-scores).sigmoid() * ~rows.y.isnan(), 1.0
     if rows.kind == "classes":
         probabilities = scores.softmax(1) if rows.outputs > 1 else scores.sigmoid()
         return probabilities * (1 - probabilities), 1.0

@@ -35,6 +35,10 @@ class Tree(NamedTuple):
     value: np.ndarray
 
 
+NO_TREE = Tree(*np.zeros((4, 1), int), is_leaf=np.ones(1, bool), value=np.zeros(1))  # type: ignore[misc]
+"""It adds 0."""
+
+
 def as_tensors(rounds: Sequence[Sequence[Tree]]) -> Fitted:
     """The trees as a dict of tensors.
 

@@ -23,6 +23,7 @@ from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.multilabel.decisions import LabelCalibrator, LabelCosts, LabelThresholds
 from lit_cs.multilabel.weighting import FEW_ROWS, cell_weights
+from lit_cs.subtask import Subtask
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Target
 from lit_cs.targets.kept import rare_rows_first
 from lit_cs.targets.outcomes import Frequencies, Outcomes
@@ -44,6 +45,7 @@ class Labels(Target):
     numeric = False
     extensions: ClassVar = {
         "analysis": "lit_cs.multilabel.analysis:LabelsView",
+        "blend": "lit_cs.multilabel.blend:OfLabels",
         "columns": "lit_cs.multilabel.columns:LabelColumns",
         "images": "lit_cs.multilabel.images:LabelledImages",
     }
@@ -186,6 +188,12 @@ class Labels(Target):
         """Each cell's weight over its row's. The row's on all its cells would bend what the other labels learn."""
         cells = cell_weights(y, self._label_weights.on(y.device)) ** self.data.temper
         return cells / cells.amax(1, keepdim=True).clamp(min=1e-30)
+
+    def problems(self, y: Tensor) -> list[Subtask]:
+        return [Subtask("labels", y, ~y.isnan().all(1), len(self.names))]
+
+    def from_learner(self, outputs: Tensor) -> Tensor:
+        return outputs + self.data.temper * self._label_weights.on(outputs.device).clamp(min=1e-12).log().to(outputs)
 
     # Held-out rows.
 

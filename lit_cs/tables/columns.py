@@ -86,13 +86,16 @@ class Column:
         if self.kind == "category":
             return self._positions(table, cells.text(table, self.name), resaved=True)
         if self.kind == "date":
-            values = days(table, self.name, self.date_format, self.first_year, typical_day=self.fill)[0]
-            changes.check_zone(table, self.name, self.has_zone)
-            return values
+            return self.days_in(table)
         if self.kind == "boolean":
             return cells.booleans(table, self.name)
         values = numbers(table, self.name, unit=self.unit, marks=self.marks)
         changes.check_unit(table, self.name, values, self.unit, self.magnitude, self.fill)
+        return values
+
+    def days_in(self, table: Table) -> np.ndarray:
+        values = days(table, self.name, self.date_format, self.first_year, typical_day=self.fill)[0]
+        changes.check_zone(table, self.name, self.has_zone)
         return values
 
     def _positions(self, table: Table, text: cells.Text, *, resaved: bool = False) -> np.ndarray:

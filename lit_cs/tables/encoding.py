@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lit_cs.errors import listed, require, warn
 from lit_cs.tables import cells
+from lit_cs.tables.calendar import CycleColumn
 from lit_cs.tables.columns import Column
 from lit_cs.tables.names import Wanted
 from lit_cs.tables.reading import Source, read_chunks
@@ -20,6 +21,7 @@ from lit_cs.tables.text.column import TextColumn
 
 MAX_WIDTH = 50_000
 MAX_VALUES = 2_000_000_000
+_CLASSES: dict[str, type[Column]] = {"text": TextColumn, "cycles": CycleColumn}
 _VALUES_PER_BLOCK = 2**20
 _ROUNDED_CODE = r"\d(?:[.,]\d+)?E\+\d+"
 """What a spreadsheet makes of a long code."""
@@ -35,7 +37,7 @@ class TableEncoding:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "TableEncoding":
-        columns = [(TextColumn if column["kind"] == "text" else Column)(**column) for column in saved["columns"]]
+        columns = [_CLASSES.get(column["kind"], Column)(**column) for column in saved["columns"]]
         dialect = Dialect(**saved["dialect"])
         return cls(columns=columns, id_column=saved["id_column"], dialect=dialect)
 

@@ -19,7 +19,7 @@ _OPEN_ENDED = r"(?i)(?:[<>≤≥]=?|over|under|more than|less than) ?\d+|\d+ ?(?
 _MORE_THAN_STRAY = 0.1
 _ROWS_TO_GLANCE_AT = 256
 
-Kind = Literal["number", "boolean", "date", "category", "text"]
+Kind = Literal["number", "boolean", "date", "category", "text", "cycles"]
 
 
 def kind_of(table: Table, name: str, *, feature: bool = True) -> Kind:

@@ -22,13 +22,13 @@ from lit_cs.description import DataDescription
 from lit_cs.errors import listed, note, require, warn, without_notes
 from lit_cs.parts import public_class
 from lit_cs.tables import cells, features
-from lit_cs.tables.calendar import predictive_cycles
+from lit_cs.tables.calendar import cycles_of_features, fit_cycles
 from lit_cs.tables.columns import Fitted, Training
 from lit_cs.tables.cost_columns import with_amounts
 from lit_cs.tables.encoding import TableEncoding
 from lit_cs.tables.kinds import Kind, text_by_default
 from lit_cs.tables.names import Wanted, clean_name
-from lit_cs.tables.profile import profile_of
+from lit_cs.tables.profile import column_values, profile_of
 from lit_cs.tables.reading import read_chunks
 from lit_cs.tables.relations import Relations
 from lit_cs.tables.roles import Roles
@@ -70,7 +70,8 @@ class TableDataModule(WeightedDataModule):
         id_column: A column that predictions repeat, and that is no feature. Rows with the same id are a group.
         group_column: Keep the rows of each group, such as one patient's, in the same split.
         time_column: Train on the earliest rows, validate on the next, and test on the latest. With a `val_fraction` of
-            0, the `folds` are blocks of time.
+            0, the `folds` are blocks of time. The model gets a date's hour, weekday and season where they tell, and
+            never the date itself.
         features: The columns to use. By default, all that have no other role.
         exclude: Columns to leave out.
         categorical: Columns to read as categories, whatever they look like.
@@ -222,6 +223,8 @@ class TableDataModule(WeightedDataModule):
         if columns.free_text:
             found |= self._fitted_text(table, columns, rows, parts.train, y_names)
             found = {name: found[name] for name in columns.in_order}
+        if not kept:
+            found |= self._cycles_of_time(table, rows, parts.train)
         self._target_columns.warn_of_other_kind(rows.y)
         self._warn_if_none_held_out(parts)
 
@@ -391,6 +394,18 @@ class TableDataModule(WeightedDataModule):
         earlier = columns.kept.text_columns if columns.kept else {}
         return {name: learning.fitted(table, name, earlier.get(name)) for name in columns.free_text}
 
+    def _cycles_of_time(self, table: Table, rows: Rows, train: np.ndarray) -> dict[str, Fitted]:
+        """The time column's hour, weekday and season, unless the options say what the features are."""
+        name = self.time_column
+        if name is None or self.features or name in self.exclude:
+            return {}
+        cycles = None
+        if trained := self.requirements.trained_on:
+            cycles = [one for column in (trained.encoding or {}).get("columns", ()) for one in column.get("cycles", ())]
+        training = Training(train, None, cache(lambda: self._target_encoder(rows.take(train))))
+        fitted = fit_cycles(table, name, training, cycles)
+        return {name: fitted} if fitted else {}
+
     def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:
         require(earlier.encoding, "init_from: that model was not trained on a table")
         encoding = TableEncoding.from_dict(earlier.encoding or {})
@@ -418,7 +433,10 @@ class TableDataModule(WeightedDataModule):
     def cycles_of_dates(self) -> dict[str, torch.Tensor]:
         train = self.splits.train
         encoding = TableEncoding.from_dict(self.splits.encoding or {})
-        return predictive_cycles(encoding, cast(torch.Tensor, train.x), cache(lambda: self._target_encoder(train)))
+        x = cast(torch.Tensor, train.x)
+        spans = [(column, span) for column, span in encoding.spans() if column.kind == "date"]
+        dates = {span.start: (column, column_values(column, x[:, span])) for column, span in spans}
+        return cycles_of_features(dates, cache(lambda: self._target_encoder(train)))
 
     def _warn_if_none_held_out(self, parts: splitting.Parts) -> None:
         if not (len(parts.val) or self.val_path is not None or self.may_fold or self.requirements.whole_set):

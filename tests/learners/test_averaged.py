@@ -7,7 +7,7 @@ from torch.nn.functional import one_hot
 from torch.testing import assert_close
 
 import lit_cs
-from lit_cs.learners import Boosting, Examples, Linear, boosting
+from lit_cs.learners import Boosting, Examples, Linear, tree_inputs
 
 
 def fold_rows(seed, outputs):
@@ -26,7 +26,7 @@ def fold_rows(seed, outputs):
 def test_the_averaged_model_gives_the_mean_of_the_folds(kind, outputs, monkeypatch):
     folds = []
     for seed in range(3):
-        monkeypatch.setattr(boosting, "_VALUES_FOR_CODES", 0 if seed else 10**9)  # two folds number the levels
+        monkeypatch.setattr(tree_inputs, "_VALUES_FOR_CODES", 0 if seed else 10**9)  # two folds number the levels
         learner = Boosting(trees=6 + 3 * seed, leaves=3 + 2 * seed) if kind is Boosting else Linear()
         rows = fold_rows(seed, outputs)
         folds.append(learner.fit(rows, rows._replace(x=rows.x[:0], y=rows.y[:0], weight=rows.weight[:0])))

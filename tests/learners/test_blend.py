@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from exporting.test_export import encoded
-from helpers import BLEND, CLASSIFIER, LABELS, REGRESSOR, fitted_table, make_loans, rare_table, trainer
+from helpers import BLEND, CLASSIFIER, REGRESSOR, fitted_table, make_loans, rare_table, trainer
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
 
@@ -102,9 +102,9 @@ def test_a_learner_with_no_share_is_scored_and_then_dropped(cli):
     assert dropped == ["linear"] and list(kept) == ["boosting"] and "peer/logistic/mae" in run.results
 
 
-@pytest.mark.parametrize("recipe", [[*LABELS, BLEND], [*CLASSIFIER, BLEND, "--data.folds=0", "--data.val_fraction=0"]])
-def test_where_no_blend_can_be_fitted_the_network_trains_alone_and_says_so(recipe, cli, tagged):
-    assert "test/loss" in cli.fit(*recipe, "--trainer.max_epochs=1").results and "trains alone" in cli.err
+def test_where_no_blend_can_be_fitted_the_network_trains_alone_and_says_so(cli, loans):
+    run = cli.fit(*CLASSIFIER, BLEND, "--data.folds=0", "--data.val_fraction=0", "--trainer.max_epochs=1")
+    assert "test/loss" in run.results and "trains alone" in cli.err
 
 
 @pytest.mark.parametrize("kind", [Classifier, Regressor, TotalsRegressor])

@@ -131,3 +131,47 @@ def test_in_a_large_table_boosting_numbers_a_column_s_levels_and_learns_their_ef
     fitted = learner.fit(rows, rows)
     found = learner.scores(fitted, torch.cat([torch.zeros(50, 3), torch.eye(50)], 1))[:, 0]
     assert fitted["codes"].shape == (50, 1) and (found - effects).abs().mean() < 0.05
+
+
+def two_folds(x, y):
+    rows = Examples(x, y.long(), torch.ones(len(y)).double(), "classes", 1, torch.zeros(x.shape[1]))
+    first, second = (rows._replace(x=x[half::2], y=rows.y[half::2], weight=rows.weight[half::2]) for half in (0, 1))
+    return [(first, second), (second, first)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "has_pockets", "gets_large_trees"), [(8000, True, True), (8000, False, False), (900, True, False)]
+)
+def test_trees_grow_large_only_where_the_held_out_rows_clearly_want_that(rows, has_pockets, gets_large_trees):
+    x = torch.rand(rows, 3)
+    pockets = torch.rand(12, 12) < 0.15
+    chance = 0.01 + 0.9 * pockets[(12 * x[:, 0]).long(), (12 * x[:, 1]).long()] if has_pockets else 0.3 * x[:, 0]
+    folds = two_folds(x, torch.rand(rows) < chance)
+    learner = Boosting(trees=20, rate=0.2)
+    small = [learner.fit(*fold) for fold in folds]
+    refined = learner.refined(small, folds)
+    assert (refined[0]["values"].shape[2] > 15) == gets_large_trees
+    assert Boosting(trees=20, rate=0.2, leaves=15).refined(small, folds) is small
+    if gets_large_trees:
+        held_out = folds[0][1]
+        before, after = (held_out.losses(learner.scores(one[0], held_out.x)).mean() for one in (small, refined))
+        assert after < 0.8 * before
+
+
+def labels_with_gaps():
+    """Three labels follow an input each, and are unknown in a third of the rows. A fourth never occurs."""
+    x = torch.randn(3000, 4)
+    y = (torch.rand(3000, 4) < (2 * x - torch.tensor([0, 2, 3, 99])).sigmoid()).float()
+    y[torch.rand(3000, 4) < 1 / 3] = torch.nan
+    return Examples(x, y, torch.ones(3000).double(), "labels", 4, torch.zeros(4))
+
+
+@pytest.mark.parametrize("learner", [Linear(), Boosting(trees=80, rate=0.3)], ids=lambda learner: learner.name)
+def test_each_label_is_learned_from_its_known_cells(learner):
+    rows = labels_with_gaps()
+    found = learner.scores(learner.fit(rows, labels_with_gaps()), rows.x).sigmoid()
+    for label in range(3):
+        known = rows.of_label(label)
+        expected = LogisticRegression().fit(known.x, known.y).predict_proba(rows.x)[:, 1]
+        assert abs(found[:, label].numpy() - expected).mean() < (0.02 if learner.name == "linear" else 0.06)
+    assert found[:, 3].max() < 0.01

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FROZEN, LABELS, LOANS, assert_as_written, probabilities_of, trainer
+from helpers import ALONE, FROZEN, LABELS, LOANS, assert_as_written, probabilities_of, trainer
 from pytorch_lightning import LightningModule
 from sklearn.metrics import average_precision_score, balanced_accuracy_score, roc_auc_score
 from torch.testing import assert_close
@@ -119,7 +119,7 @@ def test_a_column_for_each_label_and_one_with_a_separator_give_one_model(cli, ta
     assert "late" in (joined.folder / "report.html").read_text(encoding="utf-8")
     columns = {"late": np.where(tagged["status"] == "bad", "Yes", "no"), "rich": (tagged["income"] > 62).astype(float)}
     tagged.drop(columns="tags").assign(**columns).to_csv("loans.csv", index=False)
-    flags = [LABELS[0], *LOANS, "--data.target=[late, rich]", *LABELS[-3:], "--seed_everything=0"]
+    flags = [LABELS[0], *LOANS, "--data.target=[late, rich]", *ALONE, "--seed_everything=0"]
     assert_as_written(expected, cli.fit(*flags).predict())
     assert np.allclose(joined.predict(tagged)["probability_rich"], expected["probability_rich"])
 

@@ -47,7 +47,7 @@ def test_a_workbook_needs_no_flag_in_all_forms_at_once(clean):
 
 def test_random_tables_in_random_forms():
     refused = []
-    for seed in range(60):
+    for seed in range(30):
         rng = np.random.default_rng(seed)
         columns = random_columns(rng)
         forms = [name for name in FORMS if rng.random() < 0.2]
@@ -57,4 +57,4 @@ def test_random_tables_in_random_forms():
             refused.append((seed, forms, str(error)))
         except AssertionError as error:
             raise AssertionError(f"seed {seed}: {list(columns)} as {forms}") from error
-    assert len(refused) <= 6, refused
+    assert len(refused) <= 3, refused

@@ -72,7 +72,7 @@ def test_a_model_with_effects_predicts_unseen_levels_and_exports_as_its_manual_s
     assert roc_auc_score(new["target"], predicted) > roc_auc_score(new["target"], new["x"]) + 0.05
     assert run.results["peer/boosting/auroc"] > run.results["test/auroc"] - 0.05
     with pytest.warns(lit_cs.DataWarning, match="never saw: column 'shop'"):
-        lit_cs.load(run.best).predict(new.assign(shop=new["shop"].str.upper()))
+        lit_cs.load(run.best).predict(new.assign(shop="shop " + new["shop"]))
     cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
     shop = json.loads(Path("model.json").read_text())["columns"][1]
     x = [

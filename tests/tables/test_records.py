@@ -113,7 +113,7 @@ def without(key):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (without("zip") | {"Zip": "01037"}, "the record has no column 'zip'.*Did you mean 'Zip'"),
+        (without("zip") | {"zips": "01037"}, "the record has no column 'zip'.*Did you mean 'zips'"),
         ([RECORD, without("größe")], "record 1 has no key 'größe'"),
         (without("fee"), "no column 'fee'"),
         (RECORD | {"fee": None}, "'fee': an empty cell is no cost"),

@@ -104,9 +104,9 @@ def test_a_file_without_a_header_asks_for_the_option_and_then_trains(cli, loans)
 def test_one_message_has_every_column_s_problem_and_the_flags_that_settle_them(cli, loans):
     loans.assign(
         opened=np.resize(["05/07/2024", "01/02/2024"], 300),
-        age=np.resize(["?", "31", "47", "60"], 300),
+        age=np.resize(["-", "31", "47", "60"], 300),
         code=np.resize(["V75", "V76", *map(str, range(250, 272))], 300),
-        status=["GOOD", *loans["status"][1:]],
+        status=np.resize(["a", "A", "b"], 300),
     ).to_csv("loans.csv", index=False)
     recipe = [*CLASSIFIER, "--data.categorical=owner"]
     with pytest.raises(SystemExit):

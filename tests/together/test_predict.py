@@ -146,8 +146,7 @@ def test_formulas_are_marked_in_csv_and_verbatim_elsewhere(cli, loans):
         assert verbatim["id"].tolist() == ids and set(verbatim["prediction"]) <= {"=bad()", "-good"}
 
 
-def test_reading_options_carry_over_and_can_change(cli, loans):
+def test_a_new_file_overrules_the_reading_options_of_training(cli, loans):
     loans.to_csv("german.csv", index=False, sep=";", decimal=",")
     run = cli.fit(*CLASSIFIER, "--data.path=german.csv", "--data.decimal=,")
-    assert cli.predict(run, "german.csv").equals(cli.predict(run, "loans.csv", "--data.decimal=."))
-    assert "--data.decimal" in cli.refusal("predict", f"--ckpt_path={run.best}", "--input=loans.csv")
+    assert cli.predict(run, "german.csv").equals(cli.predict(run, "loans.csv"))

@@ -46,7 +46,8 @@ def test_a_public_name_keeps_its_options_and_defaults(path):
     assert name in module.__all__
     for released in (surface[path] for surface in SURFACES if path in surface):
         options = options_of(target) | WITHDRAWN.get(path, {})
-        for option in ("val_fraction", "image_size"):  # None means the released value, without folds or a timm backbone
+        # None means the released value, but for folds, a timm backbone, or rows that want large trees.
+        for option in ("val_fraction", "image_size", "leaves"):
             if options.get(option) == "None" and option in released["options"]:
                 options[option] = released["options"][option]
         assert {option: options.get(option) for option in released["options"]} == released["options"]

@@ -15,7 +15,6 @@ from lit_cs.model.learner import Fitted
 from lit_cs.tables.blend.fold_data import FoldData
 from lit_cs.tables.blend.kinds import blend_of
 from lit_cs.tables.blend.model import NETWORK, Blend
-from lit_cs.tables.blend.shares import fitted_shares
 from lit_cs.targets import Target
 from lit_cs.targets.base import RowLosses
 
@@ -121,19 +120,13 @@ class Blending:
 
     def _fit_shares(self, model: TrainedModel, weighted: Scored, losses: RowLosses) -> None:
         names = [name for name in self.scores if name != NETWORK or not self.blend.monotone]
-        weight, losses = blend_of(model.target).objective(weighted, losses)
+        choices = blend_of(model.target)
+        weight, losses = choices.objective(weighted, losses)
         limit = max(_LEAST_ROWS_FOR_SHARES, _SCORES_FOR_SHARES // weighted.scores.shape[1])
         rows, sampling_weight = balanced_sample(type(model.target), weighted.y, weight, limit, model.description.seed)
         scores = torch.stack([self.scores[name][rows] for name in names])
         selections = [_selections(self.blend, name) for name in names]
-        shares = fitted_shares(
-            scores,
-            weighted.y[rows],
-            weight[rows] * sampling_weight,
-            losses,
-            numeric=model.target.numeric,
-            selections=selections,
-        )
+        shares = choices.shares(scores, weighted.y[rows], weight[rows] * sampling_weight, losses, selections)
         self.blend.shares = {NETWORK: [0.0] * scores.shape[2]} | dict(zip(names, shares.tolist(), strict=True))
 
 

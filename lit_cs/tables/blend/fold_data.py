@@ -1,6 +1,6 @@
 """Fitting learners on the rows and folds that the network has."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
@@ -79,6 +79,13 @@ class FoldData:
         x[:, self._of_monotone_dates] = 0
         return _Sample(x, rows.y[chosen], weight[chosen] * factor, fold[chosen])
 
+    def for_learner(self, learner: Learner, fold: int) -> Iterator[tuple[Examples, Examples]]:
+        for train, validation in self.of_fold(fold):
+            if train.kind != "labels" or learner.takes_labels:
+                yield train, validation
+            else:
+                yield from ((train.of_label(label), validation.of_label(label)) for label in range(train.outputs))
+
     def of_fold(self, fold: int) -> list[tuple[Examples, Examples]]:
         out_of_fold_mask = self._rows.fold == fold
         train = self._examples(self._rows.take(~out_of_fold_mask))
@@ -104,7 +111,11 @@ class FoldData:
         return found
 
     def refusal(self, learner: Learner) -> str | None:
-        return next(filter(None, (learner.refusal(train) for train, _ in self.of_fold(0))), None)
+        if not all(
+            _can_be_learned(train) for fold in range(self.folds) for train, _ in self.for_learner(learner, fold)
+        ):
+            return "a label has too few rows to be learned alone"
+        return next(filter(None, (learner.refusal(train) for train, _ in self.for_learner(learner, 0))), None)
 
     def fitted(self, learner: Learner, *, shared_out: bool) -> list[list[Fitted]]:
         """The learner's models, by fold and subtask. With `shared_out`, every process calls this and fits a share."""
@@ -112,22 +123,26 @@ class FoldData:
         first = distributed.rank() if shared_out else 0
         with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
             own = {fold: self._member(learner, fold) for fold in range(first, self.folds, processes)}
-        for others in distributed.gathered(own) if shared_out else ():
-            own |= others
-        return [own[fold] for fold in range(self.folds)]
+            for others in distributed.gathered(own) if shared_out else ():
+                own |= others
+            by_subtask = zip(*(own[fold] for fold in range(self.folds)), strict=True)
+            rows = zip(*(self.for_learner(learner, fold) for fold in range(self.folds)), strict=True)
+            refined = list(map(learner.refined, by_subtask, rows))
+        return [list(of_fold) for of_fold in zip(*refined, strict=True)]
 
     def _member(self, learner: Learner, fold: int) -> list[Fitted]:
         torch.default_generator.manual_seed(fold)
-        return [_checked(learner, learner.fit(train, validation), train) for train, validation in self.of_fold(fold)]
+        pairs = self.for_learner(learner, fold)
+        return [_checked(learner, learner.fit(train, validation), train) for train, validation in pairs]
 
     @property
     def is_enough(self) -> bool:
         """Whether every fold has rows for every subtask, and of each of its classes."""
-        return all(
-            len(train.y) > 1 and (train.kind != "classes" or len(train.y.unique()) == max(2, train.outputs))
-            for fold in range(self.folds)
-            for train, _ in self.of_fold(fold)
-        )
+        return all(_can_be_learned(train) for fold in range(self.folds) for train, _ in self.of_fold(fold))
+
+
+def _can_be_learned(rows: Examples) -> bool:
+    return len(rows.y) > 1 and (rows.kind != "classes" or len(rows.y.unique()) == max(2, rows.outputs))
 
 
 def most_rows(inputs: int) -> int:

@@ -1,5 +1,6 @@
 """What a blend does differently for each kind of target."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from torch import Tensor
@@ -10,6 +11,7 @@ from lit_cs.decisions.calibrators import class_log_factors, milder_weights
 from lit_cs.description import DataDescription
 from lit_cs.errors import require
 from lit_cs.parts import for_kind
+from lit_cs.tables.blend.shares import fitted_shares
 from lit_cs.targets import Classes, Target
 from lit_cs.targets.base import RowLosses
 
@@ -27,6 +29,10 @@ class BlendOf:
     def objective(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
         """The held-out rows' weights and losses, by which the learners get their shares."""
         return weighted.weight, losses
+
+    def shares(self, scores: Tensor, y: Tensor, weight: Tensor, losses: RowLosses, selections: Sequence[int]) -> Tensor:
+        """(learners, outputs), from (learners, rows, outputs) held-out scores."""
+        return fitted_shares(scores, y, weight, losses, numeric=self.target.numeric, selections=selections)
 
     def rising_direction(self) -> int:
         """1 if the learners' outputs rise with what `monotone` speaks of, or else -1."""

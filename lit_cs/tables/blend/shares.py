@@ -8,11 +8,11 @@ from torch import Tensor
 
 from lit_cs._util.stats import effective_sample_size
 
-_SHARE_STD = 0.5
+SHARE_STD = 0.5
 """How far a share is expected to stray from an equal one. With few rare rows, luck would otherwise choose."""
-_SELECTION_BIAS = 1.5
+SELECTION_BIAS = 1.5
 """The log likelihood that a learner gains on held-out rows from one choice by them, such as its last round."""
-_BIAS_STD = 10.0
+BIAS_STD = 10.0
 _LEAST_SHARE = 0.03
 
 
@@ -39,7 +39,7 @@ def fitted_shares(
         centre = torch.tensordot(share, scores, dims=([0], [1]))[:, None]
         centred = scores - centre
         y = y.clone()
-        selection_bias = _SELECTION_BIAS * torch.tensor(selections, dtype=torch.float64)[:, None, None]
+        selection_bias = SELECTION_BIAS * torch.tensor(selections, dtype=torch.float64)[:, None, None]
         rows = effective_sample_size(share)
         least = min(float(losses(own.clone(), y) @ share) for own in scores) if numeric else 0.0
         if least > 0:  # the less noise there is, the more each row says
@@ -49,7 +49,7 @@ def fitted_shares(
             given = torch.tensor(values, requires_grad=True)
             factors = given[:count].view(learners, 1, -1)
             bias = given[count:]
-            l2_penalty = ((factors - 1 / learners) / _SHARE_STD).square().sum() + (bias / _BIAS_STD).square().sum()
+            l2_penalty = ((factors - 1 / learners) / SHARE_STD).square().sum() + (bias / BIAS_STD).square().sum()
             loss = (
                 losses((factors * centred).sum(0) + centre.mean(0) + bias, y) @ share * rows
                 + l2_penalty / 2
@@ -62,6 +62,11 @@ def fitted_shares(
         found = minimize(
             objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-12, "gtol": 1e-4}
         )
-    factors = torch.from_numpy(found.x[:count]).view(learners, -1) + 1e-9
+    return as_shares(torch.from_numpy(found.x[:count]).view(learners, -1)).expand(learners, outputs)
+
+
+def as_shares(factors: Tensor) -> Tensor:
+    """(learners, outputs) factors, scaled to sum to 1. A tiny share is not worth scoring its learner for."""
+    factors = factors + 1e-9
     factors = factors * (factors >= factors.amax(0).minimum(_LEAST_SHARE * factors.sum(0)))
-    return (factors / factors.sum(0)).expand(learners, outputs)
+    return factors / factors.sum(0)
