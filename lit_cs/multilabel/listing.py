@@ -11,7 +11,7 @@ from lit_cs._util.class_names import joining_mark
 from lit_cs.tables import cells
 from lit_cs.tables.table import Table
 
-_PRINTED = r"""(?s)\[.*\]|\{.*\}|\((?:['"].*|[\d, ]*,[\d, ]*)?\)"""
+_PRINTED = r"""(?s)\[.*\]|\{.*\}|set\(\)|\((?:['"].*|[\d, ]*,[\d, ]*)?\)"""
 _ITEM = re.compile(r"""(?:np\.\w+\()?(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)")\)?|([^,\s][^,]*)""")
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 _MARKS = "|;,+"
@@ -27,8 +27,12 @@ def listed_labels(
         table.frame[column] = stored.astype(object).map(_printed, na_action="ignore")
     text = cells.text(table, column)
     values = text.values.reset_index(drop=True)
-    if len(values) and values.str.fullmatch(_PRINTED).all() and not values.isin(known).any():
-        lists = _of_flags([_items(value) for value in values])
+    are_printed = values.str.fullmatch(_PRINTED) & ~values.isin(known)
+    if separator:  # as in [bug]|[ui]
+        are_printed &= ~values.str.contains(f"]{separator}[", regex=False) & ~values.str.fullmatch(r"\[[^\W\d]+\]")
+    if len(values) and text.share(are_printed) > 0.5:
+        pairs = zip(values, are_printed, strict=True)
+        lists = _of_flags([_items(value) if is_printed else [value] for value, is_printed in pairs])
     elif mark := separator or _mark_in(table, column, values, known):
         lists = [value.split(mark) for value in values]
     else:
@@ -47,14 +51,17 @@ def _printed(cell: Any) -> str:
 
 def _items(printed: str) -> list[str]:
     """The items of a list as Python, NumPy, JSON or SQL prints it. NumPy puts no commas between them."""
-    inner = printed[1:-1]
+    inner = printed.removeprefix("set")[1:-1]
     if re.fullmatch(r"(?i)(?:[-\d.,\s]|true|false)*", inner):
         return [re.sub(r"\.0*$", "", item) for item in inner.replace(",", " ").split()]
     return [bare or _unescaped(single or double) for single, double, bare in _ITEM.findall(inner)]
 
 
 def _unescaped(item: str) -> str:
-    return item.encode("latin-1", "backslashreplace").decode("unicode_escape", "ignore") if "\\" in item else item
+    if "\\" not in item:
+        return item
+    text = item.encode("latin-1", "backslashreplace").decode("unicode_escape", "ignore")
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON writes an emoji as two halves
 
 
 def _of_flags(lists: list[list[str]]) -> list[list[str]]:

@@ -5,7 +5,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 
 from PIL import Image
@@ -60,12 +60,12 @@ def masks_by_image(root: Path) -> dict[Path, Path | None]:
 
 
 def _shortened(files: Mapping[str, Path]) -> list[dict[str, Path]]:
-    """The files as they are, and without the words that start or end all their names. A number is never dropped."""
+    """The files as they are, and without the words that start or end all their names."""
     names = [stem.rpartition("/")[2] for stem in files]
     start = re.sub(r"\d.*", "", _common_start(names))
-    end = re.sub(r".*\d(?![^\W\d_])", "", _common_start([name[::-1] for name in names])[::-1])
+    end = _common_start([name[::-1] for name in names])[::-1]
     found = []
-    for prefix, suffix in dict.fromkeys([("", ""), *(("", one) for one in _ends(end)), (start, ""), (start, end)]):
+    for prefix, suffix in product(dict.fromkeys(["", start]), dict.fromkeys(["", *_ends(end)])):
         parts = ((*stem.rpartition("/"), path) for stem, path in files.items())
         found.append(
             {f"{folder}/{name.removeprefix(prefix).removesuffix(suffix)}": path for folder, _, name, path in parts}
@@ -80,8 +80,8 @@ def _common_start(names: list[str]) -> str:
 
 
 def _ends(words: str) -> list[str]:
-    """All of `_left_mask`, and `_mask`."""
-    return [words, *(words[mark.start() :] for mark in re.finditer(r"[-_. ]", words))]
+    """Of `0_left_mask`, both `_left_mask` and `_mask`; and of `0mask`, `mask`."""
+    return [words[mark.start() :] for mark in re.finditer(r"[-_. ]|[^\W\d_]+$", words)]
 
 
 def require_few_enough_pixels(paths: Iterable[Path]) -> None:

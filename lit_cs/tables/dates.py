@@ -17,17 +17,20 @@ _ISO = "ISO8601"
 _COMPACT = "%Y%m%d"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _EXACT_MONTH = f"(?:{'|'.join([*calendar.month_abbr[1:], *calendar.month_name[1:]])})"
+_ENDS_OF_MONTHS = "|".join(name[3:] for name in calendar.month_name[1:] if name[3:])
+_LONG_MONTH = rf"(?i)\b({'|'.join(calendar.month_abbr[1:])})(?:{_ENDS_OF_MONTHS}|t)?\b\.?"
 _WEEKDAY = r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 _DATE_LIKE = (
     rf"(?i)(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|(?:(?:0?[1-9]|[1-3]\d)[-/.]){{2}}(?:\d{{4}}|\d\d)"
     rf"|\d{{4}}-(?:0[1-9]|1[0-2])|\d{{4}}年\d\d?月\d\d?日"
-    rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} +\d\d?,? (?:[\d:]{{8}} (?:\S+ )?)?\d{{4}}"
+    rf"|\d{{4}}-{_EXACT_MONTH}-\d\d?|\d\d?[-/ ]{_MONTH}[-/ ,]+\d{{2,4}}"
+    rf"|{_MONTH} +\d\d?,? (?:[\d:]{{8}} (?:\S+ )?)?\d{{4}}"
     rf"|\d\d?{_EXACT_MONTH}(?:\d\d){{1,2}}"
     rf"|{_EXACT_MONTH}(?:[-/ ]?\d{{4}}|-\d\d)|(?:0[1-9]|1[0-2])/(?:19|20)\d\d)(?:[ T]\d\d?:\d\d.*)?"
 )
 _USUAL_DAYS = [
     *(mark.join([*order, year]) for mark in "/.-" for order in (("%d", "%m"), ("%m", "%d")) for year in ("%Y", "%y")),
-    *("%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%Y年%m月%d日", "%d%b%y", "%d%b%Y"),
+    *("%d-%b-%y", "%d/%b/%Y", "%Y-%b-%d", "%d %b %Y", "%b %d, %Y", "%Y年%m月%d日", "%d%b%y", "%d%b%Y"),
     *(f"{month}{mark}%Y" for month in ("%b", "%B") for mark in ("-", "/", " ", "")),
     *(f"%b %d %H:%M:%S {zone}%Y" for zone in ("", "%z ", "%Z ")),
     *("%m/%Y", "%b-%y", "%b-%d"),
@@ -109,6 +112,8 @@ def days(
         if not np.isnan(read).any() and (differs := read != readings[best]).any():
             problem = f"{{}} can be read in two ways. Give --data.date_format '{best}' or '{other}'"
             raise table.error(column, cells.spread(differs, False), problem, date_format=best)
+    if re.match(r"%[dm].%[dm].%y", best) and not (known_format or table.dialect.date_format):
+        _check_order(table, column, cells, best)
     if "%y" in best and not first_year:
         _check_century(table, column, cells, readings[best])
     if np.isnan(plain).any():
@@ -146,8 +151,11 @@ def _days(values: pd.Series, tidied: pd.Series, date_format: str, first_year: in
 
 
 def _tidied(values: pd.Series) -> pd.Series:
-    """Without a weekday, and with a space before the time."""
-    values = values.str.replace(_WEEKDAY, "", regex=True)
+    """Without a weekday, with a month of three letters and a plain day, and with a space before the time."""
+    if values.str.contains("[A-Za-z]{3}").any():
+        values = values.str.replace(_WEEKDAY, "", regex=True)
+        values = values.str.replace(_LONG_MONTH, r"\1", regex=True)
+        values = values.str.replace(r"\b(\d\d?)(?:st|nd|rd|th)\b", r"\1", regex=True)
     return values.str.replace(r"^([^:]*\d\d)(?:, | - | at |[-_])(\d\d?:\d\d)", r"\1 \2", regex=True)
 
 
@@ -157,6 +165,16 @@ def _serial_days(values: pd.Series, typical_day: float) -> np.ndarray:
     found = (serials.to_numpy() - _SERIAL_OF_1970).round(8)
     is_near = serials.notna().any() and abs(np.nanmedian(found) - typical_day) < _SERIAL_OF_1970 / 2
     return found if is_near else np.full(len(values), np.nan)
+
+
+def _check_order(table: Table, column: str, cells: Text, date_format: str) -> None:
+    """Refuse dates such as 24-02-10 whose first numbers are as few as years, and whose last are as many as days."""
+    parts = cells.values.str.extract(r"^(\d\d)\D(\d\d?)\D(\d\d)\b").dropna().astype(int)
+    could_be = len(parts) == len(cells.values) and parts[2].between(1, 31).all() and parts[1].max() <= 12
+    if could_be and parts[2].nunique() > max(12, 2 * parts[0].nunique()):
+        year_first = date_format[2].join(["%y", "%m", "%d"]) + date_format[8:]
+        problem = f"{{}} may have its year first. Give --data.date_format '{year_first}' or '{date_format}'"
+        raise table.error(column, cells.codes >= 0, problem, date_format=year_first)
 
 
 def _check_century(table: Table, column: str, cells: Text, found: np.ndarray) -> None:

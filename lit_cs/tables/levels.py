@@ -71,7 +71,7 @@ def _are_words(values: pd.Series) -> bool:
 def positions(
     table: Table, cells: Text, known: Mapping[str, int], *, resaved: bool = True, in_any_case: bool = True
 ) -> np.ndarray:
-    """Each row's position among the `numbered` values: -1 for an empty cell, and -2 for a value that is not there.
+    """Each row's position among the `known` values: -1 for an empty cell, and -2 for a value that is not there.
 
     With `resaved`, one of the two may have gone through a spreadsheet, which makes numbers of codes. The option
     `ignore_case` overrules `in_any_case`.

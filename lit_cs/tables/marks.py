@@ -14,6 +14,9 @@ IN_DOUBT = r"\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*"
 """A number whose one mark may be either."""
 _COMMA_IS_NO_DECIMAL = ("$", "US$", "£", "¥", "₹", "₩", "円", "元", "USD", "GBP", "JPY", "CNY", "INR")
 _AROUND_A_NUMBER = "$€£¥%()+-\N{MINUS SIGN} \xa0"
+_IP_ADDRESS = r"(?:[12]?\d?\d\.){3}[12]?\d?\d"
+_NO_PROOF = re.compile(rf"[1-9],[1-9]|{_IP_ADDRESS}")
+"""Two choices of a survey are no decimal."""
 _CELLS_AS_PROOF = 50_000
 _TYPOS = 0.05
 
@@ -49,7 +52,7 @@ def looks_like_grouped_codes(values: pd.Series) -> pd.Series:
     for marks in _USUAL:
         if codes.any():
             codes &= ~marks.can_read(values)
-    return codes
+    return codes | values.str.fullmatch(_IP_ADDRESS)
 
 
 def allowed_marks(table: Table, column: str) -> list[Marks]:
@@ -159,6 +162,7 @@ def _decimals_shown(table: Table) -> set[str]:
             texts = [cell for cell in cells if isinstance(cell, str)] if spelling.wanted.may_hold_numbers(name) else []
             values = {" ".join(cell.strip(_AROUND_A_NUMBER).split()) for cell in texts if re.search(r"\d", cell)}
             readers = {one.decimal for one in _USUAL if all(re.fullmatch(_pattern(one), value) for value in values)}
-            if len(readers) == 1:
+            marked = [value for value in values if re.search("[.,]", value)]
+            if len(readers) == 1 and (spelling.has_semicolons or not all(map(_NO_PROOF.fullmatch, marked))):
                 spelling.decimals_shown |= readers
     return spelling.decimals_shown

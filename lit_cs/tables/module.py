@@ -88,6 +88,7 @@ class TableDataModule(WeightedDataModule):
         quotes: true if quotes may enclose any lines as one cell, and false if all quotes are text.
         skip_rows: The number of rows above the header. By default, the header is the row that names the target.
         header: false if the file has none. The columns are then named 1, 2, ...
+        all_rows: true if every row under the header is data, and none is units, a total or a remark.
         sheet: The sheet of a workbook. By default the visible one that has the columns.
         decimal: The decimal mark, '.' or ','. By default, as the cells show.
         thousands: The thousands mark, likewise.
@@ -126,6 +127,7 @@ class TableDataModule(WeightedDataModule):
         quotes: bool | None = None,
         skip_rows: int = 0,
         header: bool | None = None,
+        all_rows: bool = False,
         sheet: str | None = None,
         decimal: str | None = None,
         thousands: str | None = None,
@@ -163,6 +165,7 @@ class TableDataModule(WeightedDataModule):
             quotes=quotes,
             skip_rows=skip_rows,
             header=header,
+            all_rows=all_rows,
             sheet=sheet,
             decimal=decimal,
             thousands=thousands,

@@ -82,11 +82,13 @@ def distinct_names(names: Iterable[str], source: object, unique: Collection[str]
     repeated = [name for name, times in Counter(names).items() if times > 1]
     barred = [name for name in repeated if name in unique]
     require(not barred, f"{source} has several columns named {listed(barred)}: rename all but the one that is meant")
+    taken = set(names)
     for name in repeated:
-        free = (new for number in count(1) if (new := f"{name}.{number}") not in names)
+        free = (new for number in count(1) if (new := f"{name}.{number}") not in taken)
         places = [place for place, other in enumerate(names) if other == name][1:]
         for place in places:
             names[place] = next(free)
+            taken.add(names[place])
         new_names = listed(names[place] for place in places)
         warn(f"{source} has several columns named {name!r}. After the first, they are named {new_names}")
     return names

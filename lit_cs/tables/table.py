@@ -1,11 +1,12 @@
 """A table in memory, and the options that say how it is spelled."""
 
 import json
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ class Dialect:
     quotes: bool | None = None
     skip_rows: int = 0
     header: bool | None = None
+    all_rows: bool = False
     sheet: str | None = None
     decimal: str | None = None
     thousands: str | None = None
@@ -52,14 +54,24 @@ class Dialect:
             f"--data.thousands {self.thousands!r} is also --data.decimal",
         )
         require(
-            self.separator is None or len(self.separator) == 1,
-            f"--data.separator is one character, not {self.separator!r}",
+            self.separator is None or (len(self.separator) == 1 and self.separator not in '"\r\n'),
+            f"--data.separator is one character, and no quote or line end. It is not {self.separator!r}",
         )
+        if self.date_format:
+            _check_date_format(self.date_format)
         require(self.skip_rows >= 0, f"--data.skip_rows must not be negative, got {self.skip_rows}")
         require(
             self.first_year is None or 1700 <= self.first_year <= 2100,
             f"--data.first_year is a year from 1700 to 2100, not {self.first_year}",
         )
+
+
+@cache
+def _check_date_format(date_format: str) -> None:
+    try:
+        pd.to_datetime(["1"], format=date_format, errors="coerce")
+    except (ValueError, re.error) as error:
+        raise UserError(f"--data.date_format takes strptime's codes, as in '%d/%m/%Y': {error}") from error
 
 
 def as_flags(**options: Any) -> str:

@@ -152,6 +152,7 @@ PRINTED = {
     "json": json.dumps,
     "numpy": lambda tags: str(np.array(tags)),
     "tuple": lambda tags: str(tuple(tags)),
+    "set": lambda tags: str(set(tags)),
     "sql": lambda tags: "{" + ",".join(tags) + "}",
     "semicolons": "; ".join,
     "stored": list,

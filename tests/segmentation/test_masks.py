@@ -189,6 +189,8 @@ def test_crops_favour_the_rare_class_and_their_weights_undo_that(tmp_path):
     ("images", "masks"),
     [
         ("images/{}.png", "masks/{}_mask.png"),
+        ("images/2{}_training.png", "masks/2{}_manual1.png"),
+        ("images/c_{}_0000.png", "labels/c_{}.png"),
         ("image/{}.png", "label/{}.png"),
         ("Images/img_1{}.png", "GT/mask_1{}.png"),
         ("images/{}_left_photo.png", "annotations/{}_left_gt.png"),

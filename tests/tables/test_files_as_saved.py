@@ -225,6 +225,7 @@ def test_following_the_advice_gives_these_values(cells, expected):
         (["1,976", "2"], {"d": ["0,5", "1,5"]}, [1.976, 2]),
         (["1.976", "2"], {"d": ["0,5", "1,5"]}, [1976, 2]),
         (["1.976", "2"], {}, [1.976, 2]),
+        (["1.976", "2"], {"d": ["192.168.100.101", "192.168.100.102"], "e": ["1,2", "3"]}, [1.976, 2]),
     ],
     ids=str,
 )
@@ -271,6 +272,8 @@ DAYS = pd.date_range("2020-12-17", periods=30, freq="5D")
     [
         (DAYS.strftime("%Y%m%d"), {}),
         (DAYS.strftime("%d%m%Y"), {"date_format": "%d%m%Y"}),
+        (DAYS.strftime("%d/%b/%Y"), {}),
+        (DAYS.strftime("%b. %dth, %Y").str.replace("Mar.", "March"), {}),
         (DAYS.strftime("%A, %B %d, %Y"), {}),
         (DAYS.strftime("%a %b %d %H:%M:%S +0000 %Y"), {}),
     ],
@@ -287,6 +290,19 @@ def test_a_spreadsheet_s_serial_numbers_are_the_dates_of_a_trained_column(name):
     for wrong in (18613, 2020):
         with pytest.raises(UserError, match="not a date"):
             values(encoding, [wrong], name)
+
+
+def test_two_digit_years_that_seem_to_come_first_are_asked_about():
+    with pytest.raises(UserError, match="may have its year first"):
+        fitted(saved(DAYS.strftime("%y-%m-%d")))
+
+
+@pytest.mark.parametrize(
+    "options", [{"date_format": "%-d"}, {"date_format": "%d%d"}, {"separator": '"'}, {"encoding": "hex"}]
+)
+def test_an_option_that_cannot_work_is_named(options):
+    with pytest.raises(UserError, match=f"--data.{next(iter(options))}"):
+        fitted(saved([1, 2]), **options)
 
 
 def test_a_new_file_may_spell_its_dates_otherwise():

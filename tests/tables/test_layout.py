@@ -65,6 +65,8 @@ def assert_rows(frame, rows, header=HEADER):
             [HEADER, *ROWS[:3], ["Total", "", 69], *ROWS[3:], ["Total", "", SUMS[1] - 69], ["Total", "", SUMS[1]]],
             "5, 33, 34",
         ),
+        ([HEADER, *ROWS, ["Min", 0, 10], ["Max", 22, 197], ["Count", 30, 30]], "totals in rows 32, 33, 34"),
+        ([HEADER, *ROWS, [], ["Note: region", " visits", " and sales are made up"]], "remarks in row 33"),
         ([HEADER, *ROWS, ["(30 rows)"]], "remarks in row 32"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -88,13 +90,32 @@ def test_what_is_no_data_is_passed_over_and_named_in_one_line(lines, said):
         [*ROWS, ["West", "", ""]],
         [["West", "unknown", "n/a"], *ROWS],
         [["sales", 1, 2], *ROWS],
+        [*ROWS, ["Max", 22, 80]],
+        [["good", 1, 100], ["poor", 2, 150], ["average", 3, 170], ["good", 2, 200]],
+        [["Aldi", 3, 100], ["Lidl", 4, 150], ["Total Wine", 7, 170], ["Spar", 2, 200]],
+        [*ROWS, ["New York", "", 12]],
+        [*ROWS, ["Isle of Man", "", 12]],
     ],
-    ids=["a firm", "a level", "a large row", "a sparse row", "a row of no values", "a name as a value"],
+    ids=lambda rows: str(rows[-1]),
 )
 def test_rows_of_data_that_look_like_others_stay(rows):
     with notes() as found:
         assert_rows(read([HEADER, *rows]), rows)
     assert not found
+
+
+def test_subtotals_are_found_in_a_later_column_and_the_flag_keeps_all_rows():
+    rows = [
+        [shop, item, visits, 10 * visits] for shop in "AB" for item, visits in (("x", 1), ("y", 2), ("Subtotal", 3))
+    ]
+    header = ["shop", *HEADER]
+    assert_rows(read([header, *rows]), [row for row in rows if row[1] != "Subtotal"], header)
+    assert_rows(read([header, *rows], all_rows=True), rows, header)
+
+
+def test_years_may_name_the_columns_under_a_group():
+    lines = [["region", "Visits", "", "sales"], ["", 2023, 2024, ""], *([*row, 5] for row in ROWS)]
+    assert_rows(read(lines), lines[2:], ["region", "2023", "2024", "sales"])
 
 
 def test_a_class_that_is_given_for_the_target_makes_no_row_the_header():

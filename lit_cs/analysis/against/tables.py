@@ -13,7 +13,7 @@ from lit_cs.tables.module import TableDataModule
 from lit_cs.tables.table import Dialect
 from lit_cs.tables.text.identity import text_digests
 
-_LAYOUT = ("separator", "encoding", "quotes", "skip_rows", "header", "sheet", "decimal", "thousands")
+_LAYOUT = ("separator", "encoding", "quotes", "skip_rows", "header", "all_rows", "sheet", "decimal", "thousands")
 
 
 def table_rows(trained: DataDescription, tested: DataDescription, data: WeightedDataModule) -> Rows | None:

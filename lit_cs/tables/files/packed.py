@@ -67,9 +67,10 @@ def blocks_of_lines(path: Path, encoding: str, characters: int) -> Iterator[Line
 
 def _codec(encoding: str) -> str:
     try:
-        return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        "".encode(encoding)  # which refuses a codec such as base64 too
     except LookupError as error:
         raise UserError(f"--data.encoding: {error}") from error
+    return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
 
 def _unpacked(raw: BinaryIO, path: Path) -> Any:

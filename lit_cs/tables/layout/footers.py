@@ -3,38 +3,65 @@
 import re
 from collections.abc import Collection
 
+import numpy as np
 import pandas as pd
 
-from lit_cs.tables.layout.grid import PREVIEW_ROWS, as_text, column_of, count_filled
+from lit_cs.tables.layout.grid import are_figures, as_text, column_of, count_filled, is_figure
 
 _MOST_ROWS = 300
+_ROWS_TO_COMPARE = 100
+_LEAST_TO_COMPARE = 4
 _FENCE = re.compile(r"```|~~~|\x1a")
-_HEADED = re.compile(r"\w+: ")
-_REMARK = re.compile(r"^[#*(©]|:$|\S\s+\S|^[-=_+]{3}")
+_HEADED = re.compile(r"[^\W\d][\w ]{0,20}:(?: |$)")
+_REMARK = re.compile(r"^[#*(©] ?.*[^\W\d]{3}|[^\W\d]:(?: |$)|\S\s+[^\W\d]+\s+\S|^[-=_+]{3}")
 
 
 def count_remarks(frame: pd.DataFrame, short_lines: Collection[int]) -> int:
     """How many of the last rows are no data. A row of data may be nearly empty too, but is like those above it."""
-    width = frame.shape[1]
-    sparse = 0
-    for position in range(len(frame) - 1, max(0, len(frame) - 1 - _MOST_ROWS), -1):
-        if count_filled(as_text(frame.iloc[[position]])[0]) > (2 if width > 2 else 1):
-            break
-        sparse += 1
-    if not sparse:
-        return 0
-    tail = frame.tail(sparse + PREVIEW_ROWS)
-    rows = as_text(tail)
-    above = rows[:-sparse]
+    count = _set_off(frame)
+    return count + _alone_on_their_lines(frame.iloc[: len(frame) - count], short_lines)
 
-    for count in range(sparse):
-        row = rows[-1 - count]
-        number = tail.index[-1 - count]
+
+def _set_off(frame: pd.DataFrame) -> int:
+    """The last rows that lie below an empty one, and of which none looks like data."""
+    numbers = frame.index[-_MOST_ROWS:].to_numpy()
+    count = 0
+    for start in (len(frame) - len(numbers) + 1 + np.flatnonzero(np.diff(numbers) > 1))[::-1]:
+        above = as_text(frame.iloc[max(0, start - _ROWS_TO_COMPARE) : start])
+        of_figures = [place for place in range(frame.shape[1]) if are_figures(column_of(above, place))]
+        if not all(_is_no_data(row, of_figures) for row in as_text(frame.iloc[start : len(frame) - count])):
+            break
+        count = len(frame) - start
+    return count
+
+
+def _is_no_data(row: list[str], of_figures: list[int]) -> bool:
+    first = next(filter(None, row))
+    if _FENCE.fullmatch(first) or (len(row) > 2 and count_filled(row) == 1 and not is_figure(first)):
+        return True
+    among_figures = [row[place] for place in of_figures if row[place]]
+    has_figures = any(map(is_figure, among_figures))
+    if _HEADED.match(first):
+        return len(row) > 1 and (not has_figures or not row[-1])
+    return not has_figures and any(re.search(r"[^\W\d]{3}", cell) for cell in among_figures) and not all(row)
+
+
+def _alone_on_their_lines(frame: pd.DataFrame, short_lines: Collection[int]) -> int:
+    """The last rows of one cell, or of a heading such as `Source:` and a few more, that are unlike their column."""
+    width = frame.shape[1]
+    rows: list[list[str]] = []
+    for position in range(len(frame) - 1, max(0, len(frame) - 1 - _MOST_ROWS), -1):
+        (row,) = as_text(frame.iloc[[position]])
+        if count_filled(row) > 1 and not (_HEADED.match(row[0]) and not row[-1]):
+            break
+        rows.append(row)
+    above = as_text(frame.iloc[: len(frame) - len(rows)].tail(_ROWS_TO_COMPARE)) if rows else []
+
+    for count, row in enumerate(rows):
         place, first = next((place, cell) for place, cell in enumerate(row) if cell)
-        is_foreign = width > 1 and _REMARK.search(first) and not any(map(_REMARK.search, column_of(above, place)))
-        is_set_off = number - tail.index[len(above) - 1] > sparse - count
-        is_alone = width > 2 and count_filled(row) == 1 and not place
-        is_note = is_set_off and (is_alone or (width > 1 and _HEADED.match(first)))
-        if not (_FENCE.fullmatch(first) or is_foreign or is_note or (is_alone and number in short_lines)):
+        column = column_of(above, place)
+        is_foreign = len(column) >= _LEAST_TO_COMPARE and _REMARK.search(first) and not any(map(_REMARK.search, column))
+        is_cut_short = width > 2 and count_filled(row) == 1 and frame.index[-1 - count] in short_lines
+        if not (_FENCE.fullmatch(first) or is_foreign or is_cut_short):
             return count
-    return sparse
+    return len(rows)

@@ -14,6 +14,7 @@ _MOST_EXPLAINING_ROWS = 3
 _UNITS_FOR_A_VALUE = 4
 _RULE = re.compile(r"[-=:+| ]{3,}|:?-+:?")
 _NO_UNIT = re.compile(rf"[-–—?.]*|{MAY_MEAN_NO_VALUE}", re.IGNORECASE)
+_YEAR = re.compile(r"\b(?:19|20)\d\d\b")
 _IN_BRACKETS = re.compile(r"[(\[].*[)\]]")
 
 
@@ -45,13 +46,16 @@ def find_header(grid: Grid, dialect: Dialect, wanted: Wanted) -> Header:
     if place > filled[0] and _names_more_columns(rows[place - 1], cells):
         cells = _joined(rows[place - 1], cells)
         findings = [f"the header is rows {place} and {place + 1}"]
-    elif _goes_on_below(cells, rows[place + 1 :], wanted):
+    elif not dialect.all_rows and _goes_on_below(cells, rows[place + 1 :], wanted):
         place += 1
         cells = _joined(cells, rows[place])
         findings = [f"the header is rows {place} and {place + 1}"]
 
     above_data = place + 1
-    while above_data < min(len(rows), place + 1 + _MOST_EXPLAINING_ROWS) and _explains(rows[above_data:]):
+    last = min(len(rows), above_data + (0 if dialect.all_rows else _MOST_EXPLAINING_ROWS))
+    respelled = wanted.respelled(cells)
+    of_numbers = {at for at, cell in enumerate(cells) if wanted.may_hold_numbers(respelled.get(cell, cell))}
+    while above_data < last and _explains(rows[above_data:], of_numbers):
         above_data += 1
         findings.append(f"row {above_data} explains the columns")
     return Header(_spread(cells, grid, place), place, above_data, findings)
@@ -115,14 +119,15 @@ def _goes_on_below(upper: list[str], rows: list[list[str]], wanted: Wanted) -> b
     pairs = list(zip_longest(upper, rows[0], fillvalue=""))
     keeps_wanted = wanted.count_in(_joined(upper, rows[0])) >= max(1, wanted.count_in(upper))
     names_a_blank = any(below and not above and not _RULE.fullmatch(below) for above, below in pairs)
-    return keeps_wanted and names_a_blank and not _count_values(rows[0], rows[1:])
+    no_years = ["" if _YEAR.fullmatch(cell) else cell for cell in rows[0]]
+    return keeps_wanted and names_a_blank and not _count_values(no_years, rows[1:])
 
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     return [below or above for above, below in zip_longest(upper, lower, fillvalue="")]
 
 
-def _explains(rows: list[list[str]]) -> bool:
+def _explains(rows: list[list[str]], of_numbers: set[int]) -> bool:
     """Whether the first row is a rule, or has words such as units wherever the others have figures."""
     row, *below = rows
     if any("---" in cell or "===" in cell for cell in row) and all(_RULE.fullmatch(cell) for cell in row if cell):
@@ -135,8 +140,10 @@ def _explains(rows: list[list[str]]) -> bool:
         if _NO_UNIT.fullmatch(cell):
             continue
         column = column_of(others, place)
-        has_figures = are_figures(column[_MOST_EXPLAINING_ROWS - 1 :] or column)
-        if is_figure(cell) or cell in column:
+        has_figures = (
+            place in of_numbers and len(row) > 1 and are_figures(column[_MOST_EXPLAINING_ROWS - 1 :] or column)
+        )
+        if is_figure(cell) or cell in column or (has_figures and _YEAR.search(cell)):
             values += 1
         elif has_figures:
             units += 1

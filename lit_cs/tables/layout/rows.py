@@ -38,6 +38,7 @@ def laid_out(grid: Grid, dialect: Dialect, wanted: Wanted, chunk_rows: int) -> I
 class _Reading:
     def __init__(self, grid: Grid, dialect: Dialect, wanted: Wanted) -> None:
         self.grid = grid
+        self.takes_all_rows = dialect.all_rows
         self.header = find_header(grid, dialect, wanted)
         cells = self.header.cells
         width = max(place + 1 for place, cell in enumerate(cells) if cell or unnamed(place) in wanted.names)
@@ -56,7 +57,7 @@ class _Reading:
         for block in self.grid.blocks(mode(lengths or [width]), self.header.row):
             frame = self.ragged.padded(block)
             above = frame.index.searchsorted(self.header.above_data + 1)
-            self._top += [row for _, row in frame.iloc[:above].iterrows() if width > 1]
+            self._top += [row for _, row in frame.iloc[:above].iterrows() if width > 1 and not self.takes_all_rows]
             frame = frame.iloc[above:]
             filled = _without(frame, _blank_rows(frame))
             if len(frame):
@@ -66,10 +67,11 @@ class _Reading:
 
     def data(self, frame: pd.DataFrame, *, is_end: bool) -> pd.DataFrame:
         """Consecutive ones of those rows, without remarks and totals."""
-        if is_end and (remarks := count_remarks(frame, self.ragged.short)):
-            frame = self._pass_over("remarks", frame, frame.index[-remarks:])
-        summaries = Summaries(frame, is_start=self._is_start, is_end=is_end).positions()
-        frame = self._pass_over("totals", frame, frame.index[summaries])
+        if not self.takes_all_rows:
+            remarks = count_remarks(frame, self.ragged.short) if is_end else 0
+            frame = self._pass_over("remarks", frame, frame.index[len(frame) - remarks :])
+            summaries = Summaries(frame, is_start=self._is_start, is_end=is_end).positions()
+            frame = self._pass_over("totals", frame, frame.index[summaries])
         self.ragged.check(frame)
         self._is_start = False
         return frame.set_axis(self.names, axis=1)
@@ -80,6 +82,10 @@ class _Reading:
         findings += [f"passed over {what} in {_rows(rows)}" for what, rows in self.passed_over.items() if rows]
         if self.ragged.count:
             findings.append(f"{self.ragged.count:,} rows leave out their last cells, which are read as empty")
+        if any(any(row[len(self.names) :]) for row in self.grid.first_rows[self.header.above_data :]):
+            findings.append("the last columns have no name, and are left out")
+        if any(self.passed_over.values()) or self.header.above_data > self.header.row + 1:
+            findings[-1] += ". To take every row under the header as data, give --data.all_rows true"
         if findings:
             note(f"{path}: {'; '.join(findings)}")
         if self.blank_rows:

@@ -1,37 +1,48 @@
-"""Rows of totals, subtotals and means."""
+"""Rows of totals, subtotals and statistics."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, partial
-from typing import Any
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from lit_cs.tables.layout.figures import STATISTICS, Figures, rough_number
 from lit_cs.tables.layout.grid import are_figures, as_text, column_of
-from lit_cs.tables.names import clean_name
 
 _TOTAL = (
     r"(?:grand |sub-? ?)?totals?|totale?s?|totaal|totalt|sum|summe|summa|somme|suma|gesamt(?:summe|ergebnis)?|insgesamt"
     r"|zwischensumme|razem|итого|всего|合計|総計|小計|計|合计|总计|小计|합계|총계"
 )
-_WORD = rf"(?i)\s*(?:(?:.{{1,40}} )?(?:{_TOTAL})|total .{{1,30}}|average|avg|mean|median|min|max|count|overall)[:.]?\s*"
-_TOLERANCE = 1e-3
+_OF_A_TOTAL = rf"(?i)\s*(?:(?:.{{1,40}} )?(?:{_TOTAL})|total .{{1,30}})[:.]?\s*"
 _ROWS_TO_GLANCE_AT = 20
 _MOST_AT_THE_END = 8
-_LEAST_ADDED = 3
-_LEAST_ROWS_UNNAMED = 5
+_COLUMNS_SEARCHED = 3
+_MANY_TERMS = 5
+"""So many add up to another row's number by chance too seldom to matter."""
+
+
+class _Row(NamedTuple):
+    position: int
+    word: str
+    """Such as Total; or empty."""
+    figures: list[int]
+    """The places of its numbers."""
+    is_bare: bool
+    """Whether it has no other text."""
+    has_a_gap: bool
+    """Whether it lacks text in a column that always has some."""
 
 
 class Summaries:
     """Finds them among consecutive rows of a file.
 
-    A word alone is not enough, since Total is a firm too. The row must add up, or be blank where others never are.
+    A word alone is not enough, since Total is a firm and Max a name. The row's figures must bear it out.
 
     Args:
         frame: The rows.
-        is_start: Whether the data begins with them. If not, a total need only reach their sum.
+        is_start: Whether the data begins with them.
         is_end: Whether the data ends with them.
     """
 
@@ -39,137 +50,118 @@ class Summaries:
         self.frame = frame
         self.is_start = is_start
         self.is_end = is_end
-        sample = [row for row in as_text(frame.head(_ROWS_TO_GLANCE_AT)) if not re.fullmatch(_WORD, row[0])]
-        columns = [column_of(sample, place) for place in range(frame.shape[1])]
-        self.figures = [place for place, cells in enumerate(columns) if are_figures(cells[:-1] or cells)]
-        self.words = sorted(set(range(frame.shape[1])) - set(self.figures))
-        self.always_filled = {place for place, cells in enumerate(columns) if len(cells) > 3 and all(cells[:-1])}
-        self._numbers = cache(self._column)
-        self._named = self._with_a_word()
-        self._is_data = ~np.isin(np.arange(len(frame)), self._named)
+        sample = [
+            row for row in as_text(frame.head(_ROWS_TO_GLANCE_AT)) if not re.fullmatch(_OF_A_TOTAL, _word_in(row))
+        ]
+        columns = [column_of(sample[:-1] or sample, place) for place in range(frame.shape[1])]
+        self._of_figures = [place for place, cells in enumerate(columns) if are_figures(cells)]
+        self._of_text = sorted(set(range(frame.shape[1])) - set(self._of_figures))
+        self._always_filled = [place for place in self._of_text if len(columns[place]) > 2 and all(columns[place])]
+        self._is_data = np.ones(len(frame), bool)
+        self._figures = cache(lambda place, decimal: Figures(frame[place].tolist(), decimal, self._is_data))
 
     def positions(self) -> list[int]:
-        if len(self._named) > len(self.frame) / 2 or len(self.frame) < 3:
+        named = self._with_a_word()
+        if len(named) > len(self.frame) / 2 or len(self.frame) < 3:
             return []
-        data = self._is_data.nonzero()[0]
+        self._is_data[named] = False
+        first, last = self._is_data.nonzero()[0][[0, -1]]
+        rows = self._rows(named)
+        times = Counter(row.word for row in rows)
         found = []
-        for previous, position in zip([-1, *self._named], self._named, strict=False):
-            is_outside = (self.is_start and position < data[0]) or (self.is_end and position > data[-1])
-            if self._is_subtotal(position, previous + 1) or (is_outside and self._is_total(position)):
-                found.append(position)
+        for previous, row in zip([-1, *named], rows, strict=False):
+            is_outside = (self.is_start and row.position < first) or (self.is_end and row.position > last)
+            if not re.fullmatch(_OF_A_TOTAL, row.word):
+                is_summary = is_outside and bool(row.word) and self._has_statistics(row)
+            else:
+                is_summary = self._is_total(row, previous + 1, is_outside, is_own_word=times[row.word] == 1)
+            found += [row.position] if is_summary else []
         if self.is_end and self._is_data[-1] and self._ends_in_a_sum():
             found.append(len(self.frame) - 1)
         return found
 
     def _with_a_word(self) -> list[int]:
-        """The rows with such a word in their first column or first of text, and the last rows with one anywhere."""
+        """The rows with a word for a total in one of their first columns, and the last rows with any such word."""
         found: set[int] = set()
-        for place in {0, *self.words[:1]}:
-            found.update(self.frame[place].astype(str).str.fullmatch(_WORD).to_numpy(bool).nonzero()[0].tolist())
+        for place in {0, *self._of_text[:_COLUMNS_SEARCHED]}:
+            found.update(self.frame[place].astype(str).str.fullmatch(_OF_A_TOTAL).to_numpy(bool).nonzero()[0].tolist())
         last_rows = as_text(self.frame.tail(_MOST_AT_THE_END)) if self.is_end else []
-        for position, row in enumerate(last_rows, len(self.frame) - len(last_rows)):
-            if self._has_own_word(row, position):
-                found.add(position)
+        for position, row in zip(range(len(self.frame) - 1, -1, -1), reversed(last_rows), strict=False):
+            if not _word_in(row):
+                break
+            found.add(position)
         return sorted(found)
 
-    def _is_subtotal(self, position: int, start: int) -> bool:
-        """Whether it adds up the rows from `start` on. A level may do so too, but not in a column such as a year."""
-        row = self._row(position)
-        figures = self._filled_figures(row)
-        above = np.zeros(len(self.frame), bool)
-        above[start:position] = True
-        adds_up = partial(self._adds_up, position=position, rows=above, is_whole=self.is_start or start > 0)
-        if self._has_a_gap(row) or (not self._other_words(row) and self._has_own_word(row, position)):
-            return any(adds_up(place, least=1 if self._has_a_gap(row) else 2) for place in figures)
-        is_bare = bool(figures) and position - start > 1 and not self._other_words(row)
-        return is_bare and all(adds_up(place, least=0) for place in figures)
+    def _rows(self, positions: list[int]) -> list[_Row]:
+        found = []
+        for position, cells in zip(positions, as_text(self.frame.iloc[positions]), strict=True):
+            word = _word_in(cells)
+            figures = [place for place in self._of_figures if any(map(str.isdigit, cells[place]))]
+            is_bare = all(cells[place].strip("-–—") in ("", word) for place in self._of_text)
+            found.append(_Row(position, word, figures, is_bare, not all(cells[at] for at in self._always_filled)))
+        return found
 
-    def _is_total(self, position: int) -> bool:
-        row = self._row(position)
-        is_bare = not self._other_words(row)
-        if is_bare and self._has_a_gap(row):
-            return True
-        if not self._has_own_word(row, position):
+    def _is_total(self, row: _Row, start: int, is_outside: bool, *, is_own_word: bool) -> bool:
+        """Of the rows from `start` up to it or, if it `is_outside` the data, of all.
+
+        A word that recurs may be a level, as Total beside Male and Female. A column such as the year tells that.
+        """
+        sums = [self._sums(row, start, row.position, is_whole=self.is_start or start > 0)]
+        if is_outside:
+            sums.append(self._sums(row, 0, len(self.frame), is_whole=self.is_start and self.is_end))
+        for terms in filter(None, sums):
+            if len(terms) == len(row.figures) and max(terms) > 1:
+                return True
+            if (row.has_a_gap and max(terms)) or (is_own_word and max(terms) >= _MANY_TERMS):
+                return True
+        if not (is_outside and row.is_bare and re.fullmatch(f"(?i)(?:{_TOTAL}):?", row.word)):
             return False
-        figures = self._filled_figures(row)
-        is_whole = self.is_start and self.is_end
-        if any(self._adds_up(place, position, self._is_data, 2, is_whole=is_whole) for place in figures):
-            return True
-        return is_bare and bool(figures) and all(self._is_mean_or_beyond(place, position) for place in figures)
+        is_beyond = (any(one.is_beyond_all(row.position) for one in self._readings(at)) for at in row.figures)
+        return row.has_a_gap or (is_own_word and bool(row.figures) and all(is_beyond))
+
+    def _has_statistics(self, row: _Row) -> bool:
+        (functions,) = (one for words, one in STATISTICS.items() if re.fullmatch(f"(?i)(?:{words})[:.]?", row.word))
+        if not row.is_bare or self._is_data.sum() < _MANY_TERMS:
+            return False
+        if not self.is_start:  # the statistics of these rows are not those of all
+            return row.has_a_gap
+        agree = [any(one.is_statistic(row.position, functions) for one in self._readings(at)) for at in row.figures]
+        return bool(agree) and all(agree) and self._has_own_word(row)
+
+    def _has_own_word(self, row: _Row) -> bool:
+        """Whether no row of data has that word, as it would if it were a rating."""
+        return not self.frame[self._of_text].iloc[self._is_data].isin([row.word]).any(axis=None)
 
     def _ends_in_a_sum(self) -> bool:
         """Whether the last row, which has no such word, is the sum of the others in most of its figures."""
-        *above, row = as_text(self.frame.tail(_ROWS_TO_GLANCE_AT))
-        if len(above) < _LEAST_ROWS_UNNAMED or any(row[at] in filter(None, column_of(above, at)) for at in self.words):
+        *above, cells = as_text(self.frame.tail(_ROWS_TO_GLANCE_AT))
+        if len(above) < _MANY_TERMS or any(cells[at] in filter(None, column_of(above, at)) for at in self._of_text):
             return False
-        figures = self._filled_figures(row)
-        least = max((len(figures) + 1) // 2, 1 if len(self.frame) > _ROWS_TO_GLANCE_AT else 2)
-        largest = [place for place in figures if _is_largest(row[place], column_of(above, place))]
-        others = self._is_data.copy()
-        others[-1] = False
-        add_up = (
-            self._adds_up(place, len(others) - 1, others, _LEAST_ADDED, is_whole=self.is_start) for place in largest
-        )
-        return len(largest) >= least and sum(add_up) >= least
+        (row,) = self._rows([len(self.frame) - 1])
+        largest = [place for place in row.figures if _is_largest(cells[place], column_of(above, place))]
+        if len(largest) <= len(row.figures) / 2:  # so that a clean file's columns need not be summed
+            return False
+        terms = self._sums(row._replace(figures=largest), 0, row.position, is_whole=self.is_start)
+        return len(terms) > len(row.figures) / 2 and sum(terms) >= 2 * _MANY_TERMS
 
-    def _row(self, position: int) -> list[str]:
-        return list(map(clean_name, self.frame.iloc[position].tolist()))
+    def _sums(self, row: _Row, start: int, stop: int, *, is_whole: bool) -> list[int]:
+        """The number of terms, for each of the row's figures that is the sum of these rows."""
+        found = [
+            max(one.terms_in(row.position, start, stop, is_whole=is_whole) for one in self._readings(place))
+            for place in row.figures
+        ]
+        return [terms for terms in found if terms >= 0]
 
-    def _has_a_gap(self, row: list[str]) -> bool:
-        return any(not row[place] for place in self.always_filled)
+    def _readings(self, place: int) -> list[Figures]:
+        return [self._figures(place, decimal) for decimal in ".,"]
 
-    def _has_own_word(self, row: list[str], position: int) -> bool:
-        return any(re.fullmatch(_WORD, cell) and self._is_alone(place, position) for place, cell in enumerate(row))
 
-    def _other_words(self, row: list[str]) -> list[str]:
-        return [row[at] for at in self.words if row[at].strip("-–—") and not re.fullmatch(_WORD, row[at])]
-
-    def _filled_figures(self, row: list[str]) -> list[int]:
-        return [place for place in self.figures if any(map(str.isdigit, row[place]))]
-
-    def _is_alone(self, place: int, position: int) -> bool:
-        """Whether no other row has that cell. Else it is a level, as Total may be beside Male and Female."""
-        return int((self.frame[place] == self.frame.iat[position, place]).sum()) == 1
-
-    def _adds_up(self, place: int, position: int, rows: np.ndarray, least: int, *, is_whole: bool) -> bool:
-        """Whether the cell is the sum of these rows, of which at `least` so many are not 0."""
-        for values in self._readings(place):
-            total = np.nansum(values[rows])
-            terms = np.count_nonzero(np.nan_to_num(values[rows]))
-            if is_whole and np.isclose(values[position], total, rtol=_TOLERANCE, atol=0):
-                return bool(terms >= least)
-            if not is_whole and terms >= _ROWS_TO_GLANCE_AT and values[position] >= np.nansum(abs(values[rows])):
-                return True
-        return False
-
-    def _is_mean_or_beyond(self, place: int, position: int) -> bool:
-        for values in self._readings(place):
-            data = values[self._is_data & ~np.isnan(values)]
-            if len(data) > _LEAST_ADDED and (
-                values[position] > 2 * data.max() or np.isclose(values[position], data.mean(), rtol=0.01, atol=0)
-            ):
-                return True
-        return False
-
-    def _readings(self, place: int) -> Iterator[np.ndarray]:
-        """The column's numbers under either decimal mark, which is not yet known."""
-        return (self._numbers(place, decimal) for decimal in ".,")
-
-    def _column(self, place: int, decimal: str) -> np.ndarray:
-        return np.array([_number(cell, decimal) for cell in self.frame[place].tolist()])
+def _word_in(cells: list[str]) -> str:
+    statistic = f"(?i)(?:{'|'.join(STATISTICS)})[:.]?"
+    return next((cell for pattern in (_OF_A_TOTAL, statistic) for cell in cells if re.fullmatch(pattern, cell)), "")
 
 
 def _is_largest(cell: str, others: list[str]) -> bool:
-    return any(all(not abs(_number(other, mark)) >= abs(_number(cell, mark)) for other in others) for mark in ".,")
-
-
-def _number(cell: Any, decimal: str) -> float:
-    """What a cell roughly says, with any unit and marks. NaN if it says no number."""
-    if decimal == "." or not isinstance(cell, str):
-        with suppress(TypeError, ValueError):
-            return float(cell)
-    text = str(cell).strip()
-    with suppress(ValueError):
-        size = float(re.sub(rf"[^\d{decimal}]", "", text).replace(decimal, "."))
-        return -size if re.search(r"^\D*[-−(]|-$", text) else size
-    return np.nan
+    return any(
+        not any(abs(rough_number(other, mark)) >= abs(rough_number(cell, mark)) for other in others) for mark in ".,"
+    )
