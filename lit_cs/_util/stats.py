@@ -100,3 +100,10 @@ def in_enough_digits(y: Tensor) -> Tensor:
     spread = y.std(0, correction=0)
     needs_float64 = ((spread > 0) & (y.abs().amin(0) > _FLOAT32_SAFE_RATIO * spread)).any()
     return y if needs_float64 else y.float()
+
+
+def some_rows(values: Tensor, most: int) -> Tensor:
+    """A fixed random sample. Every second row of a file that alternates between two shops would miss one."""
+    if len(values) <= most:
+        return values
+    return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))[:most]]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from lit_cs.batch import Scored
+from lit_cs.data import WeightedDataModule
 from lit_cs.targets import Target
 from lit_cs.targets.base import RowLosses
 
@@ -45,3 +46,19 @@ def loss_once_calibrated(target: Target, scores: HeldOutScores, losses: RowLosse
 def as_averaged(target: Target, rows: Scored) -> Scored:
     """Out-of-fold rows, with scores that the calibrator reads as it does the members' mean for a new row."""
     return rows._replace(scores=target.calibrator.as_averaged(rows.scores)) if target.calibrator else rows
+
+
+def levelled(scores: HeldOutScores, data: WeightedDataModule) -> HeldOutScores:
+    """The same rows and, if the folds are blocks of time, with each member shifted to the mean of all members.
+
+    Under a trend, the member that lacks the highest block scores lowest, and it alone scores that block. So out-of-fold
+    scores run against the truth, and a calibration on them would flatten every real effect.
+    """
+    if scores.by_fold is None or data.cross_fit is None or data.splits.train.time is None:
+        return scores
+    means = scores.by_fold.mean(0)
+    offsets = means - means.mean(0)
+    own = scores.weighted.scores - offsets[data.cross_fit.fold[scores.weighted.index]]
+    return HeldOutScores(
+        scores.weighted._replace(scores=own), scores.by_column._replace(scores=own), scores.by_fold - offsets
+    )

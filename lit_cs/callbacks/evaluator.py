@@ -8,7 +8,7 @@ import torch
 from lit_cs._util import distributed
 from lit_cs.batch import Scored
 from lit_cs.callbacks import checks
-from lit_cs.callbacks.calibration import HeldOutScores, as_averaged, fitted_to, loss_once_calibrated
+from lit_cs.callbacks.calibration import HeldOutScores, as_averaged, fitted_to, levelled, loss_once_calibrated
 from lit_cs.callbacks.scoring import ScoredRows
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.seen import Seen, sampled_digests, trained_on
@@ -84,6 +84,7 @@ class Evaluator:
         of_network = HeldOutScores(
             scored.with_scores(weighted), scored.with_scores(by_column), scored.by_fold(weighted)
         )
+        of_network = levelled(of_network, data)
         # val/loss chooses the network's best epoch, so unlike the other metrics it counts rows as training does.
         if self.blending and self.blending.is_needed:
             loss = loss_once_calibrated(model.target, of_network, losses)

@@ -82,7 +82,7 @@ class Boosting(Learner):
     def refined(self, fitted: Sequence[Fitted], folds: Sequence[tuple[Examples, Examples]]) -> Sequence[Fitted]:
         if self.leaves or not _can_tell([held_out for _, held_out in folds]):
             return fitted
-        grower = copy(self)
+        grower = copy(self)  # so that a subclass's own `fit` grows these trees too
         grower._changes = _LARGE
         large = []
         with_both = _Gains()
@@ -95,6 +95,7 @@ class Boosting(Learner):
             # Most tables show in the first fold that large trees are not worth their time.
             if with_both.standard_errors < _CLEARLY * (number / (len(folds) - 1) if len(folds) > 1 else 1):
                 return fitted
+        # At an equal loss, large trees rank the rows of pockets better than the mean of both sizes does.
         return large if with_large.standard_errors > 0 else list(map(_mean_of, fitted, large))
 
     def _of_one_target(self, train: Examples, held_out: Examples, binning: Binning) -> Forest:
@@ -111,7 +112,7 @@ class Boosting(Learner):
                 continue
             used = binning.most_predictive(_most_inputs(train), label)
             grower = Grower(rows, held_out.of_label(label), binning, used)
-            forests.append(grower.grown(self._settings(train, len(used))))
+            forests.append(grower.grown(self._settings(train, len(used))._replace(least_leaf=_least_leaf(rows))))
         by_label = ([tree for (tree,) in forest.rounds] for forest in forests)
         rounds = [list(trees) for trees in zip_longest(*by_label, fillvalue=NO_TREE)]
         return Forest(rounds, torch.cat([forest.bias for forest in forests]))

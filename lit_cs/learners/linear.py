@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.stats import some_rows
 from lit_cs.model.learner import Examples, Fitted, Learner
 from lit_cs.nn.ranks import interpolated
 
@@ -30,7 +31,7 @@ class Linear(Learner):
     title = "a linear model"
 
     def fit(self, train: Examples, held_out: Examples) -> Fitted:
-        fitted = _shapes(train.x[:: 1 + len(train.x) // _ROWS_FOR_KNOTS])
+        fitted = _shapes(some_rows(train.x, _ROWS_FOR_KNOTS))
         terms = _terms(fitted, train.x)
         mean = terms.mean(0)
         is_flag = ((terms == 0) | (terms == 1)).all(0)

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.stats import some_rows
 from lit_cs.learners.trees import column_edges
 from lit_cs.model.learner import Examples, Fitted
 
 _BINS = 255
 _SCREENING_BINS = 8
+_ROWS_FOR_SCREENING_BINS = 2048
 _MOST_FLAGS = 4
 _VALUES_FOR_CODES = 1_500_000
 _ROWS_FOR_A_CODE = 50
@@ -85,8 +87,9 @@ def _explained(rows: Examples) -> Tensor:
     deviations = y - share @ y
     residuals = share[:, None] * deviations / (share @ deviations.square()).sqrt().clamp(min=1e-12)
     explained = torch.zeros(rows.x.shape[1], y.shape[1])
+    sample = some_rows(torch.arange(len(y)), _ROWS_FOR_SCREENING_BINS)
     for number, column in enumerate(rows.x.T.contiguous()):
-        bins = torch.bucketize(column, column_edges(column[:: 1 + len(column) // 2048], _SCREENING_BINS))
+        bins = torch.bucketize(column, column_edges(column[sample], _SCREENING_BINS))
         sums = residuals.new_zeros(_SCREENING_BINS, y.shape[1]).index_add_(0, bins, residuals)
         explained[number] = (sums.square() / bins.bincount(share, _SCREENING_BINS)[:, None]).nansum(0)
     return explained

@@ -260,7 +260,7 @@ class Labels(Target):
                 answers = torch.where(self.costs.priced, if_yes < if_no, answers)
             logits = self.priors.logit(1e-12).expand_as(rows.scores)
             baseline = self._metrics_of(rows, logits, answers.long().expand_as(logits))
-        return Evaluation(rows, self.figures(rows), baseline, "one answer for all")
+        return Evaluation(rows, self.figures(rows), baseline, "the same for all rows")
 
     def _metrics_of(self, rows: Scored, logits: Tensor, answers: Tensor) -> dict[str, float]:
         from lit_cs.multilabel.metrics import label_metrics

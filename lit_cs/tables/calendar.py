@@ -1,7 +1,7 @@
 """Which of a date's hour, weekday and season say something of the target, and a column that gives those alone."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ _HALF_A_MINUTE = 0.5 / 1440  # in float32, midnight must not round into the day 
 _LEAST_TURNS = 1.5
 _FOLDS = 10
 _PRIOR_ROWS = 1
+_MOST_GROUPINGS = 8
 
 
 class _Cycle(NamedTuple):
@@ -80,12 +81,16 @@ class CycleColumn(Column):
         return " and ".join(self.cycles)
 
 
-def fit_cycles(table: Table, name: str, training: Training, cycles: list[str] | None) -> Fitted | None:
-    """The time column as these `cycles`, or else as those that tell. None if it has none."""
+def fit_cycles(
+    table: Table, name: str, training: Training, cycles: list[str] | None, features: Iterable[Fitted | str]
+) -> Fitted | None:
+    """The time column as these `cycles`, or else as those that tell, alone or beside one of the other `features`."""
     date = fit_column(table, name, training, None) if cycles != [] and kind_of(table, name) == "date" else None
     if not isinstance(date, Fitted) or training.target_encoder is None:
         return None
-    cycles = cycles or _telling_cycles(date.values[training.rows], training.target_encoder)
+    groups = [one.values for one in features if isinstance(one, Fitted) and one.column.kind in ("category", "boolean")]
+    groups = [np.unique(values[training.rows], return_inverse=True)[1] for values in groups[:_MOST_GROUPINGS]]
+    cycles = cycles or _telling_cycles(date.values[training.rows], training.target_encoder, groups)
     options = vars(replace(date.column, kind="cycles", offset=0.0))
     return Fitted(CycleColumn(**options, cycles=cycles), date.values) if cycles else None
 
@@ -104,8 +109,13 @@ def cycles_of_features(
     return {"dates": torch.tensor(places), "cycles": torch.tensor(cycles, dtype=torch.float32)} if places else {}
 
 
-def _telling_cycles(days: np.ndarray, target_encoder: Callable[[], TargetEncoder]) -> list[str]:
-    """Those whose steps in some turns predict the target's departure from its trend in the other turns."""
+def _telling_cycles(
+    days: np.ndarray, target_encoder: Callable[[], TargetEncoder], groupings: Sequence[np.ndarray] = ()
+) -> list[str]:
+    """Those whose steps in some turns predict the target's departure from its trend in the other turns.
+
+    They may do so only within the groups of a column, as where one shop is busy at weekends and another is not.
+    """
     known = ~np.isnan(days)
     days = days[known]
     found = []
@@ -116,9 +126,19 @@ def _telling_cycles(days: np.ndarray, target_encoder: Callable[[], TargetEncoder
             continue
         weight = target_encoder().weight[known]
         departures = _without_trend(target_encoder().deviations[known], weight, days, cycle.days)
-        if TargetEncoder(departures, weight, turns.astype(int) % _FOLDS).encodings(steps, cycle.steps):
-            found.append(name)
+        fold = turns.astype(int) % _FOLDS
+        for group in (np.zeros_like(steps), *(one[known] for one in groupings)):
+            encoder = TargetEncoder(_within(group, departures, weight), weight, fold)
+            if encoder.encodings(group * cycle.steps + steps, (group.max() + 1) * cycle.steps):
+                found.append(name)
+                break
     return found
+
+
+def _within(group: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """y less its group's mean."""
+    sums = np.column_stack([np.bincount(group, weight * column) for column in y.T])
+    return y - (sums / np.maximum(np.bincount(group, weight), 1e-300)[:, None])[group]
 
 
 def _without_trend(y: np.ndarray, weight: np.ndarray, days: np.ndarray, period: float) -> np.ndarray:

@@ -227,7 +227,7 @@ class TableDataModule(WeightedDataModule):
             found |= self._fitted_text(table, columns, rows, parts.train, y_names)
             found = {name: found[name] for name in columns.in_order}
         if not kept:
-            found |= self._cycles_of_time(table, rows, parts.train)
+            found |= self._cycles_of_time(table, rows, parts.train, found)
         self._target_columns.warn_of_other_kind(rows.y)
         self._warn_if_none_held_out(parts)
 
@@ -397,7 +397,9 @@ class TableDataModule(WeightedDataModule):
         earlier = columns.kept.text_columns if columns.kept else {}
         return {name: learning.fitted(table, name, earlier.get(name)) for name in columns.free_text}
 
-    def _cycles_of_time(self, table: Table, rows: Rows, train: np.ndarray) -> dict[str, Fitted]:
+    def _cycles_of_time(
+        self, table: Table, rows: Rows, train: np.ndarray, others: dict[str, Fitted | str]
+    ) -> dict[str, Fitted]:
         """The time column's hour, weekday and season, unless the options say what the features are."""
         name = self.time_column
         if name is None or self.features or name in self.exclude:
@@ -406,7 +408,7 @@ class TableDataModule(WeightedDataModule):
         if trained := self.requirements.trained_on:
             cycles = [one for column in (trained.encoding or {}).get("columns", ()) for one in column.get("cycles", ())]
         training = Training(train, None, cache(lambda: self._target_encoder(rows.take(train))))
-        fitted = fit_cycles(table, name, training, cycles)
+        fitted = fit_cycles(table, name, training, cycles, others.values())
         return {name: fitted} if fitted else {}
 
     def _kept_encoding(self, earlier: DataDescription) -> TableEncoding:

@@ -75,7 +75,7 @@ class EarlierRun:
             own = data.prepared_rows.seen["digest"]
             known = int(torch.isin(own, seen["digest"]).sum())
             log.info(
-                f"The model of init_from knows {known:,} of these {len(own):,} rows, which keep their split and fold"
+                f"The model of init_from knows {known:,} of these {len(own):,} rows. It scores none that it learned"
             )
         elif not self.rows_are_new:
             require(

@@ -175,3 +175,9 @@ def test_each_label_is_learned_from_its_known_cells(learner):
         expected = LogisticRegression().fit(known.x, known.y).predict_proba(rows.x)[:, 1]
         assert abs(found[:, label].numpy() - expected).mean() < (0.02 if learner.name == "linear" else 0.06)
     assert found[:, 3].max() < 0.01
+
+
+def test_the_linear_model_sees_both_kinds_of_a_long_file_s_alternating_rows():
+    x = torch.rand(10_000, 1) + 5 * (torch.arange(10_000) % 2)[:, None]
+    rows = Examples(x, x[:, 0] / 3 - 1, torch.ones(10_000).double(), "number", 1, torch.zeros(1))
+    assert (Linear().scores(Linear().fit(rows, rows), x)[:, 0] - rows.y).abs().max() < 0.05

@@ -1,13 +1,18 @@
 """A time column gives its cycles, and never the date."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ALONE, doubts
+from helpers import ALONE, doubts, fitted_table
 
 import lit_cs
 from lit_cs import UserError
 from lit_cs.data import TableDataModule
+from lit_cs.nn import MLP
+from lit_cs.tasks import Regressor
+from lit_cs.weighting import Uniform
 
 WEEK = np.array([0, -5, -3, 2, 15, 40, 25])
 
@@ -58,3 +63,21 @@ def test_a_daily_forecast_learns_the_week_and_any_later_week_gets_the_same(cli):
     session = pytest.importorskip("onnxruntime").InferenceSession("model.onnx")
     found = session.run(["prediction"], {"time": days, "promo": new["promo"].to_numpy(float)})[0].ravel()
     np.testing.assert_allclose(found, [*soon["prediction"][:-1], np.nan], rtol=1e-4)
+
+
+def test_a_weekday_counts_where_it_cancels_between_shops_and_not_for_their_levels_alone():
+    for week, expected in ((1, ["weekday"]), (0, None)):
+        office, mall = (sales(week=sign * week).assign(shop=shop) for sign, shop in ((-1, "office"), (1, "mall")))
+        table = pd.concat([office, mall.assign(sales=mall["sales"] + 50)])
+        data = TableDataModule(path=table, target="sales", numeric_target=True, time_column="time")
+        assert data.splits.encoding["columns"][-1].get("cycles") == expected
+
+
+def test_folds_in_time_keep_the_effects_under_a_trend():
+    table = sales(periods=700).assign(sales=lambda table: table["sales"] + 0.1 * table.index)
+    task = Regressor(network=partial(MLP, hidden_sizes=[8]), blend=["linear"])
+    options = {"target": "sales", "time_column": "time", "val_fraction": 0, "folds": 5, "weighting": Uniform()}
+    fitted_table(table, task, epochs=1, **options)
+    task.trainer.save_checkpoint("model.ckpt")
+    without, with_promo = lit_cs.load("model.ckpt").predict({"promo": [0, 1]})["prediction"]
+    assert with_promo - without == pytest.approx(10, abs=3)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_cs.batch import Scored
-from lit_cs.callbacks.calibration import HeldOutScores
+from lit_cs.callbacks.calibration import HeldOutScores, levelled
 from lit_cs.data import WeightedDataModule
 from lit_cs.data.held_out import balanced_sample
 from lit_cs.errors import require, warn
@@ -115,7 +115,10 @@ class Blending:
                 for name in names
             }
         fold = data.cross_fit.fold[index] if data.cross_fit else torch.zeros_like(index)
-        self.scores = {name: self._by_fold[name][torch.arange(len(index)), fold].double() for name in names}
+        self.scores = {}
+        for name in names:
+            own = of_network._replace(scores=self._by_fold[name][torch.arange(len(index)), fold].double())
+            self.scores[name] = levelled(HeldOutScores(own, own, self._by_fold[name]), data).weighted.scores
         self.scores[NETWORK] = of_network.scores
 
     def _fit_shares(self, model: TrainedModel, weighted: Scored, losses: RowLosses) -> None:

@@ -127,6 +127,7 @@ class FoldData:
                 own |= others
             by_subtask = zip(*(own[fold] for fold in range(self.folds)), strict=True)
             rows = zip(*(self.for_learner(learner, fold) for fold in range(self.folds)), strict=True)
+            torch.default_generator.manual_seed(self.folds)  # every process must come to the same
             refined = list(map(learner.refined, by_subtask, rows))
         return [list(of_fold) for of_fold in zip(*refined, strict=True)]
 
