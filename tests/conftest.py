@@ -1,5 +1,6 @@
 """The process that only hands tests to workers reads this too, so torch is imported where a fixture needs it."""
 
+import compileall
 import gc
 import importlib.metadata
 import os
@@ -22,6 +23,12 @@ os.environ |= {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": s
 
 def pytest_addoption(parser):
     parser.addoption("--core", action="store_true", help="run only the tests that need none of the parts")
+
+
+def pytest_configure(config):
+    """Where Python is told to write no bytecode, each process that a test starts would compile the package again."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(__file__).parents[1] / "lit_cs", quiet=2)
 
 
 def pytest_ignore_collect(collection_path, config):
