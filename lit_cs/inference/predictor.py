@@ -163,4 +163,4 @@ def apart_from_id(table: pd.DataFrame, id_column: Any) -> pd.DataFrame:
 
 
 def _is_finite(table: pd.DataFrame) -> bool:
-    return bool(np.isfinite(table.select_dtypes("floating").to_numpy(float)).all())
+    return all(np.isfinite(column.to_numpy()).all() for _, column in table.items() if column.dtype.kind == "f")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lit_cs.errors import require
-from lit_cs.tables.files.packed import LONGEST_ROW, Lines, blocks_of_lines, count_lines
+from lit_cs.tables.files.packed import LONGEST_ROW, Lines, blocks_of_lines
 from lit_cs.tables.files.quotes import Quotes
 from lit_cs.tables.layout.grid import PREVIEW_ROWS, Block, Grid
 from lit_cs.tables.names import Wanted, clean_name
@@ -35,6 +35,7 @@ class Delimited(Grid):
         self.dialect = dialect
         start = next(blocks_of_lines(path, dialect.encoding, _PREVIEW_CHARACTERS), Lines("", 1))
         self._lines = list(islice(io.StringIO(start.text, newline=""), dialect.skip_rows + _PREVIEW_LINES))
+        self._line_end = ord("\n" if "\n" in start.text else "\r")
         previews = {mark: self._preview(mark) for mark in self._separators()}
         self.separator = max(previews, key=lambda mark: self._merit(mark, previews[mark], wanted))
         self.first_rows = previews[self.separator]
@@ -45,7 +46,8 @@ class Delimited(Grid):
             return given
         first_line = "".join(self._lines[:1]).rstrip("\r\n")
         declared = first_line[4:] if first_line[:-1].lower() == "sep=" else ""
-        return declared or given + _SEPARATORS
+        start = "".join(self._lines)
+        return declared or given + "".join(mark for mark in _SEPARATORS if mark == "\t" or mark in start)
 
     def _preview(self, separator: str) -> list[list[str]]:
         text = Quotes(separator, self.dialect.quotes).of_preview(Lines("".join(self._lines), 1))
@@ -56,7 +58,10 @@ class Delimited(Grid):
         """The best separator shows the most of the wanted columns, and then the widest header."""
         if self.dialect.header is False:
             return 0, len(next((row for row in rows[self.dialect.skip_rows :] if row), [])), mark == "\t"
-        found, width = max(((wanted.count_in(row), len(row)) for row in rows), default=(0, 0))
+        found, width = 0, 0
+        for row in rows:
+            if found < len(wanted.needed) or len(row) > width:
+                found, width = max((found, width), (wanted.count_in(row), len(row)))
         if not found:  # the message will list the columns, and a few cells full of marks must not decide those
             width = int(np.median([len(row) for row in rows if row] or [0]))
         return found, width, mark == (self.dialect.separator or "\t")
@@ -67,15 +72,11 @@ class Delimited(Grid):
         quotes = Quotes(self.separator, self.dialect.quotes)
         done = 0
         for text in filter(None, quotes.of_file(lines, self.path, self._lines[header_row], width)):
-            require(
-                count_lines(text) * width < len(text) + _MOST_ABSENT_CELLS,
-                f"{self.path} has very many lines with fewer cells than its header, from row {done + 1} on",
-            )
-            block = self._parsed(text, width, done)
+            block = self._parsed(text.encode(), width, done)
             done += len(block.frame) + len(block.ragged)
             yield block
 
-    def _parsed(self, text: str, width: int, done: int) -> Block:
+    def _parsed(self, data: bytes, width: int, done: int) -> Block:
         """pyarrow reads the rows of this width, and hands over the others."""
         ragged: dict[int, list[str]] = {}
 
@@ -83,7 +84,10 @@ class Delimited(Grid):
             ragged[done + row.number] = next(_split(row.text, self.separator), [])
             return "skip"
 
-        data = text.encode()
+        require(
+            np.count_nonzero(np.frombuffer(data, np.uint8) == self._line_end) * width < len(data) + _MOST_ABSENT_CELLS,
+            f"{self.path} has very many lines with fewer cells than its header, from row {done + 1} on",
+        )
         names = [str(place) for place in range(width)]
         known_to_arrow = self.separator if self.separator.isascii() else "\x1f"  # under which every row is ragged
         frame = pa.csv.read_csv(
@@ -105,7 +109,8 @@ class Delimited(Grid):
         ).to_pandas()
         numbers = done + 1 + np.arange(len(frame) + len(ragged))
         frame.index = np.setdiff1d(numbers, list(ragged), assume_unique=True) if ragged else numbers
-        return Block(frame.set_axis(range(width), axis=1), ragged)
+        frame.columns = range(width)
+        return Block(frame, ragged)
 
 
 def _split(text: str, separator: str) -> Iterator[list[str]]:

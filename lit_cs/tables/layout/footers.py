@@ -51,7 +51,7 @@ def _alone_on_their_lines(frame: pd.DataFrame, short_lines: Collection[int]) -> 
     width = frame.shape[1]
     rows: list[list[str]] = []
     for position in range(len(frame) - 1, max(0, len(frame) - 1 - _MOST_ROWS), -1):
-        (row,) = as_text(frame.iloc[[position]])
+        (row,) = as_text(frame.iloc[position : position + 1])
         if count_filled(row) > 1 and not (_HEADED.match(row[0]) and not row[-1]):
             break
         rows.append(row)

@@ -76,9 +76,9 @@ def _likeliest(rows: list[list[str]], filled: list[int], wanted: Wanted) -> int:
     most_filled = count_filled(rows[best])
     for number in filled[1:]:
         row = rows[number]
-        found = wanted.count_in(row)
         is_fuller = count_filled(row) > most_filled
         most_filled = max(most_filled, count_filled(row))
+        found = wanted.count_in(row) if is_fuller or most_found < len(wanted.needed) else 0
         if found < most_found or (found == most_found and not is_fuller):
             continue
         values = _count_values(row, rows[number + 1 :])

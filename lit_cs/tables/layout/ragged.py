@@ -26,7 +26,8 @@ class Ragged:
         if frame.shape[1] > max(self.width, self.header_length):
             beyond = frame.iloc[:, self.width :].apply(lambda cells: cells.str.strip().str.len() > 0)
             self._long.update(frame.index[beyond.any(axis=1)])
-        frame = frame.iloc[:, : self.width]
+        if frame.shape[1] > self.width:
+            frame = frame.iloc[:, : self.width]
         if not block.ragged:
             return frame
         for number, cells in block.ragged.items():

@@ -57,8 +57,9 @@ class _Reading:
         for block in self.grid.blocks(mode(lengths or [width]), self.header.row):
             frame = self.ragged.padded(block)
             above = frame.index.searchsorted(self.header.above_data + 1)
-            self._top += [row for _, row in frame.iloc[:above].iterrows() if width > 1 and not self.takes_all_rows]
-            frame = frame.iloc[above:]
+            if above:
+                self._top += [row for _, row in frame.iloc[:above].iterrows() if width > 1 and not self.takes_all_rows]
+                frame = frame.iloc[above:]
             filled = _without(frame, _blank_rows(frame))
             if len(frame):
                 self.blank_rows += frame.index[-1] - last_row - len(filled)
@@ -108,7 +109,9 @@ class _Reading:
         is_alike = np.zeros(len(frame), bool)
         for place, cells in starts.items():
             is_alike |= frame[place].isin(cells).to_numpy(bool)
-        alike = frame[is_alike] if is_alike.any() else frame.iloc[:0]
+        if not is_alike.any():
+            return frame.index[:0]
+        alike = frame[is_alike]
         keys = [_key(row) for row in as_text(alike)]
         header = sorted(_key(self.header.cells[: len(self.names)]))
         for number, key in zip(alike.index, keys, strict=True):

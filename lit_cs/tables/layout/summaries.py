@@ -84,7 +84,7 @@ class Summaries:
         """The rows with a word for a total in one of their first columns, and the last rows with any such word."""
         found: set[int] = set()
         for place in {0, *self._of_text[:_COLUMNS_SEARCHED]}:
-            found.update(self.frame[place].astype(str).str.fullmatch(_OF_A_TOTAL).to_numpy(bool).nonzero()[0].tolist())
+            found.update(_totals_in(self.frame[place].astype(str), has_figures=place in self._of_figures))
         last_rows = as_text(self.frame.tail(_MOST_AT_THE_END)) if self.is_end else []
         for position, row in zip(range(len(self.frame) - 1, -1, -1), reversed(last_rows), strict=False):
             if not _word_in(row):
@@ -94,7 +94,7 @@ class Summaries:
 
     def _rows(self, positions: list[int]) -> list[_Row]:
         found = []
-        for position, cells in zip(positions, as_text(self.frame.iloc[positions]), strict=True):
+        for position, cells in zip(positions, as_text(_at(self.frame, positions)), strict=True):
             word = _word_in(cells)
             figures = [place for place in self._of_figures if any(map(str.isdigit, cells[place]))]
             is_bare = all(cells[place].strip("-–—") in ("", word) for place in self._of_text)
@@ -154,6 +154,19 @@ class Summaries:
 
     def _readings(self, place: int) -> list[Figures]:
         return [self._figures(place, decimal) for decimal in ".,"]
+
+
+def _at(frame: pd.DataFrame, positions: list[int]) -> pd.DataFrame:
+    """Arrow would join all of a column's chunks to take one row."""
+    start = min(positions, default=0)
+    return frame.iloc[start : max(positions, default=-1) + 1].iloc[[position - start for position in positions]]
+
+
+def _totals_in(cells: pd.Series, *, has_figures: bool) -> list[int]:
+    """The positions of words for a total. The pattern is slow, so it sees each word once, and no number."""
+    words = cells[cells.str.contains(r"^[^-\d.]")] if has_figures else pd.Series(cells.unique())
+    words = words[words.str.fullmatch(_OF_A_TOTAL)]
+    return np.flatnonzero(cells.isin(words)).tolist() if len(words) else []
 
 
 def _word_in(cells: list[str]) -> str:
