@@ -63,6 +63,7 @@ def test_its_weights_and_z_score_are_a_dataset_s_and_an_epoch_goes_on_from_the_l
     assert data.description.class_priors == pytest.approx(whole.description.class_priors)
     loader = data.train_dataloader()
     served, _, weight, _ = (torch.cat(parts) for parts in zip(*loader, *loader, strict=True))
+    data.teardown("fit")
     assert_close(weight[served[:, 0].argsort()], whole.train_weight[columns[0][:, 0].argsort()])
 
 

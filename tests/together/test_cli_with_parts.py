@@ -55,7 +55,13 @@ def flags_for(config):
         crop = "{class_path: torchvision.transforms.v2.RandomResizedCrop, init_args: {size: 16}}"
         return [own, *smaller, f"--data.augmentation=[{crop}]"]
     if name.startswith("image"):
-        return [own, "--data.root=images", "--data.image_size=32", "--model.network.pretrained=false"]
+        return [
+            own,
+            "--data.root=images",
+            "--data.image_size=32",
+            "--data.num_workers=0",
+            "--model.network.pretrained=false",
+        ]
     if name == "segmentation":
         return MASKS
     if name == "table_labels":

@@ -117,7 +117,7 @@ def test_two_predictions_into_one_file_keep_apart_and_a_stopped_one_leaves_nothi
 
 
 def test_ctrl_c_while_a_table_loads_gives_no_traceback(cli, loans, monkeypatch):
-    monkeypatch.setattr(pyarrow.csv, "open_csv", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    monkeypatch.setattr(pyarrow.csv, "read_csv", lambda *_: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(SystemExit, match="130"):
         cli.fit(*CLASSIFIER)
     assert cli.err.strip() == "Stopped by Ctrl-C." and not Path("runs").exists()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import count, islice
 from typing import Any
@@ -106,8 +107,12 @@ class HeldOutLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         self._weights = []
+        # Left to the garbage collector, each worker would take seconds to stop.
+        with closing(self._source.read(_with_checksums, pin=self._pin)) as pieces:
+            yield from self._batches(pieces)
+
+    def _batches(self, pieces: Iterator[tuple[Piece, int]]) -> Iterator[Batch]:
         rank = distributed.rank() if self._together else 0
-        pieces = self._source.read(_with_checksums, pin=self._pin)
         rows: Counter[int] = Counter()
         checksums: Counter[int] = Counter()
         start = 0

@@ -1,6 +1,6 @@
 """Reading a stream once through, in this process or in workers."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple, TypeVar
@@ -51,7 +51,9 @@ class Source:
     num_workers: int
     seed: int
 
-    def read(self, work: Callable[[Iterator[Piece]], Iterator[T]], number: int = 0, pin: bool = False) -> Iterator[T]:
+    def read(
+        self, work: Callable[[Iterator[Piece]], Iterator[T]], number: int = 0, pin: bool = False
+    ) -> Generator[T, None, None]:
         """What `work` makes of each worker's pieces. `number` counts the passes, so that each is shuffled anew."""
         require(
             iter(self.dataset) is not iter(self.dataset),
