@@ -1,6 +1,6 @@
 """What the trees read: codes in place of a large table's levels, and the most telling of very many inputs, in bins."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -65,14 +65,15 @@ class Binning:
         # No leaf could hold the few rows of a rare level.
         self._can_split = (rows.x != rows.x.median(0).values).sum(0) >= least_leaf
         self._can_split[0] |= ~self._can_split.any()
-        self._explained: Tensor | None = None
+
+    @cached_property
+    def _explained(self) -> Tensor:
+        return _explained(self.rows)
 
     def most_predictive(self, most: int, output: int | None = None) -> list[int]:
         """At most so many inputs, by how much of the variance of y, or of one output, a few bins of each explain."""
         if self._can_split.sum() <= most:
             return self._can_split.nonzero()[:, 0].tolist()
-        if self._explained is None:
-            self._explained = _explained(self.rows)
         explained = self._explained.sum(1) if output is None else self._explained[:, output]
         return sorted(explained.masked_fill(~self._can_split, -1).topk(most).indices.tolist())
 

@@ -11,7 +11,7 @@ from lit_cs._util.stats import effective_sample_size
 from lit_cs.batch import Scored
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError
-from lit_cs.multilabel.weighting import cell_weights
+from lit_cs.multilabel.weighting import heaviest_cells
 from lit_cs.tables.blend.kinds import BlendOf
 from lit_cs.tables.blend.shares import BIAS_STD, SELECTION_BIAS, SHARE_STD, as_shares
 from lit_cs.targets.base import RowLosses
@@ -23,10 +23,10 @@ _LABEL_STD = 0.15
 class OfLabels(BlendOf):
     def learner_weights(self, weight: Tensor, y: Tensor, data: DataDescription) -> Tensor:
         """The weights without the labels' factors: a learner sees all rows at once, and is then calibrated."""
-        return weight / _heaviest(y, data) ** data.temper
+        return weight / heaviest_cells(y, data.class_weights) ** data.temper
 
     def objective(self, weighted: Scored, losses: RowLosses) -> tuple[Tensor, RowLosses]:
-        return weighted.weight / _heaviest(weighted.y, self.target.data), losses
+        return weighted.weight / heaviest_cells(weighted.y, self.target.data.class_weights), losses
 
     def rising_direction(self) -> int:
         raise UserError("model.monotone is for two classes or a numeric target")
@@ -70,7 +70,3 @@ class OfLabels(BlendOf):
             objective, start.flatten().numpy(), jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
         return as_shares((torch.from_numpy(found.x).view_as(unit) * unit)[:-1])
-
-
-def _heaviest(y: Tensor, data: DataDescription) -> Tensor:
-    return cell_weights(y, torch.tensor(data.class_weights)).amax(1).clamp(min=1e-30)

@@ -22,7 +22,7 @@ from lit_cs.errors import UserError, listed, require, warn
 from lit_cs.losses.base import Loss
 from lit_cs.losses.classes import ForClasses
 from lit_cs.multilabel.decisions import LabelCalibrator, LabelCosts, LabelThresholds
-from lit_cs.multilabel.weighting import FEW_ROWS, cell_weights
+from lit_cs.multilabel.weighting import FEW_ROWS, cell_weights, heaviest_cells
 from lit_cs.subtask import Subtask
 from lit_cs.targets.base import Evaluation, RowLosses, RowWeights, Target
 from lit_cs.targets.kept import rare_rows_first
@@ -220,7 +220,7 @@ class Labels(Target):
 
     def validation_loss(self, weighted: Scored, losses: RowLosses) -> float:
         """Each label's log loss over that of knowing its rate alone, so that all labels count alike."""
-        heaviest = cell_weights(weighted.y, torch.tensor(self.data.class_weights)).amax(1).clamp(min=1e-30)
+        heaviest = heaviest_cells(weighted.y, self.data.class_weights)
         weight = (weighted.weight / heaviest)[:, None] * ~weighted.y.isnan()
         y = weighted.y.double().nan_to_num(0.0)
         logits = self.calibrator(weighted.scores)

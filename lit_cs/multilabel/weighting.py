@@ -1,5 +1,7 @@
 """Weights for a row's labels."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,11 @@ FEW_ROWS = 10
 def cell_weights(y: Tensor, label_weights: Tensor) -> Tensor:
     """Each cell's weight: its label's if the row has that label, and else 1."""
     return torch.where(y == 1, label_weights, 1.0)
+
+
+def heaviest_cells(y: Tensor, label_weights: Sequence[float]) -> Tensor:
+    """Each row's weight from its labels. It is above 0, so that it can be divided out."""
+    return cell_weights(y, torch.tensor(label_weights)).amax(1).clamp(min=1e-30)
 
 
 class OfLabels(Weighting):

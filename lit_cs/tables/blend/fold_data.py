@@ -111,9 +111,9 @@ class FoldData:
         return found
 
     def refusal(self, learner: Learner) -> str | None:
-        if not all(
-            _can_be_learned(train) for fold in range(self.folds) for train, _ in self.for_learner(learner, fold)
-        ):
+        """Why the learner is left out, of rows that are enough. Only splitting them by label can make them too few."""
+        subtasks = (train for fold in range(self.folds) for train, _ in self.for_learner(learner, fold))
+        if not (learner.takes_labels or all(map(_can_be_learned, subtasks))):
             return "a label has too few rows to be learned alone"
         return next(filter(None, (learner.refusal(train) for train, _ in self.for_learner(learner, 0))), None)
 

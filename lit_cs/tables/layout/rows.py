@@ -101,7 +101,6 @@ class _Reading:
 
     def _repeats(self, frame: pd.DataFrame) -> pd.Index:
         """The rows that repeat the title or the header, as where files were joined or pages printed."""
-        top = {_key(row.tolist()) for row in self._top}
         starts: dict[int, list[str]] = {}
         for row in self._top:
             if (place := row.first_valid_index()) is not None:
@@ -111,6 +110,7 @@ class _Reading:
             is_alike |= frame[place].isin(cells).to_numpy(bool)
         if not is_alike.any():
             return frame.index[:0]
+        top = {_key(row.tolist()) for row in self._top}
         alike = frame[is_alike]
         keys = [_key(row) for row in as_text(alike)]
         header = sorted(_key(self.header.cells[: len(self.names)]))
