@@ -226,7 +226,7 @@ def run_in(folder, command, environment, file_size_limit):
 def forked(command, file_size_limit=None, **environment):
     """A command of the CLI, or a script, in a real process. A fork server imports torch once for all of them."""
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload(["lit_cs.cli.fit"])
+    context.set_forkserver_preload(["lit_cs.cli.preload"])
     environment = os.environ | ON_LOOPBACK | environment
     process = context.Process(target=run_in, args=(Path.cwd(), command, environment, file_size_limit))
     with chdir(ROOT):  # the server would import a copy of lit_cs that lies in the first test's folder

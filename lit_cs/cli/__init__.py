@@ -46,7 +46,7 @@ def main(args: Sequence[str] | None = None) -> None:
     prints_config = any(arg.startswith("--print_config") for arg in args)
     try:
         with stoppable(), _plain_messages(sys.stderr if prints_config else sys.stdout):
-            _module_of(args[0]).run(args)
+            module_of(args[0]).run(args)
     except Exception as error:
         mistake = _mistake_behind(error)
         if mistake is None:
@@ -56,7 +56,7 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 @cache  # once for a command: a later freeze would keep the garbage of an earlier command
-def _module_of(command: str) -> ModuleType:
+def module_of(command: str) -> ModuleType:
     """Importing torch makes a million lasting objects. Looking among them for garbage would take seconds."""
     name = _COMMANDS[command][0]
     load = partial(import_module, f"lit_cs.cli.{name}") if name else partial(parts.tool, command, f"`{command}`")

@@ -73,7 +73,7 @@ def words_in(value: Any) -> list[str]:
 def run_trials(trials: list[Trial], jobs: int, gpus: list[str], group: str) -> None:
     # Each run gets a fresh process. A fork server spares it the seconds that importing torch takes.
     context: Any = multiprocessing.get_context("spawn" if sys.platform in ("win32", "darwin") else "forkserver")
-    context.set_forkserver_preload(["lit_cs.cli.fit"])
+    context.set_forkserver_preload(["lit_cs.cli.preload"])
     waiting = deque(trials)
     free = deque(islice(cycle(gpus or [None]), jobs))  # a job passes its GPU on to the next
     running: dict[Future[bool], tuple[Trial, str | None]] = {}

@@ -38,7 +38,7 @@ class Chunk(NamedTuple):
     """The rows' values of the model's `costs.columns`."""
     cells: pd.DataFrame | None = None
     """The feature columns as the file has them, if they were asked for."""
-    rows: pd.Series | None = None
+    rows: np.ndarray | None = None
     """The rows' numbers in the file."""
     weight: Tensor | None = None
     """Their values in training's weight column, if they have it. Only the check for drift uses them."""
@@ -52,6 +52,8 @@ class Chunk(NamedTuple):
         def taken(parts: Sequence[Any]) -> Any:
             if isinstance(parts[0], pd.Series | pd.DataFrame):
                 return pd.concat(parts).iloc[order]
+            if isinstance(parts[0], np.ndarray):
+                return np.concatenate(parts)[order]
             # Inputs that a collate_fn padded cannot be joined. Only a table's are needed again, for its reasons.
             joins = isinstance(parts[0], Tensor) and len({part.shape[1:] for part in parts}) == 1
             return torch.cat(list(parts))[order] if joins else None

@@ -65,7 +65,7 @@ class Predictor:
         with evaluating(self._scorer):
             for chunk in self.chunks(source, cells=bool(reasons), policy=bool(top), **reading):
                 self._check_scale(chunk.x)
-                with torch.no_grad():
+                with torch.inference_mode():
                     x = self.model.moved(chunk.x)
                     scores = self.model.target.score(self._scorer, x)
                     predictions = self.model.table(scores, self.model.amounts(x, chunk.amounts))
@@ -136,9 +136,8 @@ class Output:
         if self.top is None:
             return [self._finished(chunk, table)]
         if chunk.ids is None:  # out of order, a row could not be found again otherwise
-            chunk = chunk._replace(
-                ids=pd.Series(np.asarray(table.index if chunk.rows is None else chunk.rows), name="row")
-            )
+            rows = table.index.to_numpy() if chunk.rows is None else chunk.rows
+            chunk = chunk._replace(ids=pd.Series(rows, name="row"))
         self.top.add(chunk, table)
         return []
 

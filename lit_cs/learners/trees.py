@@ -104,10 +104,11 @@ def summed_leaves(trees: Fitted, x: Tensor) -> Tensor:
     """The (rows, outputs) sums of the leaves that each row reaches."""
     by_input = x.T[trees["used"]]
     if torch.compiler.is_exporting():  # ONNX has no binary search
-        return _summed(trees, _leaves(trees, by_input, thresholds_of(trees)))
+        return _summed(trees, _leaves(trees, by_input, thresholds_of(trees), splits_at_once=1))
     binned = torch.searchsorted(trees["edges"], by_input.contiguous()).byte()
     rows = max(64, _CELLS_AT_ONCE // trees["bins"].shape[1]) if x.device.type == "cpu" else _ROWS_ON_A_GPU
-    leaves = (_leaves(trees, part.contiguous(), trees["bins"]) for part in binned.split(rows, 1))
+    splits_at_once = max(1, rows // max(1, len(x)))
+    leaves = (_leaves(trees, part.contiguous(), trees["bins"], splits_at_once) for part in binned.split(rows, 1))
     return torch.cat([_summed(trees, leaf) for leaf in leaves])
 
 
@@ -116,13 +117,15 @@ def thresholds_of(trees: Fitted) -> Tensor:
     return trees["edges"][trees["inputs"].long(), trees["bins"].long()]
 
 
-def _leaves(trees: Fitted, by_input: Tensor, thresholds: Tensor) -> Tensor:
+def _leaves(trees: Fitted, by_input: Tensor, thresholds: Tensor, splits_at_once: int) -> Tensor:
     """The (trees, rows) leaf numbers. A comparison in place keeps its bytes, which is far faster than giving bool."""
     columns = [values[:, :, None].to(by_input) for values in (thresholds, trees["first_leaves"], trees["jumps"])]
+    groups = zip(*(values.split(splits_at_once) for values in (trees["inputs"].long(), *columns)), strict=True)
     leaf = by_input.new_zeros(thresholds.shape[1], by_input.shape[1])
-    for inputs, threshold, first_leaf, jump in zip(trees["inputs"].long(), *columns, strict=True):
-        goes_right = by_input.index_select(0, inputs).gt_(threshold)
-        leaf += leaf.clone().eq_(first_leaf).mul_(goes_right).mul_(jump)
+    for inputs, threshold, first_leaves, jumps in groups:
+        values = by_input.index_select(0, inputs.flatten()).unflatten(0, inputs.shape)
+        for first_leaf, jump in zip(first_leaves, values.gt_(threshold).mul_(jumps), strict=True):
+            leaf += leaf.clone().eq_(first_leaf).mul_(jump)
     return leaf
 
 

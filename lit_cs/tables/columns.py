@@ -200,22 +200,23 @@ def fit_column(table: Table, name: str, training: Training, asked_kind: Kind | N
         if kind == "date"
         else ((cells.booleans if kind == "boolean" else numbers)(table, name), None)
     )
-    seen = values[training.rows]
-    empty = np.isnan(seen)
-    if empty.all():
+    is_empty = np.isnan(values)
+    filled = training.rows[~is_empty[training.rows]] if is_empty.any() else training.rows
+    if not len(filled):
         return "it is empty in all training rows"
-    seen = seen[~empty] if empty.any() else seen
     # A sample is enough for a typical value, and keeps a large table's load linear.
-    sample = seen[:: 1 + len(seen) // 10_000]
+    sampled = filled[:: 1 + len(filled) // 10_000]
+    sample = values[sampled]
     median = float(np.median(sample))
     # Inputs are float32, in which small differences between large values, such as timestamps, would vanish.
-    offset = median if abs(median) > _FLOAT32_SAFE_RATIO * np.ptp(seen) or kind == "date" else 0.0
+    is_far_from_0 = all(abs(median) > _FLOAT32_SAFE_RATIO * np.ptp(values[rows]) for rows in (sampled, filled))
+    offset = median if is_far_from_0 or kind == "date" else 0.0
     column = Column(
         name=name,
         kind=kind,
         fill=median,
         offset=offset,
-        flags_empty=bool(empty.any()),
+        flags_empty=len(filled) < len(training.rows),
         unit=unit_of(table, name),
         marks=table.spelling.marks.get(name, ""),
         date_format=date_format,

@@ -22,7 +22,7 @@ from lit_cs.tables.text.column import TextColumn
 MAX_WIDTH = 50_000
 MAX_VALUES = 2_000_000_000
 _CLASSES: dict[str, type[Column]] = {"text": TextColumn, "cycles": CycleColumn}
-_VALUES_PER_BLOCK = 2**20
+_VALUES_PER_BLOCK = 2**19
 _ROUNDED_CODE = r"\d(?:[.,]\d+)?E\+\d+"
 """What a spreadsheet makes of a long code."""
 

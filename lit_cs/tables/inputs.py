@@ -58,7 +58,7 @@ class _Table(Inputs):
             cells = table.frame[names] if self.with_cells else None
             weight = _weights(table, weight_column)
             policy = _policy(table, model) if self.with_policy else None
-            yield Chunk(x, ids, amounts, cells, table.frame.index.to_series(), weight, policy)
+            yield Chunk(x, ids, amounts, cells, table.frame.index.to_numpy(), weight, policy)
 
 
 def _policy(table: Table, model: TrainedModel) -> Tensor | None:

@@ -141,13 +141,12 @@ class Table:
 
     def cells(self, column: str) -> ExtensionArray:
         """The column's values. Records are one block of objects, which needs no Series to be made for each column."""
-        if self.of_records:
-            return pd.arrays.NumpyExtensionArray(self._block[self.frame.columns.get_loc(column)])
-        return self.frame[column].array
+        return self._of_records[column] if self.of_records else self.frame[column].array
 
     @cached_property
-    def _block(self) -> np.ndarray:
-        return self.frame.to_numpy().T
+    def _of_records(self) -> dict[str, ExtensionArray]:
+        columns = map(pd.arrays.NumpyExtensionArray, self.frame.to_numpy().T)
+        return dict(zip(self.frame.columns.tolist(), columns, strict=True))
 
     def take(self, rows: np.ndarray | slice) -> "Table":
         sampling_weight = None if self.sampling_weight is None else self.sampling_weight[rows]
@@ -160,8 +159,9 @@ class Table:
         return np.array([isinstance(cell, float) for cell in np.asarray(self.cells(column))])
 
     def require_columns(self, columns: list[str], role: str) -> None:
+        present = set(self.frame.columns.tolist())
         for column in columns:
-            if column not in self.frame:
+            if column not in present:
                 spellings = {name.lower(): name for name in self.frame}
                 close = get_close_matches(column.lower(), spellings, 1)
                 hint = f"Did you mean {spellings[close[0]]!r}? " if close else ""

@@ -107,6 +107,11 @@ class StreamModule(WeightedDataModule):
         self._cycle.go_to(self._cycle.position)  # its workers stop
         super().teardown(stage)
 
+    def on_exception(self, exception: BaseException) -> None:
+        # No teardown follows, and the garbage collector would wait seconds for each worker.
+        self._cycle.go_to(self._cycle.position)
+        super().on_exception(exception)
+
     def load_splits(self) -> Splits:
         require(not self.requirements.whole_set, "this task trains on the whole set at once, and so takes no stream")
         require(

@@ -164,7 +164,8 @@ def _at(frame: pd.DataFrame, positions: list[int]) -> pd.DataFrame:
 
 def _totals_in(cells: pd.Series, *, has_figures: bool) -> list[int]:
     """The positions of words for a total. The pattern is slow, so it sees each word once, and no number."""
-    words = cells[cells.str.contains(r"^[^-\d.]")] if has_figures else pd.Series(cells.unique())
+    # What starts with a minus, a point or a digit sorts from "-" to just before ":".
+    words = cells[(cells < "-") | (cells >= ":")] if has_figures else pd.Series(cells.unique())
     words = words[words.str.fullmatch(_OF_A_TOTAL)]
     return np.flatnonzero(cells.isin(words)).tolist() if len(words) else []
 
