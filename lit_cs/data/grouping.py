@@ -103,18 +103,16 @@ def are_people(levels: np.ndarray, targets: TargetCodes, groups: np.ndarray | No
     if levels.max() < FEW_LEVELS:
         return False
     counts = _counted_once(levels, groups)
-    levels = levels[counts]
-    codes = targets.codes[counts]
-    rows = np.bincount(levels)
-    is_telling = codes != targets.shares.argmax()
+    rows = np.bincount(levels[counts])
+    telling = np.flatnonzero(counts & (targets.codes != targets.shares.argmax()))
     # A column that is filled only for the rare rows, such as the day of a claim, is known afterwards, and no person.
-    usual_levels = np.count_nonzero(np.bincount(levels[~is_telling]))
+    usual_levels = np.count_nonzero(rows > np.bincount(levels[telling], minlength=len(rows)))
     has_usual_people = usual_levels >= least_pure or targets.shares.max() < _LARGEST_PERSON
-    if not has_usual_people or rows.max() > _LARGEST_PERSON * len(levels):
+    if not has_usual_people or rows.max() > _LARGEST_PERSON * rows.sum():
         return False
 
     kinds = len(targets.shares)
-    cells, alike = np.unique(levels[is_telling].astype(np.int64) * kinds + codes[is_telling], return_counts=True)
+    cells, alike = np.unique(levels[telling].astype(np.int64) * kinds + targets.codes[telling], return_counts=True)
     level, code = np.divmod(cells, kinds)
     mates = rows[level] - 1
     purity = (alike - 1) / np.maximum(mates, 1)

@@ -2,7 +2,10 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,6 +28,8 @@ _PREVIEW_CHARACTERS = 2**20
 _PREVIEW_LINES = 10 * PREVIEW_ROWS
 """A cell may have many."""
 _MOST_ABSENT_CELLS = 2**26
+_MOST_THREADS = 3
+"""More would only wait for the one that decodes the text."""
 
 
 class Delimited(Grid):
@@ -71,22 +76,23 @@ class Delimited(Grid):
         lines = blocks_of_lines(self.path, self.dialect.encoding, _BLOCK_CHARACTERS)
         quotes = Quotes(self.separator, self.dialect.quotes)
         done = 0
-        for text in filter(None, quotes.of_file(lines, self.path, self._lines[header_row], width)):
-            block = self._parsed(text.encode(), width, done)
-            done += len(block.frame) + len(block.ragged)
-            yield block
+        texts = filter(None, quotes.of_file(lines, self.path, self._lines[header_row], width))
+        for frame, ragged in _mapped_ahead(partial(self._parsed, width=width), texts):
+            yield Block(frame.set_axis(frame.index + done), {done + row: cells for row, cells in ragged.items()})
+            done += len(frame) + len(ragged)
 
-    def _parsed(self, data: bytes, width: int, done: int) -> Block:
-        """pyarrow reads the rows of this width, and hands over the others."""
+    def _parsed(self, text: str, width: int) -> Block:
+        """Its rows are numbered from 1. pyarrow reads those of this width, and hands over the others."""
+        data = text.encode()
         ragged: dict[int, list[str]] = {}
 
         def set_aside(row: Any) -> str:
-            ragged[done + row.number] = next(_split(row.text, self.separator), [])
+            ragged[row.number] = next(_split(row.text, self.separator), [])
             return "skip"
 
         require(
             np.count_nonzero(np.frombuffer(data, np.uint8) == self._line_end) * width < len(data) + _MOST_ABSENT_CELLS,
-            f"{self.path} has very many lines with fewer cells than its header, from row {done + 1} on",
+            f"{self.path} has very many lines with fewer cells than its header",
         )
         names = [str(place) for place in range(width)]
         known_to_arrow = self.separator if self.separator.isascii() else "\x1f"  # under which every row is ragged
@@ -107,10 +113,22 @@ class Delimited(Grid):
                 check_utf8=False,
             ),
         ).to_pandas()
-        numbers = done + 1 + np.arange(len(frame) + len(ragged))
+        numbers = 1 + np.arange(len(frame) + len(ragged))
         frame.index = np.setdiff1d(numbers, list(ragged), assume_unique=True) if ragged else numbers
         frame.columns = range(width)
         return Block(frame, ragged)
+
+
+def _mapped_ahead(parse: Callable[[str], Block], texts: Iterable[str]) -> Iterator[Block]:
+    """`map` on threads. An executor's own would first read the whole file."""
+    threads = min(pa.cpu_count(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        started: deque[Future[Block]] = deque()
+        for text in texts:
+            started.append(pool.submit(parse, text))
+            if len(started) > threads:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
 
 
 def _split(text: str, separator: str) -> Iterator[list[str]]:
