@@ -31,7 +31,7 @@ from lit_cs.data import DatasetModule
 from lit_cs.tasks import Classifier
 
 EXACT = [*QUIET, *NO_ANALYSIS, "--trainer.precision=64-true"]
-BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 8, rate: 0.3}}, linear]"
+BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 8, rate: 0.3, leaves: 4}}, linear]"
 # Noise and dropout draw other numbers on another device. Four steps, of which the last is short.
 SHORT = ["--model.network.noise=0", "--data.folds=2", "--trainer.max_epochs=1", "--data.sampler=Shuffled"]
 TABLE = [*SHORT, "--data.batch_size=100", "--model.network.members=5"]  # several members in each fold

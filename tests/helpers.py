@@ -44,7 +44,8 @@ LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
 # Each fold adds its members and learners to every step, checkpoint and export.
 TWO_FOLDS = ["--data.folds=2", "--model.network.members=2"]
 ALONE = ["--trainer.max_epochs=2", "--model.blend=[]", *TWO_FOLDS]
-BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 30, rate: 0.2}}, linear]"
+# An export traces each split of a tree.
+BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 30, rate: 0.2, leaves: 5}}, linear]"
 CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", *ALONE]
 REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", *ALONE]
 TOTALS = ["--config=configs/table_totals.yaml", *LOANS, "--data.target=amount", *ALONE]

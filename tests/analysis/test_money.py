@@ -71,9 +71,9 @@ def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export
 
 def test_an_export_can_drop_the_saved_costs(cli, priced):
     run = cli.trained(*PRICED)
-    for flags, kept in (([], True), (["--model.costs=null"], False)):
-        cli("export", f"--ckpt_path={run.best}", "--output=model.pt2", *flags)
-        assert ("cost_columns" in json.loads(Path("model.json").read_text())) == kept
+    assert lit_cs.load(run.best).model.target.costs.columns
+    cli("export", f"--ckpt_path={run.best}", "--output=model.pt2", "--model.costs=null")
+    assert "cost_columns" not in json.loads(Path("model.json").read_text())
 
 
 def test_a_cost_that_is_empty_infinite_or_absent_is_refused_by_row_and_column(cli, priced):

@@ -128,17 +128,22 @@ def test_a_class_that_the_first_pass_missed_stops_the_run(monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2, "augmentation": [v2.MixUp(num_classes=2)]}])
 def test_a_resumed_run_ends_where_an_unbroken_one_does(options):
-    def run(epochs, ckpt_path=None, **changes):
+    def run(epochs, ckpt_path=None):
         torch.manual_seed(0)
         task, fit = Classifier(**SMALL), trainer(max_epochs=epochs)
-        fit.fit(task, rare_data(**options | changes), ckpt_path=ckpt_path)
+        fit.fit(task, rare_data(**options), ckpt_path=ckpt_path)
         fit.save_checkpoint(f"{epochs}.ckpt")
         return task.state_dict()
 
     run(2)
     assert_close(run(3, "2.ckpt"), run(3), rtol=0, atol=0)
+
+
+def test_resuming_on_other_rows_gets_a_warning():
+    (fit := trainer(max_epochs=1)).fit(Classifier(**SMALL), rare_data())
+    fit.save_checkpoint("last.ckpt")
     with doubts() as said:
-        run(3, "2.ckpt", train=rare(1000, 5))
+        trainer(max_epochs=2).fit(Classifier(**SMALL), rare_data(train=rare(1000, 5)), ckpt_path="last.ckpt")
     assert "other rows than when this run began" in said[0]
 
 
