@@ -45,11 +45,14 @@ class Grower:
         model = self._model(settings).fit(self.bins, self.train.y.numpy(), self.train.weight.numpy(), **self.stopping)
         rounds = [[self._tree(one.nodes) for one in trees] for trees in model._predictors]
         # That attribute is private, so the trees are checked against the library's own scores.
-        gaps = self._raw_scores(model) - summed_leaves(as_tensors(rounds), self.train.x[:_ROWS_TO_VERIFY])
-        if not gaps.allclose(gaps[0], atol=1e-3):
+        tensors = as_tensors(rounds)
+        gaps = self._raw_scores(model) - summed_leaves(tensors, self.train.x[:_ROWS_TO_VERIFY])
+        bias = gaps.median(0).values
+        # Under a slight penalty a leaf's value may be huge, and float32 then rounds the sums coarsely.
+        if not gaps.allclose(bias, atol=1e-3 + 1e-5 * float(tensors["values"].abs().max())):
             raise RuntimeError("this version of scikit-learn stores its trees in a way that lit_cs cannot read")
         best = int(model.validation_score_.argmax()) if self.stopping else len(rounds)
-        return Forest(rounds[: max(1, best)], gaps[0].float())
+        return Forest(rounds[: max(1, best)], bias.float())
 
     def _model(self, settings: Settings) -> Any:
         from sklearn import ensemble  # here, since predicting needs no scikit-learn

@@ -181,3 +181,12 @@ def test_the_linear_model_sees_both_kinds_of_a_long_file_s_alternating_rows():
     x = torch.rand(10_000, 1) + 5 * (torch.arange(10_000) % 2)[:, None]
     rows = Examples(x, x[:, 0] / 3 - 1, torch.ones(10_000).double(), "number", 1, torch.zeros(1))
     assert (Linear().scores(Linear().fit(rows, rows), x)[:, 0] - rows.y).abs().max() < 0.05
+
+
+def test_trees_whose_steps_overshoot_are_still_read():
+    y = torch.multinomial(1 / torch.arange(1.0, 31), 3000, replacement=True)
+    x = torch.randn(3000, 8) + 2 * torch.randn(30, 8)[y]
+    rows = Examples(x, y, torch.full((3000,), 1e4).double(), "classes", 30, torch.zeros(8))
+    learner = Boosting(trees=150, rate=1.0)
+    scores = learner.scores(learner.fit(rows, rows._replace(x=x[:0], y=y[:0], weight=rows.weight[:0])), x)
+    assert 1e4 < scores.abs().max() < torch.inf
