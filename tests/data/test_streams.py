@@ -1,3 +1,4 @@
+import multiprocessing
 import pickle
 from functools import partial
 from itertools import count, islice
@@ -137,6 +138,19 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(options):
 
     run(2)
     assert_close(run(3, "2.ckpt"), run(3), rtol=0, atol=0)
+
+
+def test_an_error_in_training_ends_the_workers():
+    others = set(multiprocessing.active_children())
+
+    def fail(*_):
+        assert set(multiprocessing.active_children()) - others
+        raise FloatingPointError
+
+    failing = trainer(callbacks=[LambdaCallback(on_train_batch_end=fail)])
+    with pytest.raises(FloatingPointError):
+        failing.fit(Classifier(**SMALL), rare_data(num_workers=1))
+    assert set(multiprocessing.active_children()) <= others
 
 
 def test_resuming_on_other_rows_gets_a_warning():

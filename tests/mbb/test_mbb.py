@@ -49,25 +49,19 @@ def threshold(task):
     return 4 - 8 * task(line).argmax(1).float().mean().item()
 
 
-@pytest.mark.parametrize(
-    ("loss", "start"),
-    [("weighted", [[0.5, 0.0], [2.5, 0.0]]), ("simplified", [[-0.5, -0.866], [0.5, 0.866]])],
-    ids=["shifted", "turned"],
-)
+@each_loss
+@pytest.mark.parametrize("start", [[[0.5, 0.0], [2.5, 0.0]], [[-0.5, -0.866], [0.5, 0.866]]], ids=["shifted", "turned"])
 def test_a_displaced_boundary_returns_to_the_bayes_boundary(loss, start):
     data = two_gaussians()
     assert error(trained(data, start, estimator=Oriented(prototypes=1, steps=0)), data) > 0.28
     assert error(trained(data, start, loss=loss, estimator=Oriented(prototypes=1)), data) < norm.cdf(-1) + 0.01
 
 
+@each_loss
 @pytest.mark.parametrize(
-    ("loss", "options", "exact"),
-    [
-        ("weighted", {"weighting": ClassWeights(weights={0: 4})}, math.log(4) / 2),
-        ("simplified", {"weighting": ClassWeights(weights={0: 4})}, math.log(4) / 2),
-        ("weighted", {"priors": [9, 1]}, math.log(9) / 2),
-    ],
-    ids=["weights", "weights, simplified", "priors"],
+    ("options", "exact"),
+    [({"weighting": ClassWeights(weights={0: 4})}, math.log(4) / 2), ({"priors": [9, 1]}, math.log(9) / 2)],
+    ids=["weights", "priors"],
 )
 def test_weights_and_priors_move_the_threshold_to_the_bayes_rule(loss, options, exact):
     estimator = Oriented(prototypes=1, max_anchors=64)  # enough for one straight boundary

@@ -177,6 +177,16 @@ def test_a_short_row_is_read_only_if_its_last_value_is_in_its_place(short, is_re
             read(lines)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r"])
+def test_a_wide_header_over_very_many_short_lines_is_refused_whatever_ends_them(end, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 200_000)
+    names = ["sales", *(f"x{number}" for number in range(999))]
+    whole = [",".join(names), *[",".join("1" * 1000)] * 100]
+    Path("table.csv").write_bytes(("\n".join(whole) + "\n" + f"1{end}" * 200_000).encode())
+    with pytest.raises(UserError, match=r"very many lines with fewer cells .* from line 10\d on"):
+        read("table.csv")
+
+
 def test_a_short_row_of_numbers_may_have_lost_any():
     with pytest.raises(UserError, match="row 5 has fewer cells"):
         read([HEADER, *ROWS[:3], ROWS[3][:2], *ROWS[4:]])

@@ -117,7 +117,16 @@ def test_two_predictions_into_one_file_keep_apart_and_a_stopped_one_leaves_nothi
 
 
 def test_ctrl_c_while_a_table_loads_gives_no_traceback(cli, loans, monkeypatch):
-    monkeypatch.setattr(pyarrow.csv, "read_csv", lambda *_: signal.default_int_handler(signal.SIGINT, None))
-    with pytest.raises(SystemExit, match="130"):
-        cli.fit(*CLASSIFIER)
+    def interrupted(*args, read_csv=pyarrow.csv.read_csv):
+        """It runs in a thread, which the main one waits for."""
+        os.kill(os.getpid(), signal.SIGINT)
+        return read_csv(*args)
+
+    monkeypatch.setattr(pyarrow.csv, "read_csv", interrupted)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
+    try:
+        with pytest.raises(SystemExit, match="130"):
+            cli.fit(*CLASSIFIER)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert cli.err.strip() == "Stopped by Ctrl-C." and not Path("runs").exists()

@@ -31,6 +31,10 @@ class Cycle:
 
     def go_to(self, position: tuple[int, int]) -> None:
         self.position = position
+        self.stop()
+
+    def stop(self) -> None:
+        """End the workers. The next batch starts new ones, at the same position."""
         self._pieces = None
 
     def next(self, *, pin: bool) -> Piece:

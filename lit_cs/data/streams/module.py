@@ -104,12 +104,12 @@ class StreamModule(WeightedDataModule):
         super().setup(stage)
 
     def teardown(self, stage: str) -> None:
-        self._cycle.go_to(self._cycle.position)  # its workers stop
+        self._cycle.stop()
         super().teardown(stage)
 
     def on_exception(self, exception: BaseException) -> None:
         # No teardown follows, and the garbage collector would wait seconds for each worker.
-        self._cycle.go_to(self._cycle.position)
+        self._cycle.stop()
         super().on_exception(exception)
 
     def load_splits(self) -> Splits:

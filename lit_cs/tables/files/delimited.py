@@ -40,7 +40,6 @@ class Delimited(Grid):
         self.dialect = dialect
         start = next(blocks_of_lines(path, dialect.encoding, _PREVIEW_CHARACTERS), Lines("", 1))
         self._lines = list(islice(io.StringIO(start.text, newline=""), dialect.skip_rows + _PREVIEW_LINES))
-        self._line_end = ord("\n" if "\n" in start.text else "\r")
         previews = {mark: self._preview(mark) for mark in self._separators()}
         self.separator = max(previews, key=lambda mark: self._merit(mark, previews[mark], wanted))
         self.first_rows = previews[self.separator]
@@ -73,13 +72,20 @@ class Delimited(Grid):
 
     def blocks(self, width: int, header_row: int) -> Iterator[Block]:
         require(width <= MOST_COLUMNS, f"{self.path} has more columns than the limit of {MOST_COLUMNS:,}")
-        lines = blocks_of_lines(self.path, self.dialect.encoding, _BLOCK_CHARACTERS)
         quotes = Quotes(self.separator, self.dialect.quotes)
         done = 0
-        texts = filter(None, quotes.of_file(lines, self.path, self._lines[header_row], width))
+        texts = filter(None, quotes.of_file(self._blocks_of_lines(width), self.path, self._lines[header_row], width))
         for frame, ragged in _mapped_ahead(partial(self._parsed, width=width), texts):
             yield Block(frame.set_axis(frame.index + done), {done + row: cells for row, cells in ragged.items()})
             done += len(frame) + len(ragged)
+
+    def _blocks_of_lines(self, width: int) -> Iterator[Lines]:
+        for lines in blocks_of_lines(self.path, self.dialect.encoding, _BLOCK_CHARACTERS):
+            require(
+                lines.count * width < len(lines.text) + _MOST_ABSENT_CELLS,
+                f"{self.path} has very many lines with fewer cells than its header, from line {lines.first} on",
+            )
+            yield lines
 
     def _parsed(self, text: str, width: int) -> Block:
         """Its rows are numbered from 1. pyarrow reads those of this width, and hands over the others."""
@@ -90,10 +96,6 @@ class Delimited(Grid):
             ragged[row.number] = next(_split(row.text, self.separator), [])
             return "skip"
 
-        require(
-            np.count_nonzero(np.frombuffer(data, np.uint8) == self._line_end) * width < len(data) + _MOST_ABSENT_CELLS,
-            f"{self.path} has very many lines with fewer cells than its header",
-        )
         names = [str(place) for place in range(width)]
         known_to_arrow = self.separator if self.separator.isascii() else "\x1f"  # under which every row is ragged
         frame = pa.csv.read_csv(

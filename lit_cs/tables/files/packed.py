@@ -7,8 +7,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 
@@ -21,17 +23,18 @@ _MOST_GROWTH = 300
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 
 
-class Lines(NamedTuple):
+@dataclass(frozen=True)
+class Lines:
     text: str
     first: int
     """The number of its first line."""
 
+    @cached_property
+    def count(self) -> int:
+        return self.text.count("\n") or self.text.count("\r")
+
     def number_at(self, position: int) -> int:
-        return self.first + count_lines(self.text[:position])
-
-
-def count_lines(text: str) -> int:
-    return text.count("\n") or text.count("\r")
+        return self.first + Lines(self.text[:position], self.first).count
 
 
 def require_modest_growth(path: Path, packed: int, unpacked: int) -> None:
@@ -49,7 +52,7 @@ def blocks_of_lines(path: Path, encoding: str, characters: int) -> Iterator[Line
         with path.open("rb") as raw, io.TextIOWrapper(_unpacked(raw, path), _codec(encoding), newline="") as file:
             while text := file.read(characters):
                 lines = Lines(text + file.readline(LONGEST_ROW), first)
-                first += count_lines(lines.text)
+                first += lines.count
                 require(
                     len(lines.text) < len(text) + LONGEST_ROW,
                     f"{path}, line {first} is longer than the limit of {LONGEST_ROW:,} characters",
@@ -92,4 +95,4 @@ def _without_padding(lines: Lines, path: Path) -> Lines:
             f"{path}, line {lines.number_at(inside.start())} has a NUL character inside a cell. Remove it or, if the "
             "file is UTF-16, give --data.encoding utf-16"
         )
-    return lines._replace(text=lines.text.replace("\0", ""))
+    return Lines(lines.text.replace("\0", ""), lines.first)
