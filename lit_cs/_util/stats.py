@@ -107,3 +107,9 @@ def some_rows(values: Tensor, most: int) -> Tensor:
     if len(values) <= most:
         return values
     return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))[:most]]
+
+
+def smoothed_log_odds(y: Tensor, weight: Tensor) -> Tensor:
+    """Of each column of 0, 1 and NaN, with half a row added to either answer."""
+    ones, zeros = (weight @ (y == answer).to(weight) + 0.5 for answer in (1, 0))
+    return (ones / zeros).log()

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lit_cs._util.stats import smoothed_log_odds
 from lit_cs.errors import require
-from lit_cs.learners.growing import Forest, Grower, Settings
+from lit_cs.learners.growing import Forest, Settings, grown
 from lit_cs.learners.tree_inputs import Binning, coded, level_codes
 from lit_cs.learners.trees import NO_TREE, as_tensors, joined, summed_leaves
 from lit_cs.model.learner import Examples, Fitted, Learner
@@ -100,19 +101,19 @@ class Boosting(Learner):
 
     def _of_one_target(self, train: Examples, held_out: Examples, binning: Binning) -> Forest:
         used = binning.most_predictive(_most_inputs(train))
-        return Grower(train, held_out, binning, used).grown(self._settings(train, len(used))._replace(**self._changes))
+        settings = self._settings(train, len(used))._replace(**self._changes)
+        return grown(train, held_out, binning, used, settings)
 
     def _of_labels(self, train: Examples, held_out: Examples, binning: Binning) -> Forest:
         forests = []
         for label in range(train.outputs):
             rows = train.of_label(label)
             if rows.y.bincount(minlength=2).min() < _LEAST_WITH_A_LABEL:
-                odds = (rows.weight @ rows.y.double() + 0.5) / (rows.weight @ (1 - rows.y.double()) + 0.5)
-                forests.append(Forest([[NO_TREE]], odds.log().float()[None]))
+                forests.append(Forest([[NO_TREE]], smoothed_log_odds(rows.y[:, None], rows.weight).float()))
                 continue
             used = binning.most_predictive(_most_inputs(train), label)
-            grower = Grower(rows, held_out.of_label(label), binning, used)
-            forests.append(grower.grown(self._settings(train, len(used))._replace(least_leaf=_least_leaf(rows))))
+            settings = self._settings(train, len(used))._replace(least_leaf=_least_leaf(rows))
+            forests.append(grown(rows, held_out.of_label(label), binning, used, settings))
         by_label = ([tree for (tree,) in forest.rounds] for forest in forests)
         rounds = [list(trees) for trees in zip_longest(*by_label, fillvalue=NO_TREE)]
         return Forest(rounds, torch.cat([forest.bias for forest in forests]))

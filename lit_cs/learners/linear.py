@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_cs._util.stats import some_rows
+from lit_cs._util.stats import smoothed_log_odds, some_rows
 from lit_cs.model.learner import Examples, Fitted, Learner
 from lit_cs.nn.ranks import interpolated
 
@@ -93,7 +93,7 @@ def _by_evidence(design: Tensor, rows: Examples, directions: Tensor) -> Tensor:
         log_priors = rows.y.bincount(weight).log()
         coefficients[-1] = log_priors - log_priors.mean() if rows.outputs > 1 else log_priors.diff()
     if rows.kind == "labels":
-        coefficients[-1] = ((weight @ (rows.y == 1).float() + 0.5) / (weight @ (rows.y == 0).float() + 0.5)).log()
+        coefficients[-1] = smoothed_log_odds(rows.y, weight)
 
     def of_a_term(values: Tensor) -> Tensor:
         """A term matters to all classes or to none, but each label has its own."""

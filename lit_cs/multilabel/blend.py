@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lit_cs._util.stats import effective_sample_size
+from lit_cs._util.stats import effective_sample_size, smoothed_log_odds
 from lit_cs.batch import Scored
 from lit_cs.description import DataDescription
 from lit_cs.errors import UserError
@@ -36,10 +36,11 @@ class OfLabels(BlendOf):
         from scipy.optimize import minimize  # here, since predicting needs no SciPy
 
         learners, _, labels = scores.shape
-        cells = (weight * effective_sample_size(weight) / weight.sum())[:, None] * ~y.isnan()
+        weight = weight * effective_sample_size(weight) / weight.sum()
+        usual = smoothed_log_odds(y, weight.double())
+        cells = weight[:, None] * ~y.isnan()
         y = y.double().nan_to_num()
         centred = scores - ((scores * cells).sum(1, keepdim=True) / cells.sum(0)).nan_to_num()
-        usual = (((cells * y).sum(0) + 0.5) / (cells.sum(0) + 1)).logit()
         terms = torch.cat([centred, torch.ones_like(centred[:1])])
         selection_bias = SELECTION_BIAS * torch.tensor(selections, dtype=torch.float64)[:, None]
         # Each value is measured in its standard error, or the rare labels' would converge last.

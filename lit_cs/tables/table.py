@@ -141,10 +141,10 @@ class Table:
 
     def cells(self, column: str) -> ExtensionArray:
         """The column's values. Records are one block of objects, which needs no Series to be made for each column."""
-        return self._of_records[column] if self.of_records else self.frame[column].array
+        return self._record_cells[column] if self.of_records else self.frame[column].array
 
     @cached_property
-    def _of_records(self) -> dict[str, ExtensionArray]:
+    def _record_cells(self) -> dict[str, ExtensionArray]:
         columns = map(pd.arrays.NumpyExtensionArray, self.frame.to_numpy().T)
         return dict(zip(self.frame.columns.tolist(), columns, strict=True))
 
