@@ -39,6 +39,11 @@ class Brier(WeightedMean):
         return distance / 2 if preds.shape[1] == 2 else distance
 
 
+def ranks_of(scores: Tensor) -> Tensor:
+    """1 for the highest score, 2 for the next, and the same for equal ones."""
+    return (-scores).unique(return_inverse=True)[1] + 1
+
+
 class _Ranking(OfAllRows):
     higher_is_better = True
 
@@ -55,8 +60,10 @@ class _Ranking(OfAllRows):
         """From the weight of each at or above every distinct score, in falling order, after a leading 0."""
 
     def of_class(self, truth: Tensor, ranking: Tensor, weight: Tensor) -> float:
-        scores, place = (-ranking).unique(return_inverse=True)
-        curves = ((place + 1).bincount(weight * side, len(scores) + 1).cumsum(0) for side in (truth, ~truth))
+        return self.of_ranks(truth, ranks_of(ranking), weight)
+
+    def of_ranks(self, truth: Tensor, ranks: Tensor, weight: Tensor) -> float:
+        curves = (ranks.bincount(weight * side).cumsum(0) for side in (truth, ~truth))
         return float(self._of_curve(*curves))
 
     def of_rows(self, preds: Tensor, target: Tensor, weight: Tensor) -> float:
@@ -82,4 +89,5 @@ class AveragePrecision(_Ranking):
     """The mean precision over all recalls."""
 
     def _of_curve(self, hits: Tensor, false_alarms: Tensor) -> Tensor:
-        return hits.diff() @ (hits / (hits + false_alarms))[1:] / hits[-1]
+        precision = (hits / (hits + false_alarms)).nan_to_num()  # the highest rows may have no weight
+        return hits.diff() @ precision[1:] / hits[-1]

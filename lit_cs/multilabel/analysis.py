@@ -1,15 +1,18 @@
 """The analysis of several labels a row. Only the part `analysis` loads this."""
 
 from collections.abc import Iterator
+from statistics import fmean
 from typing import Any
 
 import torch
 
 from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.segments.standing_out import Harm, excess, excess_of_mistakes
-from lit_cs.analysis.views.base import ProbabilityView
+from lit_cs.analysis.views.base import Measure, ProbabilityView
 from lit_cs.batch import Scored
 from lit_cs.decisions.threshold import Threshold
+from lit_cs.metrics.probabilities import AveragePrecision
+from lit_cs.multilabel.metrics import cost_metrics, label_ranks, scored_labels
 from lit_cs.multilabel.target import Labels
 from lit_cs.running.findings import Findings
 from lit_cs.targets import Evaluation
@@ -23,6 +26,24 @@ class LabelsView(ProbabilityView):
 
     def main_metrics(self, rows: Scored) -> list[str]:
         return [*self.priced_metrics, "average_precision"]
+
+    def measure_for_peers(self, rows: Scored) -> Measure:
+        """The answers and the ranks are those of all rows, so they are found once."""
+        target = self.target
+        answers = self.answers(rows)
+        ranks = label_ranks(target.logits(rows.scores))
+        metric = AveragePrecision()
+
+        def of_costs(rows: Scored) -> dict[str, float]:
+            return cost_metrics(target.counted_cells(rows), answers, target.costs.incurred(rows.y, rows.amounts))
+
+        def average_precision(rows: Scored) -> dict[str, float]:
+            weight = target.counted_cells(rows)
+            scored = scored_labels(rows.y, weight)
+            found = [metric.of_ranks(rows.y[:, label] == 1, ranks[label], weight[:, label]) for label in scored]
+            return {"average_precision": fmean(found)} if found else {}
+
+        return of_costs if target.costs.given else average_precision
 
     def has_only_costs(self, rows: Scored) -> bool:
         return bool(self.target.costs.incurred(rows.y, rows.amounts).min() >= 0)

@@ -22,6 +22,7 @@ from lit_cs.data.requirements import DataRequirements
 from lit_cs.images.labels_file import read_listing
 from lit_cs.losses import Focal
 from lit_cs.nn import MLP
+from lit_cs.parts import require_part
 from lit_cs.targets import Labels
 from lit_cs.tasks import MultiLabelClassifier
 
@@ -231,3 +232,24 @@ def test_your_own_module_gets_labels_through_the_callback():
     module, callback = Tagger(), CostSensitive(target=Labels)
     trainer(max_epochs=5, callbacks=[callback]).fit(module, DatasetModule(train=TensorDataset(x, y), val_fraction=0.3))
     assert np.abs(callback.predict(x).filter(like="probability").to_numpy() - truth.numpy()).mean() < 0.02
+
+
+@pytest.mark.parametrize("costs", [None, {"flood": {"miss": 20, "false_alarm": 1}}], ids=["ranks", "costs"])
+def test_the_measure_for_peers_is_the_full_metric_where_rows_are_left_out(costs):
+    require_part("analysis", "this test")
+    from lit_cs.analysis.views import view_of
+
+    x, y, _ = labelled_rows(1000)
+    y[torch.rand(y.shape) < 0.2] = torch.nan
+    task = fitted(x, y, costs=costs, other_costs=costs and 1, class_priors={"fire": 0.1})[0]
+    view = view_of(task.model.target)
+    rows = task.evaluations["val"].rows
+    is_kept = (rows.y[:, 2] != 1) & (rows.scores[:, 0] < rows.scores[:, 0].max())  # nor is any theft left
+    fewer = rows._replace(weight=is_kept * torch.rand(len(is_kept), dtype=torch.float64))
+    metric = view.metric_for_peers(rows)
+    assert view.measure_for_peers(rows)(fewer)[metric] == pytest.approx(view.target.figures(fewer)[metric])
+    known = is_kept & ~rows.y[:, 0].isnan()
+    of_fire = average_precision_score(
+        rows.y[known, 0], rows.scores[known, 0], sample_weight=view.target.counted_cells(fewer)[known, 0]
+    )
+    assert view.target.figures(fewer)["average_precision/fire"] == pytest.approx(of_fire)
