@@ -2,13 +2,12 @@
 
 import compileall
 import gc
-import importlib.metadata
 import os
-from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import shortcuts
 
 from lit_cs.parts import RESTS_ON, MissingPart, missing
 
@@ -53,10 +52,15 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    pyfuncitem.obj = shortcuts.with_stack_room(pyfuncitem.obj)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """The libraries' objects last, so the garbage collector may pass them over. It need not look often either."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(shortcuts.OBJECTS_BETWEEN_COLLECTIONS)
     gc.disable()
     try:
         return (yield)
@@ -66,9 +70,8 @@ def pytest_collection():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def one_search_for_plugins():
-    """Each Trainer would read the metadata of every installed package again."""
-    with mock.patch("lightning_fabric.utilities.registry.entry_points", cache(importlib.metadata.entry_points)):
+def no_repeated_work():
+    with shortcuts.taken():
         yield
 
 

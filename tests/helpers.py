@@ -1,5 +1,6 @@
 """Data for tests, and ways to run the real CLI."""
 
+import gc
 import glob
 import hashlib
 import json
@@ -24,6 +25,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import shortcuts
 import torch
 import yaml
 from PIL import Image
@@ -205,6 +207,7 @@ def finish(process, status=0):
     return output
 
 
+@shortcuts.with_stack_room
 def run_in(folder, command, environment, file_size_limit):
     os.chdir(folder)
     os.environ.clear()  # the server's is that of the test that started it
@@ -218,10 +221,12 @@ def run_in(folder, command, environment, file_size_limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
     multiprocessing.set_start_method(None, force=True)  # its workers start as in any other process
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
-    if isinstance(command, Path):
-        runpy.run_path(str(command), run_name="__main__")
-    else:
-        main(command)
+    gc.set_threshold(shortcuts.OBJECTS_BETWEEN_COLLECTIONS)
+    with shortcuts.taken():
+        if isinstance(command, Path):
+            runpy.run_path(str(command), run_name="__main__")
+        else:
+            main(command)
 
 
 def forked(command, file_size_limit=None, **environment):

@@ -13,7 +13,6 @@ from helpers import (
     MASKS,
     NO_ANALYSIS,
     QUIET,
-    REGRESSOR,
     ROOT,
     each_task,
     make_imagenet,
@@ -30,8 +29,6 @@ def flags_for(config):
         sweep = yaml.safe_load((ROOT / config).read_text())
         chosen = [f"--{key}={spec.get('min', spec.get('values', [0])[0])}" for key, spec in sweep["parameters"].items()]
         return [word for word in sweep["command"] if word.startswith("--")] + chosen
-    if Path(config).parent.name == "ablation":
-        return [*REGRESSOR, own]
     if Path(config).parent.name != "configs":
         return ["--config=configs/digits.yaml", own]
     if name.startswith("mnist"):
@@ -51,7 +48,8 @@ def flags_for(config):
         ]
     if name == "imagenet_lt":
         make_imagenet(Path("data/imagenet"))
-        smaller = ["--model.network.name=resnet18", "--data.num_workers=0", "--data.resize_size=20"]
+        smaller = ["--model.network.name=timm/test_resnet", "--data.num_workers=0"]
+        smaller += ["--data.image_size=16", "--data.resize_size=20"]
         crop = "{class_path: torchvision.transforms.v2.RandomResizedCrop, init_args: {size: 16}}"
         return [own, *smaller, f"--data.augmentation=[{crop}]"]
     if name.startswith("image"):
@@ -60,6 +58,7 @@ def flags_for(config):
             "--data.root=images",
             "--data.image_size=32",
             "--data.num_workers=0",
+            "--model.network.name=timm/test_resnet",
             "--model.network.pretrained=false",
         ]
     if name == "segmentation":
@@ -76,17 +75,11 @@ def flags_for(config):
     return [own]
 
 
-@pytest.mark.parametrize("config", CONFIGS)
+@pytest.mark.parametrize("config", [config for config in CONFIGS if "/ablation/" not in config])
 def test_every_config_trains_and_its_checkpoint_alone_gives_the_same_score(config, cli, tagged, images, scans):
+    """The ablations only set the switches that the next test shows."""
     flags = [*flags_for(config), "--trainer.max_epochs=1"]
-    reports = Path(config).stem in (
-        "digits",
-        "image_folder",
-        "mbb_gmm300",
-        "table_labels",
-        "table_totals",
-        "table_shift",
-    )
+    reports = Path(config).stem in ("digits", "table_totals", "table_shift")  # the others' have tests of their own
     if Path(config).stem == "ddp":  # it starts a process group, which must not stay in this process
         on_devices(1, "fit", *flags, *QUIET, *NO_ANALYSIS)
         run = only_run("runs")

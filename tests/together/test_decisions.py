@@ -174,8 +174,9 @@ def test_an_estimator_saves_a_checkpoint_that_the_commands_take(target, cli, loa
         assert found["prediction"].tolist() == (expected if target == "status" else pytest.approx(expected, rel=1e-5))
     cli("test", "--ckpt_path=model.ckpt", "--data.test_path=new.csv", "--output=tested")
     assert len(pd.read_csv("tested/held_out.csv")) == 100
-    cli("export", "--ckpt_path=model.ckpt", "--output=model.pt2")
     assert "--data.test_path" in cli.refusal("test", "--ckpt_path=model.ckpt")
+    if target == "status":  # the forecast above exports a number's side model
+        cli("export", "--ckpt_path=model.ckpt", "--output=model.pt2")
 
 
 def test_a_dataset_s_rows_of_numbers_get_their_spread_and_its_images_export_at_any_size(cli):

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import ALONE, BLEND, MASKS, ROOT, TINY_BACKBONE, blocks, run_commands
+from helpers import ALONE, BLEND, MASKS, ROOT, TINY_BACKBONE, TWO_FOLDS, blocks, run_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -43,7 +43,7 @@ def test_a_test_on_the_training_file_gets_its_warning(cli):
     ("page", "quicker", "output"),
     [
         ("text", ALONE, "predictions.csv"),
-        ("labels", ["--trainer.max_epochs=1"], "predictions.csv"),
+        ("labels", ["--trainer.max_epochs=1", *TWO_FOLDS], "predictions.csv"),
         ("images", [*TINY_BACKBONE[1:], "--trainer.max_epochs=1"], "predictions.csv"),
         ("segmentation", MASKS[2:], "masks/23.png"),
     ],
