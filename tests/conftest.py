@@ -70,8 +70,8 @@ def pytest_collection():
 
 
 @pytest.fixture(autouse=True, scope="session")
-def no_repeated_work():
-    with shortcuts.taken():
+def no_repeated_work(pytestconfig):
+    with shortcuts.taken(), shortcuts.taken({} if pytestconfig.option.core else shortcuts.OF_EXPORTS):
         yield
 
 

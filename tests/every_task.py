@@ -47,7 +47,7 @@ RECIPES = {
     "labels": [
         *LABELS,
         *TABLE,
-        "--model.blend=[boosting, linear]",
+        BLEND.replace("trees: 8", "trees: 30"),  # each label needs 15
         "--model.costs={late: {miss: amount, false_alarm: 1}}",
         "--model.network.dropout=0",
     ],

@@ -22,6 +22,27 @@ def once_for_a_parser(find):
     return lambda parser, key, exclude=None: remembered(parser, len(parser._actions), key, exclude)
 
 
+def are_numbers(value):
+    inner = list(value.values()) if hasattr(value, "values") else value
+    return all(map(are_numbers, inner)) if isinstance(inner, list | tuple) else isinstance(inner, int | float | None)
+
+
+def once_for_the_same_numbers(parse):
+    """A network's or an optimizer's options are checked a dozen times in a command. A string may name a file."""
+    from jsonargparse._common import lenient_check
+
+    remembered = {}
+
+    def parse_object(parser, options, **context):
+        if not are_numbers([options, context]):
+            return parse(parser, options, **context)
+        if (key := (parser, lenient_check.get(), repr([options, context]))) not in remembered:
+            remembered[key] = parse(parser, options, **context)
+        return remembered[key].clone()
+
+    return parse_object
+
+
 def unless_on_the_cpu(move):
     """Each `log` would search the metric for tensors, and move them to where they are."""
 
@@ -35,14 +56,22 @@ def unless_on_the_cpu(move):
 SHORTCUTS = {
     "lightning_fabric.utilities.registry.entry_points": cache,
     "pytorch_lightning.trainer.connectors.logger_connector.result._ResultMetric.to": unless_on_the_cpu,
+    "lit_cs.data.vision.load_digits": cache,
     "torch.cuda._raw_device_count_nvml": cache,
     "traceback.format_stack": lambda _: list,  # torch notes where each seed was set, for each kind of device
     "jsonargparse._core.find_action_and_subcommand": once_for_a_parser,
     "jsonargparse._subcommands.find_action_and_subcommand": once_for_a_parser,
+    "lit_cs.running.options._Parser.parse_object": once_for_the_same_numbers,
     "jsonargparse._util.get_import_path": once_for_a_class,
     "jsonargparse.typing.get_import_path": once_for_a_class,
     "jsonargparse._parameter_resolvers.parse_docs": lru_cache(2**10),
 }
+
+
+OF_EXPORTS = {
+    "torch.onnx._internal.exporter._registration.ONNXRegistry.from_torchlib": lambda make: staticmethod(cache(make))
+}
+"""Apart, since the import takes a second."""
 
 
 def with_stack_room(function):
@@ -59,10 +88,10 @@ def with_stack_room(function):
     return call
 
 
-def taken():
+def taken(shortcuts=SHORTCUTS):
     """They hold until the returned context ends."""
     patches = ExitStack()
-    for name, shortened in SHORTCUTS.items():
+    for name, shortened in shortcuts.items():
         with suppress(AttributeError, ImportError):
             patches.enter_context(mock.patch(name, shortened(pkgutil.resolve_name(name))))
     return patches

@@ -18,6 +18,7 @@ from lit_cs.mbb.parzen import adaptive_bandwidths
 from lit_cs.tasks import PrototypeClassifier
 from lit_cs.weighting import ClassWeights, Uniform
 
+STRAIGHT = Oriented(prototypes=1, max_anchors=64)  # enough for one straight boundary
 each_loss = pytest.mark.parametrize("loss", ["weighted", "simplified"])
 each_estimator = pytest.mark.parametrize(
     "estimator", [Oriented(steps=20), Parzen(prototypes=5, steps=20, estimate_every=10)], ids=["oriented", "parzen"]
@@ -54,7 +55,7 @@ def threshold(task):
 def test_a_displaced_boundary_returns_to_the_bayes_boundary(loss, start):
     data = two_gaussians()
     assert error(trained(data, start, estimator=Oriented(prototypes=1, steps=0)), data) > 0.28
-    assert error(trained(data, start, loss=loss, estimator=Oriented(prototypes=1)), data) < norm.cdf(-1) + 0.01
+    assert error(trained(data, start, loss=loss, estimator=STRAIGHT), data) < norm.cdf(-1) + 0.01
 
 
 @each_loss
@@ -64,8 +65,7 @@ def test_a_displaced_boundary_returns_to_the_bayes_boundary(loss, start):
     ids=["weights", "priors"],
 )
 def test_weights_and_priors_move_the_threshold_to_the_bayes_rule(loss, options, exact):
-    estimator = Oriented(prototypes=1, max_anchors=64)  # enough for one straight boundary
-    tasks = [trained(two_gaussians(seed, **options), loss=loss, estimator=estimator) for seed in range(3)]
+    tasks = [trained(two_gaussians(seed, **options), loss=loss, estimator=STRAIGHT) for seed in range(3)]
     assert np.mean([threshold(task) for task in tasks]) == pytest.approx(exact, abs=0.17)
 
 

@@ -1,8 +1,5 @@
 """Columns with many levels, and tables with more rows than are kept."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,10 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 import lit_cs
 from lit_cs.data import TableDataModule
+from lit_cs.parts import require_part
 from lit_cs.tables import module
 from lit_cs.weighting import DensityRatio, InverseClassFrequency, InverseKDE
 
 TABLE = ["--config=configs/table.yaml", "--data.target=target", "--trainer.max_epochs=8", "--data.folds=3"]
+TABLE += ["--model.network.members=3"]
 
 
 def make_sales(rows, seed=0, spread=1.5):
@@ -73,13 +72,16 @@ def test_a_model_with_effects_predicts_unseen_levels_and_exports_as_its_manual_s
     assert run.results["peer/boosting/auroc"] > run.results["test/auroc"] - 0.05
     with pytest.warns(lit_cs.DataWarning, match="never saw: column 'shop'"):
         lit_cs.load(run.best).predict(new.assign(shop="shop " + new["shop"]))
-    cli("export", f"--ckpt_path={run.best}", "--output=model.pt2")
-    shop = json.loads(Path("model.json").read_text())["columns"][1]
+    require_part("exporting", "the rest of this test")
+    from lit_cs.exporting.program import Program
+
+    loaded = lit_cs.load(run.best)
+    shop = loaded.model.description.encoding["columns"][1]
     x = [
         [number, *(name == one for one in shop["categories"]), *shop["effects"].get(name, [0])]
         for number, name in zip(new["x"], new["shop"], strict=True)
     ]
-    exported = torch.export.load("model.pt2").module()(torch.tensor(x))[0][:, 1]
+    exported = Program(loaded.task).eval()(torch.tensor(x))[0][:, 1]  # test_export_columns.py traces effects
     assert exported.tolist() == pytest.approx(predicted.tolist(), abs=1e-4)
 
 

@@ -17,6 +17,8 @@ NEIGHBOURS = {
     "analysis": MASKS,
     "exporting": CLASSIFIER,
 }
+NOT_IN_A_REPORT = ("estimators", "exporting")
+"""No other part may import these, by the contracts in pyproject.toml."""
 LOAD_THE_REST = """
 from lit_cs import parts
 parts.load_all_classes()
@@ -28,6 +30,8 @@ for name in parts.TOOLS:
 @pytest.mark.parametrize("part", RESTS_ON)
 def test_the_others_load_and_a_neighbour_trains(part, tagged, images, scans):
     fork_without(part)
-    assert not in_fork(["fit", *NEIGHBOURS[part], *QUIET, "--trainer.max_epochs=1", "--intervals=false"], LOAD_THE_REST)
+    flags = [*QUIET, "--trainer.max_epochs=1", "--intervals=false", f"--report={part not in NOT_IN_A_REPORT}"]
+    assert not in_fork(["fit", *NEIGHBOURS[part], *flags], LOAD_THE_REST)
     run = only_run("runs")
-    assert run.results["test/loss"] > 0 and (run.folder / "report.html").exists() == (part != "analysis")
+    assert run.results["test/loss"] > 0
+    assert (run.folder / "report.html").exists() == (part not in ("analysis", *NOT_IN_A_REPORT))
