@@ -22,6 +22,10 @@ def once_for_a_parser(find):
     return lambda parser, key, exclude=None: remembered(parser, len(parser._actions), key, exclude)
 
 
+def once_for_all_instances(class_method):
+    return staticmethod(cache(class_method))
+
+
 def are_numbers(value):
     inner = list(value.values()) if hasattr(value, "values") else value
     return all(map(are_numbers, inner)) if isinstance(inner, list | tuple) else isinstance(inner, int | float | None)
@@ -53,12 +57,17 @@ def unless_on_the_cpu(move):
     return to
 
 
+def without_the_stack(_):
+    """torch notes where each seed was set, for each kind of device."""
+    return lambda *args, **kwargs: []
+
+
 SHORTCUTS = {
     "lightning_fabric.utilities.registry.entry_points": cache,
     "pytorch_lightning.trainer.connectors.logger_connector.result._ResultMetric.to": unless_on_the_cpu,
     "lit_cs.data.vision.load_digits": cache,
     "torch.cuda._raw_device_count_nvml": cache,
-    "traceback.format_stack": lambda _: list,  # torch notes where each seed was set, for each kind of device
+    "traceback.format_stack": without_the_stack,
     "jsonargparse._core.find_action_and_subcommand": once_for_a_parser,
     "jsonargparse._subcommands.find_action_and_subcommand": once_for_a_parser,
     "lit_cs.running.options._Parser.parse_object": once_for_the_same_numbers,
@@ -66,11 +75,7 @@ SHORTCUTS = {
     "jsonargparse.typing.get_import_path": once_for_a_class,
     "jsonargparse._parameter_resolvers.parse_docs": lru_cache(2**10),
 }
-
-
-OF_EXPORTS = {
-    "torch.onnx._internal.exporter._registration.ONNXRegistry.from_torchlib": lambda make: staticmethod(cache(make))
-}
+OF_EXPORTS = {"torch.onnx._internal.exporter._registration.ONNXRegistry.from_torchlib": once_for_all_instances}
 """Apart, since the import takes a second."""
 
 
