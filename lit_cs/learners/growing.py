@@ -39,7 +39,8 @@ def grown(train: Examples, held_out: Examples, binning: Binning, used: list[int]
     model.fit(bins, train.y.numpy(), train.weight.numpy(), **stopping)
 
     edges = [binning.edges(place).tolist() for place in used]
-    rounds = [[_tree(one.nodes, np.array(used), edges) for one in trees] for trees in model._predictors]
+    places = np.array(used)
+    rounds = [[_tree(one.nodes, places, edges) for one in trees] for trees in model._predictors]
     # That attribute is private, so the trees are checked against the library's own scores.
     tensors = as_tensors(rounds)
     gaps = _raw_scores(model, train.kind, bins[:_ROWS_TO_VERIFY]) - summed_leaves(tensors, train.x[:_ROWS_TO_VERIFY])
