@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lit_cs.metrics.base import OfAllRows, WeightedMean
+from lit_cs.metrics.ranks import ranks_of
 
 
 def _for_each_class(preds: Tensor) -> Tensor:
@@ -37,11 +38,6 @@ class Brier(WeightedMean):
         preds = _for_each_class(preds)
         distance = (preds - torch.nn.functional.one_hot(target.long(), preds.shape[1])).square().sum(1)
         return distance / 2 if preds.shape[1] == 2 else distance
-
-
-def ranks_of(scores: Tensor) -> Tensor:
-    """1 for the highest score, 2 for the next, and the same for equal ones."""
-    return (-scores).unique(return_inverse=True)[1] + 1
 
 
 class _Ranking(OfAllRows):

@@ -23,6 +23,11 @@ class Ranks(NamedTuple):
         return self.above + self.tied / 2
 
 
+def ranks_of(scores: Tensor) -> Tensor:
+    """1 for the highest score, 2 for the next, and the same for equal ones."""
+    return (-scores).unique(return_inverse=True)[1] + 1
+
+
 def ranks_in(scores: Tensor, y: Tensor, weight: Tensor) -> Ranks:
     """Of (rows, classes) scores."""
     columns = scores.T.contiguous().numpy()
@@ -71,8 +76,7 @@ def ranking_metrics(ranks: Ranks, own: Tensor, y: Tensor, weight: Tensor) -> dic
 
 def _weight_from_own_score_up(own: Tensor, y: Tensor, weight: Tensor) -> Tensor:
     """For each row, the weight of its class's rows that score at least as high."""
-    place = (-own).unique(return_inverse=True)[1]
-    level = (y * len(y) + place).unique(return_inverse=True)[1]
+    level = (y * len(y) + ranks_of(own)).unique(return_inverse=True)[1]
     mass = y.bincount(weight)
     of_earlier_classes = mass.cumsum(0) - mass
     return level.bincount(weight).cumsum(0)[level] - of_earlier_classes[y]

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lit_cs.decisions.pricing import saving_metrics
-from lit_cs.metrics.probabilities import AUROC, AveragePrecision, ranks_of
+from lit_cs.metrics.probabilities import AUROC, AveragePrecision
+from lit_cs.metrics.ranks import ranks_of
 
 
 def label_metrics(
