@@ -1,10 +1,12 @@
 """Intervals hold their truth, and segments are cut sensibly and named no more often than promised."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import rare_rows
+from helpers import fitted_table, make_loans, rare_rows
 from scipy.stats import binomtest, norm, sem
 
 import lit_cs
@@ -14,7 +16,9 @@ from lit_cs.analysis.intervals import intervals_of
 from lit_cs.analysis.segments.cutting import cut
 from lit_cs.analysis.views import view_of
 from lit_cs.batch import Scored
+from lit_cs.nn import MLP
 from lit_cs.tables.table import Dialect, Table
+from lit_cs.tasks import Regressor, TotalsRegressor
 
 
 def scored(count, seed):
@@ -108,6 +112,20 @@ def test_peers_get_the_interval_that_another_checkpoint_would(options):
     as_peers = differences(*(Contender(view, one, view.measure_for_peers(one)) for one in both))
     as_checkpoints = differences(*(Contender(view, one, view.target.figures) for one in both))
     assert as_peers[metric] == pytest.approx(as_checkpoints[metric], rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", [Regressor, TotalsRegressor])
+@pytest.mark.parametrize(
+    "options", [{}, {"coverage": 0.8}, {"costs": {"under": "price", "over": 1}}], ids=["plain", "range", "costs"]
+)
+def test_the_measure_for_a_number_s_peers_is_the_full_metric_under_other_weights(kind, options):
+    table = make_loans(200)[["income", "age", "amount"]].assign(price=np.arange(200) % 5 + 1)
+    task = kind(network=partial(MLP, hidden_sizes=[]), **options)
+    fitted_table(table, task, epochs=1, target="amount", folds=2)
+    view, rows = view_of(task.model.target), task.evaluations["val"].rows
+    reweighted = rows._replace(weight=torch.rand(200, dtype=torch.float64))
+    metric = view.metric_for_peers(rows)
+    assert view.measure_for_peers(rows)(reweighted) == pytest.approx({metric: view.target.figures(reweighted)[metric]})
 
 
 def dates(first, last, step):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from lit_cs._util.stats import weighted_mean
 from lit_cs.analysis import leaks
 from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.segments.standing_out import Harm, excess
@@ -45,13 +46,17 @@ class NumbersView(View):
         return super().in_practice(evaluation)
 
     def measure_for_peers(self, rows: Scored) -> Measure:
-        if self.target.decisions.is_priced or self.target.data.learns_spread:
-            return self.target.figures
-        return self._measure_of_errors(rows)
+        """The answers are those of all rows, so they are found once."""
+        answers = self.answers(rows)
 
-    def _measure_of_errors(self, rows: Scored) -> Measure:
-        """The bins are those of all rows, so they are found once."""
-        errors = (self.answers(rows) - rows.y).abs()
+        def expected_cost(rows: Scored) -> dict[str, float]:
+            return {"expected_cost": weighted_mean(self.target.costs.paid(rows.y, answers, rows.amounts), rows.weight)}
+
+        return expected_cost if self.target.costs.given else self._measure_of_errors(rows, answers)
+
+    def _measure_of_errors(self, rows: Scored, answers: Tensor) -> Measure:
+        """The bins too are those of all rows."""
+        errors = (answers - rows.y).abs()
         low, high = rows.y[rows.weight > 0].double().aminmax(dim=0)
         bins = (BALANCED_BINS * (rows.y - low) / (high - low)).nan_to_num(0.0).clamp(0, BALANCED_BINS - 1).long()
 
@@ -62,7 +67,10 @@ class NumbersView(View):
             ]
             return {"balanced_mae": float(torch.stack(by_target).mean())}
 
-        return balanced_mae
+        def mae(rows: Scored) -> dict[str, float]:
+            return {"mae": weighted_mean(errors.mean(1), rows.weight)}
+
+        return mae if self.target.data.learns_spread else balanced_mae
 
     def harm(self, rows: Scored, losses: RowLosses) -> Harm:
         if self.target.costs.given:

@@ -1,5 +1,7 @@
 """The analysis of totals. Only the part `analysis` loads this."""
 
+from torch import Tensor
+
 from lit_cs._util.stats import weighted_mean
 from lit_cs.analysis.segments.standing_out import Harm, excess
 from lit_cs.analysis.views.base import Measure
@@ -15,8 +17,7 @@ class TotalsView(NumbersView):
     def headline_metrics(self, rows: Scored) -> list[str]:
         return [*self.priced_metrics, "deviance_explained", "rmse"]
 
-    def _measure_of_errors(self, rows: Scored) -> Measure:
-        answers = self.answers(rows)
+    def _measure_of_errors(self, rows: Scored, answers: Tensor) -> Measure:
         return lambda rows: {"tweedie_deviance": weighted_mean(self.target.errors(rows, answers), rows.weight)}
 
     def _harm_in_errors(self, rows: Scored) -> Harm:
