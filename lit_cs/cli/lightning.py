@@ -84,7 +84,7 @@ def quiet_and_fast() -> Iterator[None]:
     # Once the common class is learned, gradients underflow, and a CPU is over ten times slower on subnormal numbers.
     # Set before any thread starts, because threads inherit it.
     torch.set_flush_denormal(True)
-    # Lightning sets this so that it can fork, which we never do. Each optimizer step would then look for a library.
+    # Lightning sets this so that it can fork, which we never do. Each step or traced operator would look for a library.
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "0"
     try:
         yield

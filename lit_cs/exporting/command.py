@@ -11,6 +11,7 @@ from jsonargparse import ArgumentParser
 from lit_cs._util.files import replacing, write_whole
 from lit_cs._util.outputs import contains, has_key, require_replaceable
 from lit_cs.cli.arguments import add_checkpoint_options
+from lit_cs.cli.lightning import quiet_and_fast
 from lit_cs.cli.repeated import joined_flags
 from lit_cs.description import DataDescription
 from lit_cs.errors import listed, require
@@ -61,7 +62,8 @@ def run(args: list[str]) -> None:
     manual = output.with_suffix(".json")
     is_own = {output: contains(PRODUCER.encode()), manual: has_key("input_shape", "input_columns")}
     require_replaceable(is_own, "export")
-    export(task, output, manual, by_columns=options.columns)
+    with quiet_and_fast():
+        export(task, output, manual, by_columns=options.columns)
     print(f"Wrote {output} and {manual}")
 
 
