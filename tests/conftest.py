@@ -96,8 +96,12 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_runs(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared")
+def shared_runs(tmp_path_factory, pytestconfig):
+    """One folder for all workers."""
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if hasattr(pytestconfig, "workerinput") else own) / "shared"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 @pytest.fixture

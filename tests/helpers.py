@@ -16,8 +16,9 @@ import socket
 import struct
 import subprocess
 import sys
+import tempfile
 import warnings
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,8 @@ LOANS = ["--data.path=loans.csv", "--data.id_column=id"]
 # Each fold adds its members and learners to every step, checkpoint and export.
 TWO_FOLDS = ["--data.folds=2", "--model.network.members=2"]
 ALONE = ["--trainer.max_epochs=2", "--model.blend=[]", *TWO_FOLDS]
-# An export traces each split of a tree.
+# An export traces each operator, and the recipes' own network and ranks have a hundred.
+PLAIN = ["--model.network=lit_cs.nn.MLP", "--model.network.hidden_sizes=[16]", "--data.ranks=false"]
 BLEND = "--model.blend=[{class_path: lit_cs.learners.Boosting, init_args: {trees: 30, rate: 0.2, leaves: 5}}, linear]"
 CLASSIFIER = ["--config=configs/table.yaml", *LOANS, "--data.target=status", *ALONE]
 REGRESSOR = ["--config=configs/table_regression.yaml", *LOANS, "--data.target=amount", *ALONE]
@@ -141,13 +143,15 @@ class Cli:
     def trained(self, *flags):
         """A copy of a run that is trained once for these flags and this loans.csv, for tests of what follows `fit`."""
         name = hashlib.sha256(repr(flags).encode() + Path("loans.csv").read_bytes()).hexdigest()
-        home = self.shared_runs / name
-        if not (home / "run").exists():
-            home.mkdir(exist_ok=True)
+        shared = self.shared_runs / name
+        if not shared.exists():
+            home = tempfile.mkdtemp(dir=self.shared_runs)
             shutil.copy("loans.csv", home)  # the run reads this one, so a test may change its own
             with chdir(home):
-                self.fit(*flags).folder.rename("run")
-        return Run(shutil.copytree(home / "run", Path("runs", name).resolve()))
+                folder = self.fit(*flags).folder
+            with suppress(OSError):  # another worker was first
+                folder.rename(shared)
+        return Run(shutil.copytree(shared, Path("runs", name).resolve()))
 
     def predict(self, run, source="loans.csv", *flags):
         self("predict", f"--ckpt_path={run.best}", f"--input={source}", "--output=predictions.csv", *flags)
@@ -232,7 +236,7 @@ def run_in(folder, command, environment, file_size_limit):
 def forked(command, file_size_limit=None, **environment):
     """A command of the CLI, or a script, in a real process. A fork server imports torch once for all of them."""
     context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
-    context.set_forkserver_preload(["lit_cs.cli.preload"])
+    context.set_forkserver_preload(["lit_cs.cli.preload", "wandb"])
     environment = os.environ | ON_LOOPBACK | environment
     process = context.Process(target=run_in, args=(Path.cwd(), command, environment, file_size_limit))
     with chdir(ROOT):  # the server would import a copy of lit_cs that lies in the first test's folder

@@ -3,10 +3,14 @@
 The tests that start a new interpreter take none of these shortcuts. One that no longer fits its library is left out.
 """
 
+import os
+import pickle
 import pkgutil
 from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, wraps
 from unittest import mock
+
+import yaml
 
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -24,6 +28,11 @@ def once_for_a_parser(find):
 
 def once_for_all_instances(class_method):
     return staticmethod(cache(class_method))
+
+
+def once_for_the_same_gpus(count):
+    remembered = cache(lambda _: count())
+    return lambda: remembered(os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 def are_numbers(value):
@@ -57,16 +66,37 @@ def unless_on_the_cpu(move):
     return to
 
 
+def with_fixed_margins(set_layout_engine):
+    """To fit its margins, a figure would be measured twice and then drawn twice. No test looks at them."""
+    return lambda figure, layout=None: set_layout_engine(figure, "none")
+
+
 def without_the_stack(_):
     """torch notes where each seed was set, for each kind of device."""
     return lambda *args, **kwargs: []
 
 
+def in_c_once_it_has_passed(load):
+    """The unpickler of `weights_only` is written in Python, and commands read one checkpoint several times."""
+    passed = set()
+
+    def checked_once(archive, map_location, unpickler, *args, **kwargs):
+        key = unpickler, hash(archive.get_record("data.pkl"))
+        content = load(archive, map_location, pickle if key in passed else unpickler, *args, **kwargs)
+        passed.add(key)
+        return content
+
+    return checked_once
+
+
 SHORTCUTS = {
+    "torch.serialization._load": in_c_once_it_has_passed,
     "lightning_fabric.utilities.registry.entry_points": cache,
     "pytorch_lightning.trainer.connectors.logger_connector.result._ResultMetric.to": unless_on_the_cpu,
     "lit_cs.data.vision.load_digits": cache,
-    "torch.cuda._raw_device_count_nvml": cache,
+    "torch.cuda._device_count_nvml": once_for_the_same_gpus,
+    "matplotlib.figure.Figure.set_layout_engine": with_fixed_margins,
+    "yaml.SafeLoader": lambda _: yaml.CSafeLoader,
     "traceback.format_stack": without_the_stack,
     "jsonargparse._core.find_action_and_subcommand": once_for_a_parser,
     "jsonargparse._subcommands.find_action_and_subcommand": once_for_a_parser,

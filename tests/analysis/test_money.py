@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from exporting.test_export import encoded
-from helpers import ALONE, CLASSIFIER, PROTOTYPES, make_loans
+from helpers import ALONE, CLASSIFIER, PLAIN, PROTOTYPES, make_loans
 from sklearn.metrics import average_precision_score
 
 import lit_cs
@@ -57,7 +57,7 @@ def test_each_row_is_decided_and_priced_by_its_own_costs(recipe, cli, priced):
 
 
 def test_cost_columns_can_be_given_after_training_and_are_an_input_of_the_export(cli, priced):
-    run = cli.fit(*CLASSIFIER, "--data.exclude=fee", "--model.network=lit_cs.nn.MLP")  # its export is quick
+    run = cli.fit(*CLASSIFIER, "--data.exclude=fee", *PLAIN)
     assert_least_cost(priced, answers := cli.predict(run, "loans.csv", PRICED[-2]))
     assert_least_cost(priced, run.predict(priced, costs=COSTS))
     cli("test", f"--ckpt_path={run.best}", PRICED[-2])

@@ -9,7 +9,7 @@ import torch
 from helpers import make_images
 from PIL import Image
 from torch.testing import assert_close
-from torchvision.models import ResNet18_Weights, resnet18
+from torchvision.models import MobileNet_V3_Small_Weights, mobilenet_v3_small
 
 import lit_cs
 from lit_cs.data import ImageFolderDataModule
@@ -135,15 +135,16 @@ def test_the_report_has_thumbnails_and_recall_by_size(cli, tmp_path):
 
 @pytest.mark.parametrize("source", ["file", "torchvision's cache"])
 def test_a_backbone_starts_from_given_weights_and_its_checkpoint_needs_none(source, cli, images, monkeypatch):
-    saved, cache = resnet18().state_dict(), Path("home/hub/checkpoints").resolve()
+    saved, cache = mobilenet_v3_small().state_dict(), Path("home/hub/checkpoints").resolve()
     cache.mkdir(parents=True)
     monkeypatch.setenv("TORCH_HOME", str(cache.parents[1]))
     monkeypatch.setattr(torch.hub, "download_url_to_file", lambda *args, **kwargs: pytest.fail("it downloads"))
-    path = Path("own.pt") if source == "file" else cache / Path(ResNet18_Weights.DEFAULT.url).name
+    path = Path("own.pt") if source == "file" else cache / Path(MobileNet_V3_Small_Weights.DEFAULT.url).name
     torch.save(saved, path)
     given = [f"--model.network.weights_file={path}"] if source == "file" else []
-    run = cli.fit(*RECIPE, "--model.optimizer=SGD", "--model.optimizer.lr=0", "--data.num_workers=0", *given)
-    assert_close(run.state()["model.network.body.layer3.0.conv1.weight"], saved["layer3.0.conv1.weight"])
+    still = ["--model.optimizer=SGD", "--model.optimizer.lr=0"]
+    run = cli.fit(*RECIPE, *still, "--data.num_workers=0", "--model.network.name=mobilenet_v3_small", *given)
+    assert_close(run.state()["model.network.body.features.12.0.weight"], saved["features.12.0.weight"])
     path.unlink()
     assert len(cli.predict(run, "images")) == 26
 

@@ -175,7 +175,7 @@ def test_crops_favour_the_rare_class_and_their_weights_undo_that(tmp_path):
             Image.fromarray(mask if folder == "masks" else rng.permutation(mask)).save(
                 tmp_path / f"{folder}/{number}.png"
             )
-    options = {"sampler": Proportional(min_steps=30), "batch_size": 64, "weighting": InverseClassFrequency()}
+    options = {"sampler": Proportional(min_steps=12), "batch_size": 64, "weighting": InverseClassFrequency()}
     data, _ = read(tmp_path, temper=0.5, **options)
     weights = torch.tensor(data.description.summary["pixel_weights"])
     _, y, weight, _ = map(torch.cat, zip(*data.train_dataloader(), strict=True))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import NO_ANALYSIS
+from helpers import BLEND, NO_ANALYSIS, TWO_FOLDS
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
@@ -14,8 +14,7 @@ from lit_cs.parts import require_part
 from lit_cs.tables import module
 from lit_cs.weighting import DensityRatio, InverseClassFrequency, InverseKDE
 
-TABLE = ["--config=configs/table.yaml", "--data.target=target", "--trainer.max_epochs=8", "--data.folds=3"]
-TABLE += ["--model.network.members=3"]
+TABLE = ["--config=configs/table.yaml", "--data.target=target", "--trainer.max_epochs=4", *TWO_FOLDS, BLEND]
 
 
 def make_sales(rows, seed=0, spread=1.5):
@@ -153,7 +152,7 @@ def test_a_sampled_run_says_so_resumes_and_scores_a_sampled_test_file(large, cli
     assert run.results["test/error"] == pytest.approx(
         (answers["prediction"].astype(int) != large["target"]).mean(), 0.1
     )
-    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=9", "--checkpoints.patience=null", *NO_ANALYSIS)
+    cli("fit", f"--ckpt_path={run.last}", "--trainer.max_epochs=5", "--checkpoints.patience=null", *NO_ANALYSIS)
     assert run.history["epoch"].is_unique
 
 

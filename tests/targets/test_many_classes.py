@@ -12,7 +12,7 @@ from sklearn import metrics as sk
 from torch.utils.data import TensorDataset
 
 from lit_cs._util.stratified import equal_shares
-from lit_cs.data import DatasetModule
+from lit_cs.data import Rows, Splits, WeightedDataModule
 from lit_cs.decisions.rules import Balanced
 from lit_cs.nn import MLP
 from lit_cs.targets import classes, many_classes
@@ -35,10 +35,22 @@ class Clouds(TensorDataset):
         return self.tensors[1]
 
 
+class InMemory(WeightedDataModule):
+    """A DatasetModule reads row by row, which would take most of these tests' time."""
+
+    def __init__(self, val, test, **options):
+        super().__init__(**options)
+        self.datasets = {"train": Clouds(), "val": val, "test": test}
+
+    def load_splits(self):
+        rows = {split: Rows(*dataset.tensors) for split, dataset in self.datasets.items() if dataset}
+        return Splits(**rows, class_names=[str(number) for number in range(CLASSES)])
+
+
 def fitted(devices=1, data=None, **options):
     torch.manual_seed(0)
     splits = {"val": Clouds(8, 1), "test": Clouds(10, 2, weighted=True)} | (data or {})
-    module = DatasetModule(train=Clouds(), batch_size=512 // devices, **splits)
+    module = InMemory(batch_size=512 // devices, **splits)
     task = Classifier(network=partial(MLP, hidden_sizes=[]), optimizer=partial(torch.optim.Adam, lr=0.2), **options)
     fit = trainer(max_epochs=2, devices=devices, strategy="ddp" if devices > 1 else "auto", precision="64-true")
     fit.fit(task, module)

@@ -9,7 +9,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
-from helpers import ALONE, ANALYSED, BLEND, ROOT, TWO_FOLDS, blocks, run_commands, trainer
+from helpers import ALONE, ANALYSED, BLEND, PLAIN, ROOT, TWO_FOLDS, blocks, run_commands, trainer
 from torch.utils._pytree import tree_leaves
 from torch.utils.data import TensorDataset
 
@@ -66,7 +66,7 @@ def test_three_actions(cli):
 
 
 def test_an_amount_that_is_known_later(cli):
-    run, made, report = story("known-later", cli)
+    run, made, report = story("known-later", cli, *PLAIN)
     rows = scored_rows(run, made["people"], "person")
     assert run.results["test/saved"] == pytest.approx(((rows["gift"] - 3) * (rows["prediction"] == "write")).mean())
     people = made["people"][20_000:]
@@ -94,7 +94,7 @@ def test_an_amount_that_is_known_later(cli):
 
 
 def test_a_forecast_with_costs_and_a_range(cli):
-    run, made, report = story("forecasts", cli)
+    run, made, report = story("forecasts", cli, *PLAIN)
     orders = pd.read_csv("orders.csv")
     usual, spread = (made[name][6000:].to_numpy() for name in ("usual", "spread"))
     assert list(orders) == ["prediction", "mean", "lower", "upper"] and "Does the range hold?" in report

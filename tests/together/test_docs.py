@@ -7,7 +7,7 @@ from pathlib import Path
 import onnxruntime
 import pandas as pd
 import pytest
-from helpers import ALONE, BLEND, MASKS, ROOT, TINY_BACKBONE, TWO_FOLDS, blocks, run_commands
+from helpers import ALONE, BLEND, MASKS, PLAIN, ROOT, TINY_BACKBONE, TWO_FOLDS, blocks, run_commands
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -57,7 +57,8 @@ def test_a_guide_s_first_example(page, quicker, output, cli):
 
 def test_the_way_from_new_labels_to_a_new_model_and_its_export(cli):
     write_the_files_of("monitoring")
-    run_commands(cli, blocks("docs/monitoring.md", "bash")[0], "--trainer.max_epochs=4", "--data.folds=2", BLEND)
+    quicker = ["--trainer.max_epochs=4", "--data.folds=2", *PLAIN, BLEND]
+    run_commands(cli, blocks("docs/monitoring.md", "bash")[0], *quicker)
     segments = pd.read_csv("autumn/segments.csv").set_index("value")
     autumn, december = (json.loads(Path(name, "results.json").read_text()) for name in ("autumn", "december"))
     assert autumn["test/savings"] > 0.2 > segments["savings"]["2025-11"]

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import wandb
-from helpers import ALONE, ANALYSED, BLEND, ROOT, make_loans
+from helpers import ALONE, ANALYSED, BLEND, PLAIN, ROOT, make_loans
 
 import lit_cs
 from lit_cs.estimators import NetClassifier
@@ -69,7 +69,7 @@ TRACKED += ["--by=email", "--by=shop", "--by=region"]
 
 
 def test_no_rare_value_is_in_a_checkpoint_an_export_a_pickle_or_a_tracked_run(cli, table):
-    run = cli.fit("--config=configs/table.yaml", *FIT, "--data.exclude=note", *ALONE, BLEND, *TRACKED)
+    run = cli.fit("--config=configs/table.yaml", *FIT, "--data.exclude=note", *ALONE, *PLAIN, BLEND, *TRACKED)
     assert "shop 3" in lit_cs.load(run.best).model.description.encoding["columns"][-1]["effects"]
     assert marked_among([run.folder / "report.html"]) and "tracking failed" not in cli.err
     assert marked_among((run.folder / "wandb").rglob("segments*"), ["north"])

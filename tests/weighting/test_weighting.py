@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from scipy.special import logsumexp
+from scipy.spatial.distance import cdist
 from scipy.stats import gaussian_kde
 from sklearn.utils.class_weight import compute_sample_weight
 from torch.testing import assert_close
@@ -78,8 +78,7 @@ def test_an_unknown_or_ambiguous_class_is_refused(key, message):
 
 
 def exact_inverse_density(targets, queries, bandwidth):
-    squared = (((queries[:, None] - targets[None]) / bandwidth) ** 2).sum(2)
-    return np.exp(-logsumexp(-squared / 2, axis=1))
+    return 1 / np.exp(-cdist(queries, targets, "sqeuclidean") / (2 * bandwidth**2)).sum(1)
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3])

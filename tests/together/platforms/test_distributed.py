@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import torch
 from every_task import EXACT, RECIPES, on_each_of
-from helpers import ANALYSED, QUIET, ROOT, TRAIN, finish, free_port, make_loans, on_devices, on_ranks, only_run, start
+from helpers import ANALYSED, QUIET, ROOT, free_port, make_loans, on_devices, on_ranks, only_run
 from torch.testing import assert_close
 
 # A recipe, and more flags for it.
@@ -41,8 +41,8 @@ def assert_same(run, other):
 
 def assert_same_masks(run, other):
     """Each process samples its own crops for batch norm's inference statistics."""
-    learned = [name for name in run.state() if "running" not in name]
-    assert_close(*([one.state()[name] for name in learned] for one in (run, other)), rtol=0, atol=1e-6)
+    learned = ({name: value for name, value in one.state().items() if "running" not in name} for one in (run, other))
+    assert_close(*learned, rtol=0, atol=1e-6)
     assert run.results == pytest.approx(other.results, abs=0.03)
 
 
@@ -91,20 +91,28 @@ def test_two_devices_do_what_one_does_and_as_nccl_would_have_it(cli):
     assert len(cmpfiles("of_one", "of_two", os.listdir("scans/masks"), shallow=False)[0]) == 14
 
 
+# The first node, which writes the files, starts a new interpreter in an ASCII locale. The second saves that time.
+NODE = """
+import json, os
+from torch.distributed.run import main
+node = int(os.environ.pop("LOCAL_RANK"))
+os.environ |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+forking = ["--run-path", "--start-method=fork"] if node else []
+main([f"--node-rank={node}", *forking, *json.loads(os.environ["FLAGS"])])
+"""
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which torch lacks on Windows")
 def test_two_torchrun_nodes_give_one_device_s_model_and_analysis_and_read_utf_8_in_any_locale(cli):
-    """It is one test, since both need new interpreters, whose start takes most of its time."""
     make_loans(399).replace("bad", "重大").to_csv("loans.csv", index=False)
     Path("costs.yaml").write_text("model: {init_args: {costs: {重大: {good: 5}}}}", encoding="utf-8-sig")
-    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
-    meeting = ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
+    meeting = ["--nnodes=2", "--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={free_port()}"]
     more = ["--model.network=lit_cs.nn.MLP", "--model.weighted_batch_norm=false", "--config=costs.yaml"]
     more += [*ANALYSED, "--by=region"]
     two = ["--trainer.default_root_dir=two", "--trainer.num_nodes=2", "--trainer.strategy=ddp", "--report=true"]
-    flags = [TRAIN[1], "fit", *fit_flags("sampled", 2), *more, *two]
-    for node in [start(*torchrun, *meeting, f"--node-rank={rank}", *flags, **ascii_locale) for rank in (0, 1)]:
-        finish(node)
+    os.environ["FLAGS"] = json.dumps([*meeting, str(ROOT / "train.py"), "fit", *fit_flags("sampled", 2), *more, *two])
+    Path("node.py").write_text(NODE)
+    on_ranks(2, Path("node.py"))
     run = only_run("two")
     assert_same(run, cli.fit(*fit_flags("sampled", 1), *more))
     assert {"test/savings", "test/recall/重大", "low/test/savings", "peer/boosting/savings"} <= set(run.results)
