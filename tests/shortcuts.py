@@ -10,8 +10,6 @@ from contextlib import ExitStack, suppress
 from functools import cache, lru_cache, wraps
 from unittest import mock
 
-import yaml
-
 OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
@@ -96,7 +94,6 @@ SHORTCUTS = {
     "lit_cs.data.vision.load_digits": cache,
     "torch.cuda._device_count_nvml": once_for_the_same_gpus,
     "matplotlib.figure.Figure.set_layout_engine": with_fixed_margins,
-    "yaml.SafeLoader": lambda _: yaml.CSafeLoader,
     "traceback.format_stack": without_the_stack,
     "jsonargparse._core.find_action_and_subcommand": once_for_a_parser,
     "jsonargparse._subcommands.find_action_and_subcommand": once_for_a_parser,

@@ -18,7 +18,7 @@ from lit_cs.mbb.parzen import adaptive_bandwidths
 from lit_cs.tasks import PrototypeClassifier
 from lit_cs.weighting import ClassWeights, Uniform
 
-STRAIGHT = Oriented(prototypes=1, max_anchors=64)  # enough for one straight boundary
+STRAIGHT = Oriented(prototypes=1, max_anchors=64, steps=120)  # enough for one straight boundary
 each_loss = pytest.mark.parametrize("loss", ["weighted", "simplified"])
 each_estimator = pytest.mark.parametrize(
     "estimator", [Oriented(steps=20), Parzen(prototypes=5, steps=20, estimate_every=10)], ids=["oriented", "parzen"]
