@@ -15,6 +15,7 @@ from helpers import notes
 
 from lit_cs import DataWarning, UserError
 from lit_cs.tables.files import delimited
+from lit_cs.tables.files.packed import Lines
 from lit_cs.tables.names import Wanted
 from lit_cs.tables.reading import read_chunks
 from lit_cs.tables.table import Dialect
@@ -177,14 +178,19 @@ def test_a_short_row_is_read_only_if_its_last_value_is_in_its_place(short, is_re
             read(lines)
 
 
-@pytest.mark.parametrize("end", ["\n", "\r"])
+@pytest.mark.parametrize("end", ["\n", "\r", "\r" * 999 + "\n"], ids=["LF", "CR", "mixed"])
 def test_a_wide_header_over_very_many_short_lines_is_refused_whatever_ends_them(end, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 200_000)
     names = ["sales", *(f"x{number}" for number in range(999))]
     whole = [",".join(names), *[",".join("1" * 1000)] * 100]
-    Path("table.csv").write_bytes(("\n".join(whole) + "\n" + f"1{end}" * 200_000).encode())
+    Path("table.csv").write_bytes(("\n".join(whole) + "\n" + f"1{end}" * (200_000 // len(end))).encode())
     with pytest.raises(UserError, match=r"very many lines with fewer cells .* from line 10\d on"):
         read("table.csv")
+
+
+@pytest.mark.parametrize("text", ["", "é\n\n", "é\r\r", "é\r\n\r\n", "\n\r\r\né\r"], ids=ascii)
+def test_lines_are_counted_as_python_splits_them(text):
+    assert Lines(text, 1).count == len(text.splitlines())
 
 
 def test_a_short_row_of_numbers_may_have_lost_any():

@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from lit_cs.errors import UserError, listed, require
@@ -31,7 +32,14 @@ class Lines:
 
     @cached_property
     def count(self) -> int:
-        return self.text.count("\n") or self.text.count("\r")
+        """Each ends in LF, CR or both. `str.count` would take several times as long."""
+        codes = np.frombuffer(self.text.encode(), np.uint8)
+        ends = codes == ord("\n")
+        if "\r" in self.text:
+            is_return = codes == ord("\r")
+            ends[1:] &= ~is_return[:-1]
+            ends |= is_return
+        return int(np.count_nonzero(ends))
 
     def number_at(self, position: int) -> int:
         return self.first + Lines(self.text[:position], self.first).count
