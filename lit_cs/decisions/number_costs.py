@@ -32,21 +32,22 @@ class NumberCosts(AnswerCosts):
             decisions.policy is None or len(data.names) == 1, "model.policy is for one target, and there are several"
         )
         costs = decisions.costs or {}
-        by_target: dict[int, Any] = dict.fromkeys(range(len(data.names)) if costs else (), costs)
         if costs and all(hasattr(row, "items") for row in costs.values()):
             require(
                 set(map(str, costs)) == set(data.names), f"{_FORM}; or such costs under each of {listed(data.names)}"
             )
             by_target = by_class_number(costs, data.names, "model.costs", "a target")
-        self._formulas = [self._pair(by_target[number], data) for number in sorted(by_target)]
+            self._formulas = [self._pair(by_target[number], data, name) for number, name in enumerate(data.names)]
+        else:
+            self._formulas = [self._pair(costs, data)] * len(data.names) if costs else []
 
-    def _pair(self, costs: Mapping[Any, Any], data: DataDescription) -> list[Formula]:
+    def _pair(self, costs: Mapping[Any, Any], data: DataDescription, target: str | None = None) -> list[Formula]:
         require(set(costs) <= set(_MISTAKES) and not any(hasattr(cost, "items") for cost in costs.values()), _FORM)
         given = {name: parsed(cost, data.odd_names) for name, cost in costs.items()}
         gaps = [f"{{{name}: ?}}" for name in _MISTAKES if name not in given]
         is_a_ratio = len(given) == 1 and not any(formula.factors for formula in given.values())
         if gaps and self.other_costs is None and not is_a_ratio:
-            raise missing_costs(gaps, len(gaps))
+            raise missing_costs([f"{{{target}: {gap}}}" if target else gap for gap in gaps], len(gaps))
         pair = [
             given.get(name, Formula(1.0 if self.other_costs is None else self.other_costs, {})) for name in _MISTAKES
         ]

@@ -81,7 +81,6 @@ def _shapes(inputs: Mapping[str, Tensor], any_size: bool) -> tuple[dict[int, Any
 @contextmanager
 def _quiet() -> Iterator[None]:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    torch.fx.config.do_not_emit_stack_traces = True  # from torch 2.12. They take time, and are dropped
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # torch's exporters warn about their own internals
         warnings.filterwarnings("ignore", ".*axis name")  # that two inputs share the batch axis

@@ -144,6 +144,12 @@ def skewed(rows):
     return x, (0.5 * x[:, 0, 0] + 0.4 * torch.randn(rows)).exp()
 
 
+def test_a_gap_in_one_target_s_costs_names_that_target():
+    data = replace(Given(torch.zeros(4, 1), torch.rand(4, 1)).description, target_names=["bread", "milk"])
+    with pytest.raises(UserError, match=r"leaves out \{milk: \{over: \?\}\}\."):
+        Numbers(data, Decisions(costs={"bread": {"under": 4}, "milk": {"under": "price"}}))
+
+
 def test_a_model_that_leans_has_a_mean_that_adds_up_and_takes_costs_later():
     data = DatasetModule(train=TensorDataset(*skewed(2000)), val=TensorDataset(*skewed(4000)), batch_size=250)
     (fit := trainer(max_epochs=8)).fit(Regressor(), data)

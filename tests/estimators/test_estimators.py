@@ -47,11 +47,11 @@ def test_scikit_learn_s_checks(estimator, check):
 )
 def test_an_estimator_is_its_recipe_run_quietly(estimator, recipe, target, cli, loans, capfd, monkeypatch):
     flags = [f"--config=configs/{recipe}.yaml", "--data.path=loans.csv", f"--data.target={target}", "--data.exclude=id"]
-    flags += ["--data.test_fraction=0", "--trainer.max_epochs=1", "--data.folds=2", "--seed_everything=4"]
+    flags += ["--data.test_fraction=0", "--trainer.max_epochs=2", "--data.folds=2", "--seed_everything=4"]
     expected = cli.fit(*flags).predict()
     x, before, state = loans.drop(columns=["id", target]), set(Path().rglob("*")), torch.get_rng_state()
     monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))
-    model = estimator(random_state=4, options={"trainer.max_epochs": 1, "data.folds": 2}).fit(x, loans[target])
+    model = estimator(random_state=4, options={"trainer.max_epochs": 2, "data.folds": 2}).fit(x, loans[target])
     answers = pickle.loads(pickle.dumps(model)).predict(x)
     assert tuple(capfd.readouterr()) == ("", "") and set(Path().rglob("*")) == before
     assert torch.get_rng_state().equal(state)
