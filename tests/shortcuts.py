@@ -1,6 +1,6 @@
-"""Work that libraries would repeat with the same result in each of a thousand commands.
+"""Work that libraries would repeat in each of a thousand commands.
 
-The tests that start a new interpreter take none of these shortcuts. One that no longer fits its library is left out.
+A new interpreter that a test starts takes none of these shortcuts. One that no longer fits its library is left out.
 """
 
 import os
@@ -65,8 +65,8 @@ def unless_on_the_cpu(move):
 
 
 def with_fixed_margins(set_layout_engine):
-    """To fit its margins, a figure would be measured twice and then drawn twice. No test looks at them."""
-    return lambda figure, layout=None: set_layout_engine(figure, "none")
+    """To fit its margins, a figure would be measured twice and then drawn twice. test_report.py has one that is."""
+    return wraps(set_layout_engine)(lambda figure, layout=None: set_layout_engine(figure, "none"))
 
 
 def without_the_stack(_):

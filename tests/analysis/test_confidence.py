@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import fitted_table, make_loans, rare_rows
+from helpers import doubts, fitted_table, make_loans, rare_rows
 from scipy.stats import binomtest, norm, sem
 
 import lit_cs
@@ -116,13 +116,17 @@ def test_peers_get_the_interval_that_another_checkpoint_would(options):
 
 @pytest.mark.parametrize("kind", [Regressor, TotalsRegressor])
 @pytest.mark.parametrize(
-    "options", [{}, {"coverage": 0.8}, {"costs": {"under": "price", "over": 1}}], ids=["plain", "range", "costs"]
+    ("options", "later"),
+    [({}, {}), ({"coverage": 0.8}, {}), ({}, {"coverage": 0.8}), ({"costs": {"under": "price", "over": 1}}, {})],
+    ids=["plain", "range", "range later", "costs"],
 )
-def test_the_measure_for_a_number_s_peers_is_the_full_metric_under_other_weights(kind, options):
+def test_the_measure_for_a_number_s_peers_is_the_full_metric_under_other_weights(kind, options, later):
     table = make_loans(200)[["income", "age", "amount"]].assign(price=np.arange(200) % 5 + 1)
     task = kind(network=partial(MLP, hidden_sizes=[]), **options)
-    fitted_table(table, task, epochs=1, target="amount", folds=2)
-    view, rows = view_of(task.model.target), task.evaluations["val"].rows
+    with doubts():
+        fitted_table(table, task, epochs=1, target=["amount", "income"], folds=2)
+    task.trainer.save_checkpoint("two.ckpt")
+    view, rows = view_of(lit_cs.load("two.ckpt", **later).model.target), task.evaluations["val"].rows
     reweighted = rows._replace(weight=torch.rand(200, dtype=torch.float64))
     metric = view.metric_for_peers(rows)
     assert view.measure_for_peers(rows)(reweighted) == pytest.approx({metric: view.target.figures(reweighted)[metric]})

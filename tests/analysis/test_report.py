@@ -1,4 +1,6 @@
 import base64
+import inspect
+import io
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -6,9 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import CLASSIFIER, PROTOTYPES, REGRESSOR
+from matplotlib.figure import Figure
+from PIL import Image
 from scipy.stats import binomtest
 
 from lit_cs._util.formatting import formatted
+from lit_cs._util.plotting import drawing, rendered, short
 
 
 class Page(HTMLParser):
@@ -72,6 +77,14 @@ def test_a_rare_class_s_recall_comes_with_its_interval(cli, loans):
     run = cli.fit(*CLASSIFIER, "--report=true")
     low, high = binomtest(round(run.results["test/recall/bad"] * 5), 5).proportion_ci()
     assert f"({low:.2f}\N{EN DASH}{high:.2f})" in Page(run).text and "prove little" in Page(run).text
+
+
+def test_a_plot_s_margins_hold_its_longest_labels(monkeypatch):
+    monkeypatch.setattr(Figure, "set_layout_engine", inspect.unwrap(Figure.set_layout_engine))  # see shortcuts.py
+    with drawing() as axes:
+        axes.barh([short("W" * 99), "b"], [1, 2])
+        is_inked = np.array(Image.open(io.BytesIO(rendered(axes, "png"))).convert("L")) < 255
+    assert is_inked[:, :20].any() and not is_inked[:, [0, -1]].any() and not is_inked[[0, -1]].any()
 
 
 def test_users_text_stays_text(cli, loans):
