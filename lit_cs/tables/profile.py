@@ -42,7 +42,7 @@ def profile_of(encoding: TableEncoding, rows: "Rows", weight_column: str | None)
     chosen, sampled_weight = heavy_row_sample(rows.column_weight().double(), _ROWS)
     x = rows.x[chosen]
     weight = (sampled_weight * effective_sample_size(sampled_weight) / sampled_weight.sum()).numpy()
-    typical = torch.from_numpy(np.average(x, 0, weight)).float()
+    typical = torch.from_numpy(np.einsum("r,ri", weight, x) / weight.sum()).float()  # np.average would copy x
     spreads = {}
     for column, inputs in encoding.spans():
         values, mass = _tally(column_values(column, x[:, inputs]), weight)

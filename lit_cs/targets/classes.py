@@ -191,7 +191,8 @@ class Classes(Target):
 
     @classmethod
     def outcome_masks(cls, y: Tensor) -> Iterator[Tensor]:
-        return (y == number for number in y.unique())
+        for number in y.unique():
+            yield y == number
 
     @classmethod
     def check_decisions(cls, decisions: Decisions) -> None:

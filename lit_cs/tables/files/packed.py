@@ -12,7 +12,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import pyarrow as pa
 
 from lit_cs.errors import UserError, listed, require
@@ -32,14 +31,9 @@ class Lines:
 
     @cached_property
     def count(self) -> int:
-        """Each ends in LF, CR or both. `str.count` would take several times as long."""
-        codes = np.frombuffer(self.text.encode(), np.uint8)
-        ends = codes == ord("\n")
-        if "\r" in self.text:
-            is_return = codes == ord("\r")
-            ends[1:] &= ~is_return[:-1]
-            ends |= is_return
-        return int(np.count_nonzero(ends))
+        """Each ends in LF, CR or both."""
+        lone_returns = self.text.count("\r") - self.text.count("\r\n") if "\r" in self.text else 0
+        return self.text.count("\n") + lone_returns
 
     def number_at(self, position: int) -> int:
         return self.first + Lines(self.text[:position], self.first).count
