@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from lit_cs._util.stats import weighted_mean
 from lit_cs.analysis.confidence import Interval
 from lit_cs.analysis.leaks import LeakTest
 from lit_cs.analysis.report.plot import Plot
@@ -171,6 +172,11 @@ class View:
 
     def plots(self, findings: Findings, split: str, *, shows_rows: bool) -> Iterator[Plot]:
         return iter(())
+
+
+def measure_of_cost(costs: AnswerCosts, answers: Tensor) -> Measure:
+    """The expected cost of these answers, under any y and weights."""
+    return lambda rows: {"expected_cost": weighted_mean(costs.paid(rows.y, answers, rows.amounts), rows.weight)}
 
 
 def harm_in_money(costs: AnswerCosts, rows: Scored, answers: Tensor, *others: Tensor) -> Harm:

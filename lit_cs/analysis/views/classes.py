@@ -9,13 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from lit_cs._util.stats import weighted_mean
 from lit_cs.analysis import leaks, thresholds
 from lit_cs.analysis.confidence import Interval, share_interval
 from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.segments.standing_out import Harm, excess_of_mistakes
 from lit_cs.analysis.top import Ranking
-from lit_cs.analysis.views.base import Measure, Mistakes, ProbabilityView, View, harm_in_money
+from lit_cs.analysis.views.base import Measure, Mistakes, ProbabilityView, View, harm_in_money, measure_of_cost
 from lit_cs.batch import Scored
 from lit_cs.errors import note
 from lit_cs.metrics.classes import SHOTS
@@ -61,15 +60,11 @@ class ClassesView(ProbabilityView):
     def measure_for_peers(self, rows: Scored) -> Measure:
         answers = self.answers(rows)
 
-        def expected_cost(rows: Scored) -> dict[str, float]:
-            costs = self.target.costs.paid(rows.y, answers, rows.amounts)
-            return {"expected_cost": weighted_mean(costs, rows.weight)}
-
         def balanced_accuracy(rows: Scored) -> dict[str, float]:
             recalls = rows.y.bincount(rows.weight * (answers == rows.y)) / rows.y.bincount(rows.weight)
             return {"balanced_accuracy": float(recalls.nanmean())}
 
-        return expected_cost if self.target.costs.given else balanced_accuracy
+        return measure_of_cost(self.target.costs, answers) if self.target.costs.given else balanced_accuracy
 
     def has_only_costs(self, rows: Scored) -> bool:
         return not self.target.costs.has_gains(rows.y, rows.amounts)

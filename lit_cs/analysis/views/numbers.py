@@ -9,7 +9,7 @@ from lit_cs._util.stats import weighted_mean
 from lit_cs.analysis import leaks
 from lit_cs.analysis.report.plot import Plot
 from lit_cs.analysis.segments.standing_out import Harm, excess
-from lit_cs.analysis.views.base import Measure, Mistakes, View, harm_in_money
+from lit_cs.analysis.views.base import Measure, Mistakes, View, harm_in_money, measure_of_cost
 from lit_cs.analysis.wording import amount
 from lit_cs.batch import Scored
 from lit_cs.metrics.regression import BALANCED_BINS
@@ -48,15 +48,15 @@ class NumbersView(View):
     def measure_for_peers(self, rows: Scored) -> Measure:
         """The answers are those of all rows, so they are found once."""
         answers = self.answers(rows)
-
-        def expected_cost(rows: Scored) -> dict[str, float]:
-            return {"expected_cost": weighted_mean(self.target.costs.paid(rows.y, answers, rows.amounts), rows.weight)}
-
-        return expected_cost if self.target.costs.given else self._measure_of_errors(rows, answers)
+        if self.target.costs.given:
+            return measure_of_cost(self.target.costs, answers)
+        return self._measure_of_errors(rows, answers)
 
     def _measure_of_errors(self, rows: Scored, answers: Tensor) -> Measure:
         """The bins too are those of all rows."""
         errors = (answers - rows.y).abs()
+        if self.target.data.learns_spread:
+            return lambda rows: {"mae": weighted_mean(errors.mean(1), rows.weight)}
         low, high = rows.y[rows.weight > 0].double().aminmax(dim=0)
         bins = (BALANCED_BINS * (rows.y - low) / (high - low)).nan_to_num(0.0).clamp(0, BALANCED_BINS - 1).long()
 
@@ -67,10 +67,7 @@ class NumbersView(View):
             ]
             return {"balanced_mae": float(torch.stack(by_target).mean())}
 
-        def mae(rows: Scored) -> dict[str, float]:
-            return {"mae": weighted_mean(errors.mean(1), rows.weight)}
-
-        return mae if self.target.data.learns_spread else balanced_mae
+        return balanced_mae
 
     def harm(self, rows: Scored, losses: RowLosses) -> Harm:
         if self.target.costs.given:
